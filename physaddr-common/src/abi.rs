@@ -1,0 +1,211 @@
+//! The structures that cross between the kernel and user space. None has padding.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::walk::Paging;
+
+macro_rules! shared {
+    ($($item:item)*) => {
+        $(
+            #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+            #[repr(C)]
+            $item
+        )*
+    };
+}
+
+pub const TABLE_SETS: u32 = 128;
+pub const TABLE_WAYS: usize = 4;
+/// The bits in [`Count::slots`].
+pub const SLOTS: u64 = 128;
+pub const MAILBOX_WORDS: usize = 512;
+pub const NO_STACK: u32 = u32::MAX;
+/// In [`Offsets`], a member that this kernel lacks.
+pub const ABSENT: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Op {
+    Unknown = 0,
+    Read = 1,
+    Write = 2,
+    Atomic = 3,
+}
+
+/// The values of [`Config::filter`].
+pub mod filter {
+    pub const NONE: u32 = 0;
+    pub const PROCESSES: u32 = 1;
+    pub const THREADS: u32 = 2;
+    pub const CGROUP: u32 = 3;
+}
+
+/// The bits of [`Config::flags`].
+pub mod flag {
+    pub const INHERIT: u32 = 1;
+    pub const STACKS: u32 = 1 << 1;
+    /// Send every sample by itself.
+    pub const UNAGGREGATED: u32 = 1 << 2;
+    /// Read `data_src`, the weight and the period.
+    pub const HARDWARE_FIELDS: u32 = 1 << 3;
+    pub const EXCLUDE_USER: u32 = 1 << 4;
+    pub const EXCLUDE_KERNEL: u32 = 1 << 5;
+}
+
+/// The values in the map of targets.
+pub mod target {
+    pub const SAMPLED: u32 = 1;
+    /// physaddr itself: the command that it starts is a target, and it is not.
+    pub const LAUNCHER: u32 = 2;
+}
+
+/// What the drain program returns.
+pub mod drained {
+    pub const ALL: u32 = 0;
+    /// It interrupted the sampler, or the ring is full.
+    pub const TRY_AGAIN: u32 = 1;
+}
+
+shared! {
+    /// Byte offsets in the running kernel's structures, from its BTF.
+    pub struct Offsets {
+        pub task_mm: u32,
+        pub task_flags: u32,
+        pub task_pid: u32,
+        pub task_tgid: u32,
+        pub task_thread_pid: u32,
+        pub task_group_leader: u32,
+        pub task_real_parent: u32,
+        pub task_signal: u32,
+        pub task_fs_base: u32,
+        pub signal_live: u32,
+        pub mm_pgd: u32,
+        pub mm_untag_mask: u32,
+        pub pid_level: u32,
+        pub pid_numbers: u32,
+        pub sample_flags: u32,
+        pub sample_addr: u32,
+        pub sample_period: u32,
+        pub sample_weight: u32,
+        pub sample_data_src: u32,
+        pub reserved: u32,
+    }
+
+    /// Fixed before loading, so the verifier removes the code that a run does not use.
+    pub struct Config {
+        pub window_ns: u64,
+        /// The time that one bit of [`Count::slots`] stands for.
+        pub slot_ns: u64,
+        /// The weight of each sample, unless the hardware gives its own.
+        pub period: u64,
+        /// The consumer is woken once the ring holds this much.
+        pub wake_bytes: u64,
+        pub arch: u32,
+        pub filter: u32,
+        pub flags: u32,
+        pub reserved: u32,
+        pub offsets: Offsets,
+    }
+
+    /// What user space learns or changes after loading.
+    pub struct Control {
+        pub user: Paging,
+        pub kernel: Paging,
+        /// The top table for kernel addresses; 0 if calibration found none.
+        pub kernel_root: u64,
+        /// Samples before this time are dropped.
+        pub start_ns: u64,
+        /// The depth of physaddr's pid namespace, and the kernel's pointer to it.
+        pub pid_level: u64,
+        pub pid_namespace: u64,
+        pub watch_bytes: u64,
+        /// Watchpoint hits count only if `phys & watch_mask == watch_phys`.
+        pub watch_mask: u64,
+        pub watch_phys: u64,
+        /// The latest hit on any CPU. Per-CPU counts alone would lose the order of hits.
+        pub last_hit: u64,
+    }
+
+    /// One cache line for each CPU, written only by that CPU.
+    pub struct CpuState {
+        /// Samples of the target that reached the program.
+        pub taken: u64,
+        /// Samples for which neither the table nor the ring had room.
+        pub lost: u64,
+        /// The table holds something.
+        pub pending: u64,
+        /// The sampler and the drain can each interrupt the other.
+        pub busy: u64,
+        /// Children that found the table of targets full.
+        pub unfollowed: u64,
+        pub reserved: [u64; 3],
+    }
+
+    pub struct Key {
+        pub phys: u64,
+        pub virt: u64,
+        pub ip: u64,
+        pub caller: u64,
+        pub data_src: u64,
+        pub pid: u32,
+        pub tid: u32,
+        pub window: u32,
+        pub stack: u32,
+        pub cpu: u16,
+        pub size: u8,
+        pub op: u8,
+        pub page_shift: u8,
+        /// A [`crate::skip::Skip`] code, or 0 if the address is good.
+        pub skip: u8,
+        /// From a watchpoint.
+        pub watched: u8,
+        pub reserved: u8,
+    }
+
+    /// An entry of a CPU's table, and a record in the ring.
+    pub struct Count {
+        pub key: Key,
+        pub first_ns: u64,
+        /// When in its window the access was seen.
+        pub slots: [u64; 2],
+        pub weight: u64,
+        pub latency: u64,
+        pub samples: u32,
+        /// Samples, plus the times seen as a witness. 0 marks a free entry.
+        pub sightings: u32,
+        /// Watchpoint hits that took the line from another CPU, which had used other bytes, or these.
+        pub disjoint_handoffs: u32,
+        pub overlapping_handoffs: u32,
+    }
+
+    /// A record in the ring that asks for recipes. Its length tells it from a [`Count`].
+    pub struct Miss {
+        pub time_ns: u64,
+        pub ip: u64,
+        pub phys: u64,
+        /// The task's top table, through which the neighbouring code can be found.
+        pub root: u64,
+        pub pid: u64,
+    }
+
+    /// The arguments and results of the programs that user space runs on demand.
+    pub struct Mailbox {
+        pub pid: u64,
+        /// The number of addresses to translate. Each is followed in `words` by room for its answer.
+        pub addresses: u64,
+        /// The task that the program ran for.
+        pub task: u64,
+        pub words: [u64; MAILBOX_WORDS],
+    }
+}
+
+/// A translation's result in one word: the physical address, then 6 bits of page shift and 6 of skip code.
+#[inline(always)]
+pub const fn pack_answer(phys: u64, page_shift: u8, skip: u8) -> u64 {
+    phys << 12 | (page_shift as u64) << 6 | skip as u64
+}
+
+#[inline(always)]
+pub const fn unpack_answer(answer: u64) -> (u64, u8, u8) {
+    (answer >> 12, (answer >> 6) as u8 & 63, answer as u8 & 63)
+}

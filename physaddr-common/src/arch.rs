@@ -1,0 +1,70 @@
+//! Where each architecture's `pt_regs` keeps the state that every sample needs.
+
+use crate::recipe::Registers;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Arch {
+    X86_64 = 0,
+    Arm64 = 1,
+}
+
+/// The interrupted context.
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub ip: u64,
+    pub user: bool,
+    pub compat: bool,
+    pub interrupts_on: bool,
+}
+
+impl Arch {
+    #[inline(always)]
+    pub const fn from_code(code: u32) -> Self {
+        if code == Self::Arm64 as u32 { Self::Arm64 } else { Self::X86_64 }
+    }
+
+    /// How much of `pt_regs` fills the first [`Registers`].
+    #[inline(always)]
+    pub const fn saved_bytes(self) -> u32 {
+        match self {
+            Self::X86_64 => 21 * 8,
+            Self::Arm64 => 34 * 8,
+        }
+    }
+
+    #[inline(always)]
+    pub fn context(self, registers: &Registers) -> Context {
+        match self {
+            Self::X86_64 => {
+                let [ip, segment, flags] = [registers[16], registers[17] & 0xffff, registers[18]];
+                let user = segment & 3 == 3;
+                // Xen's paravirtual guests have a second 64-bit user segment.
+                let compat = user && segment != 0x33 && segment != 0xe033;
+                Context { ip, user, compat, interrupts_on: flags & (1 << 9) != 0 }
+            }
+            Self::Arm64 => {
+                let state = registers[33];
+                let compat = state & 0x10 != 0;
+                let user = state & 0xf == 0;
+                Context { ip: registers[32], user, compat, interrupts_on: state & (1 << 7) == 0 }
+            }
+        }
+    }
+
+    /// Drops a pointer's tag. `user_mask` is x86's per-process LAM mask, all ones without LAM.
+    #[inline(always)]
+    pub const fn untag(self, address: u64, user_mask: u64) -> u64 {
+        match self {
+            Self::X86_64 if is_kernel(address) => address,
+            Self::X86_64 => address & user_mask,
+            Self::Arm64 => ((address << 8) as i64 >> 8) as u64,
+        }
+    }
+}
+
+/// For untagged addresses.
+#[inline(always)]
+pub const fn is_kernel(address: u64) -> bool {
+    (address as i64) < 0
+}

@@ -1,0 +1,13 @@
+//! What the BPF programs and the front end share: records, the page-table walk and recipes.
+//!
+//! **Internal.** Every item here may change in any release.
+#![no_std]
+#![doc(hidden)]
+
+pub mod abi;
+pub mod arch;
+pub mod data_src;
+pub mod recipe;
+pub mod recipe_store;
+pub mod skip;
+pub mod walk;

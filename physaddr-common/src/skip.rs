@@ -1,0 +1,53 @@
+//! Why a sample has no physical address.
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])* $variant:ident = $code:literal $name:literal,)*) => {
+        /// Recordings hold the codes and JSON holds the names, so neither may change.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
+        pub enum Skip {
+            $($(#[$doc])* $variant = $code,)*
+        }
+
+        impl Skip {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    NotDecoded = 1 "not_decoded",
+    NoMemoryAccess = 2 "no_memory_access",
+    AddressOverwritten = 3 "address_overwritten",
+    /// More than one instruction can come just before the interrupted one.
+    BranchTarget = 4 "branch_target",
+    UnsupportedInstruction = 5 "unsupported_instruction",
+    /// The previous instruction lies on another page, whose bytes the kernel does not check.
+    PageEdge = 6 "page_edge",
+    Compat = 7 "32_bit_task",
+    NotPresent = 8 "not_present",
+    /// A swap or migration entry.
+    Swapped = 9 "swapped",
+    BadAddress = 10 "bad_address",
+    AddressSpaceSwitch = 11 "address_space_switch",
+    /// A user address in a kernel thread, or in a task that has let go of its memory.
+    NoAddressSpace = 12 "no_address_space",
+    /// The event gave no data address.
+    NoAddress = 13 "no_address",
+    OutsidePidNamespace = 14 "outside_pid_namespace",
+    Unreadable = 15 "unreadable",
+    /// perf recorded 0, as it does for vmalloc and device memory.
+    NoPhysicalAddress = 16 "no_physical_address",
+}
+
+impl Skip {
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| *reason as u8 == code)
+    }
+}

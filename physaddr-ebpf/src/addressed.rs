@@ -1,0 +1,59 @@
+//! The sources whose samples carry a data address: page faults, PEBS and IBS.
+
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+use physaddr_common::abi::{Op, flag};
+use physaddr_common::data_src::DataSrc;
+use physaddr_common::skip::Skip;
+
+use crate::helpers::member;
+use crate::maps::{config, enabled};
+use crate::sample::{self, Sample};
+
+const PERF_SAMPLE_DATA_SRC: u64 = 1 << 15;
+const PERF_SAMPLE_WEIGHT_TYPE: u64 = 1 << 14 | 1 << 24;
+
+#[perf_event]
+pub fn on_address(context: PerfEventContext) -> u32 {
+    count(&context, false);
+    0
+}
+
+/// For PEBS store events: on some cores their `data_src` says "load".
+#[perf_event]
+pub fn on_store(context: PerfEventContext) -> u32 {
+    count(&context, true);
+    0
+}
+
+#[inline(always)]
+fn count(context: &PerfEventContext, is_store: bool) -> Option<()> {
+    let sample = sample::begin(context)?;
+    if enabled(flag::HARDWARE_FIELDS) {
+        read_hardware_fields(sample, is_store);
+    }
+    sample.count.key.ip = sample.ip;
+    let skip = match sample.data_address() {
+        0 => Skip::NoAddress as u8,
+        address => sample.locate(address),
+    };
+    if skip == 0 {
+        sample.commit(true);
+    } else {
+        sample.skip(skip);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn read_hardware_fields(sample: &mut Sample, is_store: bool) {
+    let data_src = sample.field(config!(offsets.sample_data_src), PERF_SAMPLE_DATA_SRC);
+    let op = match DataSrc(data_src).op() {
+        Op::Read | Op::Unknown if is_store => Op::Write,
+        op => op,
+    };
+    (sample.count.key.data_src, sample.count.key.op) = (data_src, op as u8);
+    // The upper half holds other latencies, which are stale on some CPUs.
+    sample.count.latency = sample.field(config!(offsets.sample_weight), PERF_SAMPLE_WEIGHT_TYPE) & 0xffff_ffff;
+    sample.period = member(sample.data, config!(offsets.sample_period)).unwrap_or(1);
+}

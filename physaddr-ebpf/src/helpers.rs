@@ -1,0 +1,76 @@
+//! Safe forms of the kernel's helpers.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated as raw;
+use physaddr_common::arch::is_kernel;
+use zerocopy::{FromBytes, IntoBytes};
+
+#[inline(always)]
+pub fn read<T: FromBytes + IntoBytes>(address: u64) -> Option<T> {
+    // SAFETY: the helper survives a bad address, and any bytes are a valid `T`.
+    unsafe { aya_ebpf::helpers::bpf_probe_read_kernel(address as *const T).ok() }
+}
+
+#[inline(always)]
+pub fn member<T: FromBytes + IntoBytes>(object: u64, offset: u32) -> Option<T> {
+    read(object.wrapping_add(u64::from(offset)))
+}
+
+/// Fills the first `bytes` of `into` from kernel memory.
+#[inline(always)]
+pub fn read_into<const N: usize>(into: &mut [u64; N], bytes: u32, address: u64) -> bool {
+    let bytes = bytes.min(N as u32 * 8);
+    // SAFETY: `bytes` fits `into`, and the helper survives a bad address.
+    unsafe { raw::bpf_probe_read_kernel(into.as_mut_ptr().cast(), bytes, address as *const c_void) == 0 }
+}
+
+/// Reads up to 8 bytes from either half of the current address space. It never faults a page in.
+#[inline(always)]
+pub fn read_task_memory(address: u64, bytes: u32) -> Option<u64> {
+    let mut word = 0u64;
+    let (into, bytes, from) = ((&raw mut word).cast(), bytes.min(8), address as *const c_void);
+    // SAFETY: `bytes` fits `word`, and both helpers survive a bad address.
+    let status = unsafe {
+        if is_kernel(address) {
+            raw::bpf_probe_read_kernel(into, bytes, from)
+        } else {
+            raw::bpf_probe_read_user(into, bytes, from)
+        }
+    };
+    (status == 0).then_some(word)
+}
+
+/// Calls `body` with each index below `times`, until it returns nonzero.
+#[inline(always)]
+pub fn repeat(times: u32, body: extern "C" fn(u64, &mut u64) -> i64, mut argument: u64) -> u64 {
+    // SAFETY: `body` has the signature that the helper calls, and `argument` outlives the call.
+    unsafe { raw::bpf_loop(times, body as *mut c_void, (&raw mut argument).cast(), 0) };
+    argument
+}
+
+macro_rules! plain_helpers {
+    ($($name:ident = $helper:ident -> $result:ty;)*) => {$(
+        #[inline(always)]
+        pub fn $name() -> $result {
+            // SAFETY: it takes no arguments, and every program type here may call it.
+            unsafe { raw::$helper() }
+        }
+    )*};
+}
+
+plain_helpers! {
+    now_ns = bpf_ktime_get_ns -> u64;
+    current_cpu = bpf_get_smp_processor_id -> u32;
+    current_task = bpf_get_current_task -> u64;
+    current_ids = bpf_get_current_pid_tgid -> u64;
+}
+
+/// Orders this CPU's accesses around a flag that an interrupt on the same CPU reads.
+#[inline(always)]
+pub fn set_flag(flag: &mut u64, value: u64) {
+    core::hint::black_box(());
+    // SAFETY: a reference is valid for writes.
+    unsafe { core::ptr::write_volatile(flag, value) };
+    core::hint::black_box(());
+}

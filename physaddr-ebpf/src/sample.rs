@@ -1,0 +1,168 @@
+//! What every source does with a sample: filter it, note its context, and translate its addresses.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_F_USER_STACK;
+use aya_ebpf::programs::PerfEventContext;
+use aya_ebpf::programs::tracing::StackIdContext;
+use physaddr_common::abi::{Count, NO_STACK, SLOTS, flag, unpack_answer};
+use physaddr_common::arch::is_kernel;
+use physaddr_common::recipe::Machine;
+use physaddr_common::recipe_store::CHECKED_WORDS;
+use physaddr_common::skip::Skip;
+
+use crate::helpers::{current_cpu, current_task, member, now_ns, read, read_into, read_task_memory};
+use crate::maps::{STACKS, arch, config, control, cpu_state, current_sample, enabled};
+use crate::table;
+use crate::targets::current_target;
+use crate::translate::{Space, space_of, translate};
+
+const PF_KTHREAD: u32 = 0x0020_0000;
+const NO_PAGE: u64 = u64::MAX;
+
+/// The sample in hand on this CPU.
+#[repr(C)]
+pub struct Sample {
+    pub machine: Machine,
+    /// What is counted next.
+    pub count: Count,
+    pub code: [u64; CHECKED_WORDS],
+    pub space: Space,
+    pub task: u64,
+    /// The kernel's `perf_sample_data`.
+    pub data: u64,
+    pub ip: u64,
+    pub period: u64,
+    /// The latest translation: a 4K page number, and the answer for its first byte.
+    cached_page: u64,
+    cached_answer: u64,
+    /// Where the recipe's steps start.
+    pub first_step: u32,
+    /// The skip code for the sample, or 0 once an access has taken it.
+    pub outcome: u8,
+    /// The skip code for user addresses, or 0 if they can be translated.
+    user_skip: u8,
+    pub compat: bool,
+}
+
+/// Starts on a sample. `None` means that there is no more to do for it.
+#[inline(always)]
+pub fn begin(context: &PerfEventContext) -> Option<&'static mut Sample> {
+    let control = control()?;
+    let task = current_task();
+    let ids = current_target(control, task)?;
+    let time_ns = now_ns();
+    let elapsed_ns = time_ns.checked_sub(control.start_ns)?;
+    let sample = current_sample()?;
+    // The kernel's own context starts with pointers to the registers and to the sample's data.
+    let [registers, data]: [u64; 2] = read(context.as_ptr() as u64)?;
+    if !read_into(&mut sample.machine.registers, arch().saved_bytes(), registers) {
+        return None;
+    }
+    let interrupted = arch().context(&sample.machine.registers);
+    // IBS cannot filter by privilege level.
+    if enabled(if interrupted.user { flag::EXCLUDE_USER } else { flag::EXCLUDE_KERNEL }) {
+        return None;
+    }
+    let cpu = current_cpu();
+    let state = cpu_state(cpu)?;
+    state.taken += 1;
+    sample.machine.turn = state.taken;
+    sample.task = task;
+    sample.data = data;
+    sample.ip = interrupted.ip;
+    sample.compat = interrupted.compat;
+    sample.period = config!(period);
+    sample.cached_page = NO_PAGE;
+    sample.space = space_of(task);
+    sample.user_skip = if interrupted.user { 0 } else { doubt_of_user_addresses(task, interrupted.interrupts_on) };
+
+    let count = &mut sample.count;
+    *count = zerocopy::FromZeros::new_zeroed();
+    (count.key.pid, count.key.tid, count.key.cpu) = (ids.pid, ids.tid, cpu as u16);
+    count.key.stack = NO_STACK;
+    if enabled(flag::STACKS) {
+        let stack = context.get_stackid(&STACKS, u64::from(BPF_F_USER_STACK));
+        count.key.stack = stack.map_or(NO_STACK, |id| id as u32);
+    }
+    count.first_ns = time_ns;
+    stamp(count, elapsed_ns);
+    if ids.tid == 0 {
+        sample.skip(Skip::OutsidePidNamespace as u8);
+        return None;
+    }
+    Some(sample)
+}
+
+/// In kernel mode, the tables in use may not be the current task's.
+#[inline(always)]
+fn doubt_of_user_addresses(task: u64, interrupts_on: bool) -> u8 {
+    if member::<u32>(task, config!(offsets.task_flags)).is_none_or(|flags| flags & PF_KTHREAD != 0) {
+        return Skip::NoAddressSpace as u8;
+    }
+    // Switches and temporary address spaces run with interrupts off. Newer kernels also refuse even an
+    // empty read of user memory while the loaded tables are another's.
+    if !interrupts_on || read_task_memory(0, 0).is_none() {
+        return Skip::AddressSpaceSwitch as u8;
+    }
+    0
+}
+
+#[inline(always)]
+fn stamp(count: &mut Count, elapsed: u64) {
+    let (window_ns, slot_ns) = (config!(window_ns).max(1), config!(slot_ns).max(1));
+    count.key.window = (elapsed / window_ns) as u32;
+    // Slots run on across windows, so that one tick of every CPU's timer falls in one slot.
+    let slot = elapsed / slot_ns % SLOTS;
+    count.slots = [(1 - slot / 64) << (slot % 64), (slot / 64) << (slot % 64)];
+    count.sightings = 1;
+}
+
+impl Sample {
+    /// Puts `address` and its translation in the key. Gives a skip code, or 0.
+    #[inline(always)]
+    pub fn locate(&mut self, address: u64) -> u8 {
+        let virt = arch().untag(address, self.space.untag_mask);
+        if !is_kernel(virt) && self.user_skip != 0 {
+            return self.user_skip;
+        }
+        if virt >> 12 != self.cached_page {
+            self.cached_answer = translate(self.space.root, virt & !0xfff);
+            self.cached_page = virt >> 12;
+        }
+        let (page, page_shift, skip) = unpack_answer(self.cached_answer);
+        let key = &mut self.count.key;
+        (key.virt, key.phys, key.page_shift) = (virt, page | (virt & 0xfff), page_shift);
+        skip
+    }
+
+    /// Counts the located access, with the sample's time or as a witness.
+    #[inline(always)]
+    pub fn commit(&mut self, timed: bool) {
+        self.count.samples = u32::from(timed);
+        self.count.weight = self.period * u64::from(timed);
+        table::add(&self.count);
+    }
+
+    /// Counts the sample under a reason.
+    #[inline(always)]
+    pub fn skip(&mut self, reason: u8) {
+        let key = &mut self.count.key;
+        (key.phys, key.virt, key.ip, key.caller, key.data_src) = (0, 0, 0, 0, 0);
+        (key.size, key.op, key.page_shift, key.stack, key.skip) = (0, 0, 0, NO_STACK, reason);
+        self.count.latency = 0;
+        self.commit(true);
+    }
+
+    /// A member of `perf_sample_data`. Linux 6.1 leaves garbage in those that its flags do not list.
+    #[inline(always)]
+    pub fn field(&self, offset: u32, validity: u64) -> u64 {
+        let flags: u64 = member(self.data, config!(offsets.sample_flags)).unwrap_or(0);
+        if flags & validity == 0 { 0 } else { member(self.data, offset).unwrap_or(0) }
+    }
+
+    #[inline(always)]
+    pub fn data_address(&self) -> u64 {
+        const PERF_SAMPLE_ADDR: u64 = 1 << 3;
+        self.field(config!(offsets.sample_addr), PERF_SAMPLE_ADDR)
+    }
+}

@@ -1,0 +1,112 @@
+//! Each CPU's table of counts, and the program that drains it into the ring.
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::debug;
+use physaddr_common::abi::{Count, Key, TABLE_SETS, TABLE_WAYS, drained, flag};
+
+use crate::helpers::{repeat, set_flag};
+use crate::maps::{RING, Set, config, cpu_state, enabled, table_set};
+
+type KeyWords = [u64; size_of::<Key>() / 8];
+
+/// Set in the drain's loop argument, beside the CPU, when the ring had no room.
+const RING_FULL: u64 = 1 << 32;
+
+#[inline(always)]
+fn words(key: &Key) -> &KeyWords {
+    zerocopy::transmute_ref!(key)
+}
+
+#[inline(always)]
+fn send(count: &Count) -> bool {
+    // A wake-up costs an interrupt, and the consumer comes once a window anyway.
+    let is_filling = RING.query(u64::from(BPF_RB_AVAIL_DATA)) >= config!(wake_bytes);
+    let wake = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    RING.output::<Count>(count, u64::from(wake)).is_ok()
+}
+
+#[inline(never)]
+pub fn add(count: &Count) {
+    let Some(state) = cpu_state(u32::from(count.key.cpu)) else { return };
+    let kept = if enabled(flag::UNAGGREGATED) || state.busy != 0 {
+        send(count)
+    } else {
+        set_flag(&mut state.busy, 1);
+        let kept = set_for(&count.key).is_some_and(|set| merge(set, count));
+        state.pending = 1;
+        set_flag(&mut state.busy, 0);
+        kept
+    };
+    if !kept && count.key.watched | (count.samples as u8) != 0 {
+        state.lost += 1;
+    }
+}
+
+#[inline(always)]
+fn set_for(key: &Key) -> Option<&'static mut Set> {
+    let mixed = key.phys ^ key.ip.rotate_left(20) ^ key.caller.rotate_left(34) ^ u64::from(key.tid) << 7;
+    let hash = (mixed ^ u64::from(key.skip)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+    table_set(u32::from(key.cpu) * TABLE_SETS + hash as u32 % TABLE_SETS)
+}
+
+#[inline(always)]
+fn merge(set: &mut Set, count: &Count) -> bool {
+    // Each entry's worth, with its way in the low bits: finding the least needs no pointer choice.
+    let mut cheapest = u64::MAX;
+    for (way, entry) in set.iter_mut().enumerate() {
+        if entry.key.phys == count.key.phys && entry.sightings != 0 && same_key(&entry.key, &count.key) {
+            entry.slots = [entry.slots[0] | count.slots[0], entry.slots[1] | count.slots[1]];
+            entry.weight += count.weight;
+            entry.latency += count.latency;
+            entry.samples += count.samples;
+            entry.sightings += 1;
+            entry.disjoint_handoffs += count.disjoint_handoffs;
+            entry.overlapping_handoffs += count.overlapping_handoffs;
+            return true;
+        }
+        let worth = if entry.key.window == count.key.window { entry.sightings + 1 } else { 1 };
+        let worth = if entry.sightings == 0 { 0 } else { u64::from(worth) };
+        cheapest = cheapest.min(worth << 8 | way as u64);
+    }
+    let victim = &mut set[cheapest as usize % TABLE_WAYS];
+    if victim.sightings != 0 && !send(victim) {
+        return false;
+    }
+    *victim = *count;
+    true
+}
+
+#[inline(always)]
+fn same_key(a: &Key, b: &Key) -> bool {
+    words(a).iter().zip(words(b)).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
+}
+
+/// Empties the table of the CPU in its argument. It must run on that CPU, unless that is offline.
+#[raw_tracepoint]
+pub fn drain(context: RawTracePointContext) -> u32 {
+    let cpu: u32 = context.arg::<u64>(0) as u32;
+    let Some(state) = cpu_state(cpu) else { return drained::ALL };
+    if state.busy != 0 {
+        return drained::TRY_AGAIN;
+    }
+    set_flag(&mut state.busy, 1);
+    let ring_full = repeat(TABLE_SETS, drain_set, u64::from(cpu)) & RING_FULL != 0;
+    state.pending = u64::from(ring_full);
+    set_flag(&mut state.busy, 0);
+    debug!(&context, "drained CPU {}: {} samples so far, {} lost", cpu, state.taken, state.lost);
+    if ring_full { drained::TRY_AGAIN } else { drained::ALL }
+}
+
+extern "C" fn drain_set(index: u64, cpu: &mut u64) -> i64 {
+    let Some(set) = table_set((*cpu as u32).wrapping_mul(TABLE_SETS).wrapping_add(index as u32)) else { return 1 };
+    for entry in set {
+        if entry.sightings != 0 && !send(entry) {
+            *cpu |= RING_FULL;
+            return 1;
+        }
+        entry.sightings = 0;
+    }
+    0
+}

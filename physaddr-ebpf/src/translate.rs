@@ -1,0 +1,49 @@
+//! Runs the page-table walk for a task.
+
+use physaddr_common::abi::{ABSENT, pack_answer};
+use physaddr_common::arch::is_kernel;
+use physaddr_common::skip::Skip;
+use physaddr_common::walk::walk;
+
+use crate::helpers::{member, read};
+use crate::maps::{config, control};
+
+/// The user half of a task's address space.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Space {
+    /// 0 if the task has none.
+    pub root: u64,
+    pub untag_mask: u64,
+}
+
+#[inline(always)]
+pub fn space_of(task: u64) -> Space {
+    let mm: u64 = member(task, config!(offsets.task_mm)).unwrap_or(0);
+    if mm == 0 {
+        return Space { root: 0, untag_mask: u64::MAX };
+    }
+    let untag_mask = match config!(offsets.mm_untag_mask) {
+        ABSENT => u64::MAX,
+        offset => member(mm, offset).unwrap_or(u64::MAX),
+    };
+    Space { root: member(mm, config!(offsets.mm_pgd)).unwrap_or(0), untag_mask }
+}
+
+/// Gives a packed answer for the untagged `virt`. A real function, so the walk is in the program once.
+#[inline(never)]
+pub fn translate(user_root: u64, virt: u64) -> u64 {
+    let Some(control) = control() else { return Skip::Unreadable as u64 };
+    let (paging, root, without_root) = if is_kernel(virt) {
+        (&control.kernel, control.kernel_root, Skip::Unreadable)
+    } else {
+        (&control.user, user_root, Skip::NoAddressSpace)
+    };
+    if root == 0 {
+        return without_root as u64;
+    }
+    match walk(paging, root, virt, read::<u64>) {
+        Ok(leaf) => pack_answer(leaf.phys, leaf.page_shift as u8, 0),
+        Err(reason) => reason as u64,
+    }
+}
