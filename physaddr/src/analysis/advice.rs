@@ -1,0 +1,115 @@
+//! One sentence on what to do about a line. It never promises a speed-up: a share of time is not a cost.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::describe::{data_name, without_indices};
+use super::lines::{JudgedLine, Uses};
+use super::verdict::{Reason, Verdict, bytes_of};
+use crate::profile::Profile;
+
+/// A stretch of a line that is contested.
+pub struct Side {
+    pub offset: u8,
+    pub name: Option<Rc<str>>,
+    pub is_written: bool,
+    sightings: u64,
+}
+
+/// In order of offset.
+pub fn sides(profile: &Profile, line: &JudgedLine<'_>, uses: &Uses<'_>) -> Vec<Side> {
+    let victims = line.detail.as_ref().map(|detail| detail.victims.as_slice()).unwrap_or_default();
+    let mut sides = BTreeMap::<u8, Side>::new();
+    for (key, tally) in uses {
+        let bytes = bytes_of(key, profile.line_size);
+        if victims.contains(&bytes) {
+            let side = sides.entry(bytes.offset).or_insert(Side {
+                offset: bytes.offset,
+                name: None,
+                is_written: false,
+                sightings: 0,
+            });
+            side.is_written |= bytes.written;
+            if let Some(name) =
+                data_name(profile, key).filter(|_| side.name.is_none() || tally.sightings > side.sightings)
+            {
+                (side.name, side.sightings) = (Some(name), tally.sightings);
+            }
+        }
+    }
+    sides.into_values().collect()
+}
+
+fn list<'a>(sides: impl Iterator<Item = &'a Side>) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for name in
+        sides.map(|side| side.name.as_deref().map_or_else(|| format!("+{}", side.offset), str::to_owned))
+    {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
+}
+
+fn in_words(names: &[String]) -> String {
+    let text = match names {
+        [] => String::new(),
+        [only] => only.clone(),
+        [first @ .., last] if names.len() <= 4 => format!("{} and {last}", first.join(", ")),
+        _ => format!("{} and {} more", names[..3].join(", "), names.len() - 3),
+    };
+    if names.iter().all(|name| name.starts_with('+')) { format!("the bytes at {text}") } else { text }
+}
+
+fn separate(sides: &[Side], line_size: u64) -> String {
+    let written = list(sides.iter().filter(|side| side.is_written));
+    let read: Vec<String> = list(sides.iter().filter(|side| !side.is_written))
+        .into_iter()
+        .filter(|name| !written.contains(name))
+        .collect();
+    let arrays: Vec<Rc<str>> =
+        written.iter().map(|name| without_indices(name)).filter(|name| name.contains("[]")).collect();
+    let writers = sides.iter().filter(|side| side.is_written).count();
+    // One name in two places of a line is one field of two objects.
+    let is_repeated = |side: &Side| {
+        side.name.is_some()
+            && sides
+                .iter()
+                .any(|other| other.name == side.name && other.offset >= side.offset.saturating_add(8))
+    };
+    match arrays.first().and_then(|name| name.rsplit_once("[]")) {
+        Some((array, _)) if arrays.len() == written.len() && writers > 1 => {
+            format!(
+                "Different threads write different elements of {array}. Pad each element to {line_size} bytes."
+            )
+        }
+        _ if sides.iter().filter(|side| side.is_written).all(is_repeated) => {
+            format!(
+                "Different threads write neighbouring objects ({}). Align each object to {line_size} bytes.",
+                in_words(&written)
+            )
+        }
+        _ if written.len() > 1 || read.is_empty() => {
+            format!("Different threads write different bytes. Give {} a cache line each.", in_words(&written))
+        }
+        _ => format!(
+            "Writes to {} take the line from the threads that read {}. Move them {line_size} bytes apart.",
+            in_words(&written),
+            in_words(&read)
+        ),
+    }
+}
+
+pub fn for_line(profile: &Profile, line: &JudgedLine<'_>, uses: &Uses<'_>) -> Option<String> {
+    let separate = || separate(&sides(profile, line, uses), profile.line_size);
+    Some(match (line.verdict, line.reason) {
+        (Verdict::FalseSharing, _) => separate(),
+        (Verdict::Mixed, _) => format!("{} Some bytes are truly shared too, and padding will not help those.", separate()),
+        (Verdict::TrueSharing, _) => "Threads use the same bytes, so padding will not help. Split the data by thread, or update it less often.".into(),
+        (_, Reason::TakeTurns) => "The threads were seldom on this line at the same time, so sharing it costs little.".into(),
+        (_, Reason::WindowTooLong) => "To tell whether threads run together, use the default -F and --window.".into(),
+        (_, Reason::TooFewSamples) if line.detail.is_some() => "This may be false sharing. Sample for longer, or add --confirm.".into(),
+        _ => return None,
+    })
+}

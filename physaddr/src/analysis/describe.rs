@@ -1,0 +1,125 @@
+//! Puts names to a line's uses.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::advice;
+use super::lines::{JudgedLine, Lines, Uses};
+use super::report::{Access, Backing, Confirmation, Hardware, Key, LineRow, Row};
+use crate::profile::Profile;
+use crate::profile::chunk::{BackingKind, Mapping, op_name};
+use crate::profile::line::{Tally, Use};
+use crate::units::VirtAddr;
+
+pub fn row(profile: &Profile, tally: Tally, key: Key) -> Row {
+    Row { samples: tally.samples, weight: tally.weight, share: share(profile, tally), key }
+}
+
+pub fn share(profile: &Profile, tally: Tally) -> f64 {
+    tally.weight as f64 / profile.totals.weight.max(1) as f64
+}
+
+pub fn backing(mapping: &Mapping, virt: VirtAddr) -> Option<Backing> {
+    let kind = mapping.kind?;
+    let offset = (kind != BackingKind::Kernel).then(|| mapping.offset_of(virt));
+    Some(Backing { kind, path: mapping.path.clone(), inode: mapping.file.map(|file| file.inode), offset })
+}
+
+/// A variable's name comes from the address itself, so it is better than a name from a pointer's type.
+pub fn data_name(profile: &Profile, key: &Use) -> Option<Rc<str>> {
+    let tables = &profile.tables;
+    let variable = tables.mappings[key.mapping]
+        .variable_at(key.virt)
+        .and_then(|variable| tables.variable_names.get(&variable));
+    variable.or(tables.site_names[key.site].data.as_ref()).cloned()
+}
+
+/// The name that all elements of an array have in common.
+pub fn without_indices(name: &str) -> Rc<str> {
+    let mut parts = name.split("+0x").next().unwrap_or(name).split('[');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts
+        .fold(first, |name, part| {
+            name + "[" + part.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == '-')
+        })
+        .into()
+}
+
+/// Busiest first. Uses that differ only in where the page was are one access.
+pub fn accesses(profile: &Profile, uses: &Uses<'_>) -> Vec<Access> {
+    let mut merged = BTreeMap::<_, (&Use, Tally)>::new();
+    for (key, tally) in uses {
+        merged
+            .entry((key.virt, key.thread, key.site, key.size, key.op as u8))
+            .or_insert((key, Tally::default()))
+            .1 += **tally;
+    }
+    let tables = &profile.tables;
+    let describe = |(key, tally): (&Use, Tally)| {
+        let (thread, process, name) =
+            (&tables.threads[key.thread], tables.process_of(key.thread), &tables.site_names[key.site]);
+        Access {
+            pid: process.pid,
+            tid: thread.tid,
+            comm: thread.comm.clone(),
+            container: process.container.clone(),
+            virt: key.virt,
+            line_offset: key.virt.0 % profile.line_size,
+            size: Some(key.size).filter(|size| *size != 0),
+            op: op_name(key.op),
+            samples: tally.samples,
+            sightings: tally.sightings,
+            weight: tally.weight,
+            data: data_name(profile, key),
+            frame: name.frame.clone(),
+            inlined: name.inlined.clone(),
+            stack: name.stack.clone(),
+        }
+    };
+    let mut accesses: Vec<Access> = merged.into_values().map(describe).collect();
+    accesses.sort_by_key(|access| std::cmp::Reverse((access.weight, access.sightings)));
+    accesses
+}
+
+pub fn line_row(profile: &Profile, lines: &Lines<'_>, judged: &JudgedLine<'_>) -> Row {
+    let (machine, line, uses) = (&profile.run.machine, judged.line, lines.uses_of(judged));
+    let node = line.phys.and_then(|phys| machine.node_of(phys));
+    let confirmation =
+        judged.detail.as_ref().and_then(|detail| detail.confirmed).zip(profile.handoffs.get(&line.number));
+    let confirmation = confirmation.map(|(confirmed, handoffs)| {
+        let armed_ns = if handoffs.armed_ns == 0 { profile.duration_ns } else { handoffs.armed_ns };
+        Confirmation {
+            confirmed,
+            handoffs_per_s: ((handoffs.disjoint + handoffs.overlapping) as f64 * 1e9
+                / armed_ns.max(1) as f64)
+                .round(),
+        }
+    });
+    let hardware = profile.served.get(&line.number).map(|served| Hardware {
+        hitm: served.hitm,
+        levels: served.levels.iter().map(|(level, samples)| (level.name(), *samples)).collect(),
+        latency_cycles: (served.timed > 0).then(|| served.latency as f64 / served.timed as f64),
+        latency_total_cycles: served.latency,
+    });
+    let busiest = uses
+        .iter()
+        .max_by_key(|(key, tally)| (profile.tables.mappings[key.mapping].kind.is_some(), tally.sightings));
+    let described = LineRow {
+        phys: line.phys,
+        page_size: line.page_size,
+        node,
+        memory: line.phys.and_then(|phys| machine.memory_of(phys)),
+        tier: machine.tier_of(node),
+        moved: line.moved,
+        verdict: judged.verdict,
+        verdict_reason: judged.reason,
+        advice: advice::for_line(profile, judged, uses),
+        backing: busiest.and_then(|(key, _)| {
+            backing(&profile.tables.mappings[key.mapping], key.virt.align_down(profile.line_size))
+        }),
+        confirmation,
+        hardware,
+        accesses: accesses(profile, uses),
+    };
+    row(profile, judged.tally, Key::Line(Box::new(described)))
+}

@@ -1,0 +1,141 @@
+//! Compares two profiles by the names of their data, since addresses change between runs.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::Serialize;
+
+use super::describe::share;
+use super::fields;
+use super::lines::Lines;
+use super::verdict::Verdict;
+use crate::profile::Profile;
+use crate::profile::chunk::Warning;
+
+/// A change of share must pass all three. Two runs of one program differ by more than sampling noise alone.
+const LEAST_DEVIATIONS: f64 = 4.0;
+const LEAST_POINTS: f64 = 0.02;
+const LEAST_RATIO: f64 = 1.5;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Side {
+    pub samples: u64,
+    pub share: f64,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Change {
+    NewFinding,
+    FindingGone,
+    Verdict,
+    Hotter,
+    Colder,
+    None,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct DiffRow {
+    pub name: Rc<str>,
+    pub old: Option<Side>,
+    pub new: Option<Side>,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Diff {
+    pub schema: u32,
+    pub warnings: Vec<Warning>,
+    /// Changes first.
+    pub rows: Vec<DiffRow>,
+    /// The names that were part of a finding in the old run.
+    #[serde(skip)]
+    pub known_findings: Vec<Rc<str>>,
+}
+
+fn sides(profile: &Profile) -> BTreeMap<Rc<str>, Side> {
+    let lines = Lines::of(profile);
+    let side = |field: fields::Field<'_>| {
+        (
+            field.name.clone(),
+            Side {
+                samples: field.tally.samples,
+                share: share(profile, field.tally),
+                verdict: field.verdict(),
+            },
+        )
+    };
+    fields::of(profile, &lines).into_iter().map(side).collect()
+}
+
+pub fn compare(old: &Profile, new: &Profile) -> Diff {
+    let (before, after) = (sides(old), sides(new));
+    let totals = [old, new].map(|profile| profile.totals.samples().max(1) as f64);
+    // A run that could not have seen sharing is no evidence that there was none.
+    let blindness = [old, new].map(super::findings::blindness);
+    let mut rows: Vec<DiffRow> =
+        (before.keys().chain(after.keys().filter(|name| !before.contains_key(*name))))
+            .map(|name| {
+                let [old, new] = [&before, &after].map(|sides| sides.get(name).copied());
+                DiffRow {
+                    name: name.clone(),
+                    old,
+                    new,
+                    change: change(old, new, totals, blindness.map(|cause| cause.is_none())),
+                }
+            })
+            .collect();
+    let largest =
+        |row: &DiffRow| [row.old, row.new].iter().flatten().map(|side| side.share).fold(0.0, f64::max);
+    rows.sort_by(|a, b| a.change.cmp(&b.change).then(largest(b).total_cmp(&largest(a))));
+
+    let mut warnings = [old.warnings.clone(), new.warnings.clone()].concat();
+    warnings.dedup();
+    for (which, cause) in ["OLD", "NEW"].into_iter().zip(blindness) {
+        warnings.extend(cause.map(|cause| {
+            Warning::new("could-not-see-sharing", format!("{which} could not have shown sharing: {cause}"))
+        }));
+    }
+    if old.run.source != new.run.source {
+        warnings.push(Warning::new(
+            "sources-differ",
+            "the runs have different sources, so their shares measure different things",
+        ));
+    }
+    let known_findings =
+        before.into_iter().filter(|(_, side)| side.verdict.is_finding()).map(|(name, _)| name).collect();
+    Diff { schema: super::report::SCHEMA, warnings, rows, known_findings }
+}
+
+fn change(old: Option<Side>, new: Option<Side>, totals: [f64; 2], could_see: [bool; 2]) -> Change {
+    let [before, after] = [old, new].map(|side| side.map_or(0.0, |side| side.share));
+    let pooled = (before * totals[0] + after * totals[1]) / (totals[0] + totals[1]);
+    let deviation = (pooled * (1.0 - pooled) * (1.0 / totals[0] + 1.0 / totals[1])).sqrt();
+    let has_moved = (after - before).abs() >= (LEAST_DEVIATIONS * deviation).max(LEAST_POINTS)
+        && before.max(after) >= LEAST_RATIO * before.min(after);
+    let [was, is] = [old, new].map(|side| side.map_or(Verdict::Unknown, |side| side.verdict));
+    // `unknown` is a lack of evidence. It counts against a finding only if the time has gone too.
+    if is.is_finding()
+        && !was.is_finding()
+        && could_see[0]
+        && (was != Verdict::Unknown || (has_moved && after > before))
+    {
+        Change::NewFinding
+    } else if was.is_finding()
+        && !is.is_finding()
+        && could_see[1]
+        && (is != Verdict::Unknown || (has_moved && after < before))
+    {
+        Change::FindingGone
+    } else if was != is
+        && ![was, is].iter().any(|verdict| *verdict == Verdict::Unknown || verdict.is_finding())
+        && before.min(after) >= LEAST_POINTS
+    {
+        Change::Verdict
+    } else if has_moved {
+        if after > before { Change::Hotter } else { Change::Colder }
+    } else {
+        Change::None
+    }
+}

@@ -1,0 +1,97 @@
+//! `--by field`: one row for a field, over every object that has it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::describe::{accesses, backing, data_name, row, without_indices};
+use super::lines::{JudgedLine, Lines};
+use super::report::{Backing, FieldRow, Key, Row};
+use super::verdict::Verdict;
+use crate::profile::Profile;
+use crate::profile::line::{LineNumber, Tally, Use};
+
+/// A field of a million objects would otherwise list a million accesses.
+const MOST_ACCESSES: usize = 1000;
+
+#[derive(Default)]
+pub struct Field<'a> {
+    pub name: Rc<str>,
+    is_named: bool,
+    pub tally: Tally,
+    uses: Vec<(&'a Use, &'a Tally)>,
+    lines: BTreeSet<LineNumber>,
+    sightings: BTreeMap<Verdict, u64>,
+}
+
+impl Field<'_> {
+    /// A finding shows even if most of the field's objects are not contested.
+    pub fn verdict(&self) -> Verdict {
+        let finding = self
+            .sightings
+            .iter()
+            .find(|(verdict, sightings)| verdict.is_finding() && **sightings * 10 >= self.tally.sightings);
+        finding
+            .or_else(|| self.sightings.iter().max_by_key(|(_, sightings)| **sightings))
+            .map_or(Verdict::Unknown, |(verdict, _)| *verdict)
+    }
+
+    pub fn row(mut self, profile: &Profile) -> Row {
+        let verdict = self.verdict();
+        self.uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.sightings)));
+        self.uses.truncate(MOST_ACCESSES);
+        let data = self.is_named.then(|| self.name.clone());
+        let field = FieldRow {
+            data,
+            name: self.name,
+            lines: self.lines.len(),
+            verdict,
+            accesses: accesses(profile, &self.uses),
+        };
+        row(profile, self.tally, Key::Field(field))
+    }
+}
+
+/// Unnamed data goes by its kind of mapping and by the function that uses it, which hold between runs.
+fn name_by_use(profile: &Profile, key: &Use) -> Rc<str> {
+    let name = &profile.tables.site_names[key.site];
+    let place = backing(&profile.tables.mappings[key.mapping], key.virt).map(|backing| Backing {
+        inode: None,
+        offset: None,
+        ..backing
+    });
+    format!(
+        "{} in {}",
+        Backing::label(place.as_ref()),
+        name.frame.function.as_ref().unwrap_or(&name.frame.code)
+    )
+    .into()
+}
+
+/// The name of the use's row, and whether that is the data's own.
+pub fn name_of(profile: &Profile, key: &Use) -> (Rc<str>, bool) {
+    data_name(profile, key)
+        .map_or_else(|| (name_by_use(profile, key), false), |name| (without_indices(&name), true))
+}
+
+/// Hottest first.
+pub fn of<'a>(profile: &Profile, lines: &Lines<'a>) -> Vec<Field<'a>> {
+    let mut fields = BTreeMap::<Rc<str>, Field<'a>>::new();
+    let mut add = |line: &JudgedLine<'_>, key: &'a Use, tally: &'a Tally| {
+        let (name, is_named) = name_of(profile, key);
+        let field =
+            fields.entry(name.clone()).or_insert_with(|| Field { name, is_named, ..Field::default() });
+        field.tally += *tally;
+        field.uses.push((key, tally));
+        field.lines.insert(key.line);
+        *field.sightings.entry(line.verdict).or_default() += tally.sightings;
+    };
+    for line in &lines.judged {
+        lines.uses_of(line).iter().for_each(|(key, tally)| add(line, key, tally));
+    }
+    let mut fields: Vec<Field<'a>> = fields
+        .into_values()
+        .filter(|field| field.tally.samples > 0 || field.verdict().is_finding())
+        .collect();
+    fields.sort_by_key(|field| std::cmp::Reverse(field.tally.weight));
+    fields
+}

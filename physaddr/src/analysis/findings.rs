@@ -1,0 +1,127 @@
+//! Findings, and the gate that a user's CI puts on them.
+
+use std::rc::Rc;
+
+use physaddr_common::skip::Skip;
+use wildmatch::WildMatch;
+
+use super::advice::sides;
+use super::describe::{backing, line_row, share, without_indices};
+use super::lines::{JudgedLine, Lines};
+use super::report::{Backing, Finding, Key};
+use super::verdict::{Reason, Verdict};
+use crate::profile::Profile;
+use crate::profile::facts::Source;
+use crate::profile::line::Tally;
+
+/// The name of each contested stretch, or failing that of its place in its mapping.
+fn names(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> Vec<Rc<str>> {
+    let uses = lines.uses_of(line);
+    let fallback = |offset: u8| {
+        let key =
+            uses.iter().map(|(key, _)| key).find(|key| key.virt.0 % profile.line_size == u64::from(offset));
+        Backing::label(key.and_then(|key| backing(&profile.tables.mappings[key.mapping], key.virt)).as_ref())
+            .into()
+    };
+    sides(profile, line, uses)
+        .into_iter()
+        .map(|side| side.name.unwrap_or_else(|| fallback(side.offset)))
+        .collect()
+}
+
+pub fn of(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Finding> {
+    let patterns: Vec<WildMatch> = ignore.iter().map(|pattern| WildMatch::new(pattern)).collect();
+    let is_ignored = |name: &Rc<str>| {
+        patterns.iter().any(|pattern| pattern.matches(name) || pattern.matches(&without_indices(name)))
+    };
+    let describe = |members: &Vec<usize>| {
+        let members: Vec<&JudgedLine<'_>> = members.iter().map(|position| &lines.judged[*position]).collect();
+        let tally: Tally = members.iter().map(|line| line.tally).sum();
+        let names: Vec<Vec<Rc<str>>> = members.iter().map(|line| names(profile, lines, line)).collect();
+        let mut data: Vec<Rc<str>> = names.iter().flatten().map(|name| without_indices(name)).collect();
+        data.sort();
+        data.dedup();
+        let hottest = line_row(profile, lines, members[0]);
+        Finding {
+            verdict: members[0].verdict,
+            samples: tally.samples,
+            share: share(profile, tally),
+            lines: members.len(),
+            data,
+            advice: if let Key::Line(line) = &hottest.key {
+                line.advice.clone().unwrap_or_default()
+            } else {
+                String::new()
+            },
+            // Sharing takes two.
+            ignored: names.iter().all(|names| {
+                names.iter().any(is_ignored) && names.iter().filter(|name| !is_ignored(name)).count() < 2
+            }),
+            fields: lines
+                .uses_of(members[0])
+                .iter()
+                .map(|(key, _)| super::fields::name_of(profile, key).0)
+                .collect(),
+            hottest,
+        }
+    };
+    lines.findings.iter().map(describe).collect()
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gate {
+    Passed,
+    Matched(String),
+    CannotTell(String),
+}
+
+/// `least_share` is a fraction.
+pub fn gate(profile: &Profile, findings: &[Finding], least_share: f64) -> Gate {
+    match findings.iter().find(|finding| !finding.ignored && finding.share >= least_share) {
+        Some(finding) => Gate::Matched(format!(
+            "{} in {} ({:.1}%)",
+            finding.verdict.words(),
+            finding.data.join(", "),
+            finding.share * 100.0
+        )),
+        None => blindness(profile).map_or(Gate::Passed, |cause| Gate::CannotTell(cause.to_owned())),
+    }
+}
+
+/// Why this run could not have seen false sharing.
+pub fn blindness(profile: &Profile) -> Option<&'static str> {
+    const LEAST_SAMPLES: u64 = 200;
+    const LEAST_PARALLEL_SLOTS: u64 = 30;
+    let totals = &profile.totals;
+    let skipped =
+        |reasons: &[Skip]| reasons.iter().filter_map(|reason| totals.skipped.get(reason)).sum::<u64>();
+    let unread = skipped(&[
+        Skip::NotDecoded,
+        Skip::Compat,
+        Skip::Unreadable,
+        Skip::OutsidePidNamespace,
+        Skip::UnsupportedInstruction,
+    ]);
+    let is_undecidable = |line: &JudgedLine<'_>| {
+        line.verdict == Verdict::Unknown
+            && matches!(line.reason, Reason::WindowTooLong | Reason::BytesUnknown)
+            && share(profile, line.tally) >= 0.01
+    };
+    if profile.run.source == Source::Faults {
+        Some("page faults show first touches, not sharing; use another --source")
+    } else if profile.warnings.iter().any(|warning| warning.code == "recording-incomplete") {
+        Some("the recording is incomplete; record it again")
+    } else if totals.samples() < LEAST_SAMPLES || profile.duration_ns < 3 * profile.run.window_ns {
+        Some("there were too few samples or windows; run the workload for a second or more")
+    } else if totals.lost > totals.samples() / 10 || unread > totals.samples() / 2 {
+        Some("too many samples were lost or not decoded; lower the rate, or run for longer")
+    } else if profile.contacts.parallel_slots < LEAST_PARALLEL_SLOTS {
+        Some("the target hardly ran on two CPUs at once; give it two CPUs and two busy threads")
+    } else if Lines::of(profile).judged.iter().any(is_undecidable) {
+        Some(
+            "a hot line's bytes or timing were unknown; use the default -F and --window, with the binaries present",
+        )
+    } else {
+        None
+    }
+}

@@ -1,0 +1,146 @@
+//! Every line of a profile, hottest first, with its uses and its verdict.
+
+use rustc_hash::FxHashMap;
+
+use super::verdict::{self, Case, Judgement, Reason, Verdict};
+use crate::profile::Profile;
+use crate::profile::chunk::SiteId;
+use crate::profile::line::{Line, LineId, LineNumber, Tally, Use};
+
+pub type Uses<'a> = [(&'a Use, &'a Tally)];
+
+pub struct JudgedLine<'a> {
+    pub id: &'a LineId,
+    pub line: &'a Line,
+    pub tally: Tally,
+    /// In [`Lines::uses`].
+    span: std::ops::Range<u32>,
+    pub verdict: Verdict,
+    pub reason: Reason,
+    /// Only where there is more to say, since most lines of a large profile are cold.
+    pub detail: Option<Box<Judgement>>,
+}
+
+pub struct Lines<'a> {
+    /// By line, and folded uses last.
+    pub uses: Vec<(&'a Use, &'a Tally)>,
+    pub judged: Vec<JudgedLine<'a>>,
+    /// Each is the positions in `judged` of lines that have one bug, hottest first.
+    pub findings: Vec<Vec<usize>>,
+}
+
+impl<'a> Lines<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        let mut uses: Vec<(&Use, &Tally)> = profile.uses.iter().collect();
+        uses.sort_unstable_by_key(|(key, _)| {
+            (
+                key.line,
+                key.virt,
+                key.thread,
+                key.site,
+                key.size,
+                key.op as u8,
+                key.mapping,
+                key.place,
+                key.cpu_node,
+            )
+        });
+        let mut by_number: Vec<(&LineId, &Line)> = profile.lines.iter().collect();
+        by_number.sort_unstable_by_key(|(_, line)| line.number);
+        let mut start = 0;
+        let mut judged = Vec::with_capacity(by_number.len());
+        for (id, line) in by_number {
+            let own = &uses[start..];
+            let own = &own[..own.iter().position(|(key, _)| key.line != line.number).unwrap_or(own.len())];
+            let judgement = verdict::judge(profile, line.number, own);
+            let span = start as u32..(start + own.len()) as u32;
+            start += own.len();
+            let (verdict, reason) = (judgement.verdict, judgement.reason);
+            let detail =
+                (!judgement.victims.is_empty() || judgement.confirmed.is_some()).then(|| Box::new(judgement));
+            judged.push(JudgedLine {
+                id,
+                line,
+                tally: own.iter().map(|(_, tally)| **tally).sum(),
+                span,
+                verdict,
+                reason,
+                detail,
+            });
+        }
+        judged.sort_unstable_by_key(|judged| {
+            (std::cmp::Reverse((judged.tally.weight, judged.tally.sightings)), judged.line.number)
+        });
+        let mut lines = Self { uses, judged, findings: Vec::new() };
+        lines.pool(profile);
+        lines
+    }
+
+    pub fn uses_of(&self, line: &JudgedLine<'_>) -> &Uses<'a> {
+        &self.uses[line.span.start as usize..line.span.end as usize]
+    }
+
+    pub fn folded(&self) -> &Uses<'a> {
+        &self.uses[self.uses.partition_point(|(key, _)| key.line != LineNumber::FOLDED)..]
+    }
+
+    /// One bug can be spread over many objects, none of them hot. Lines that share code share their evidence.
+    fn pool(&mut self, profile: &Profile) {
+        for group in self.groups(profile) {
+            let case_of = |position: &usize| self.judged[*position].detail.as_ref()?.case;
+            let pooled =
+                group.iter().filter_map(case_of).fold(Case::default(), |pooled, case| pooled.pool(&case));
+            let poolable: Vec<usize> =
+                group.iter().copied().filter(|position| case_of(position).is_some()).collect();
+            for position in poolable.into_iter().filter(|_| pooled.doubt().is_none()) {
+                let line = &mut self.judged[position];
+                if line.verdict == Verdict::Unknown {
+                    (line.verdict, line.reason) = (Verdict::FalseSharing, Reason::DisjointWritesPooled);
+                }
+            }
+            let members: Vec<usize> =
+                group.into_iter().filter(|position| self.judged[*position].verdict.is_finding()).collect();
+            self.findings.extend((!members.is_empty()).then_some(members));
+        }
+        let weight = |members: &Vec<usize>| {
+            members.iter().map(|position| self.judged[*position].tally).sum::<Tally>().weight
+        };
+        self.findings.sort_by_cached_key(|members| (std::cmp::Reverse(weight(members)), members[0]));
+    }
+
+    /// The lines with disjoint uses, joined where one site writes the contested bytes of both.
+    fn groups(&self, profile: &Profile) -> Vec<Vec<usize>> {
+        let mut leaders: Vec<usize> = Vec::new();
+        let mut members: Vec<usize> = Vec::new();
+        let mut first_with_site = FxHashMap::<SiteId, usize>::default();
+        let leader_of = |leaders: &[usize], mut member: usize| {
+            while leaders[member] != member {
+                member = leaders[member];
+            }
+            member
+        };
+        for (position, line) in self.judged.iter().enumerate() {
+            let Some(detail) =
+                line.detail.as_ref().filter(|detail| detail.case.is_some() || line.verdict.is_finding())
+            else {
+                continue;
+            };
+            let own = members.len();
+            members.push(position);
+            leaders.push(own);
+            for (key, _) in self.uses_of(line) {
+                let bytes = verdict::bytes_of(key, profile.line_size);
+                if bytes.written && detail.victims.contains(&bytes) {
+                    let [a, b] = [*first_with_site.entry(key.site).or_insert(own), own]
+                        .map(|member| leader_of(&leaders, member));
+                    leaders[a.max(b)] = a.min(b);
+                }
+            }
+        }
+        let mut groups = std::collections::BTreeMap::<usize, Vec<usize>>::new();
+        for (member, position) in members.into_iter().enumerate() {
+            groups.entry(leader_of(&leaders, member)).or_default().push(position);
+        }
+        groups.into_values().collect()
+    }
+}

@@ -1,0 +1,180 @@
+//! Pure functions of a profile: grouping, verdicts, advice and differences.
+
+mod advice;
+pub mod describe;
+pub mod diff;
+mod fields;
+pub mod findings;
+mod groups;
+pub mod lines;
+mod placement;
+pub mod report;
+pub mod suspects;
+pub mod verdict;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::lines::{JudgedLine, Lines};
+use self::report::{By, Key, Report, Row, Samples, Transfer};
+use self::verdict::Verdict;
+use crate::names::namer::Wanted;
+use crate::profile::Profile;
+use crate::profile::chunk::Warning;
+use crate::profile::facts::AddressSpace;
+use crate::profile::line::{Tally, Use};
+
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub by: By,
+    /// 0 is all.
+    pub rows: usize,
+    pub verdict: Option<Verdict>,
+    pub ignore: Vec<String>,
+}
+
+impl Query {
+    fn limit(&self) -> usize {
+        if self.rows == 0 { usize::MAX } else { self.rows }
+    }
+
+    /// A line that only witnesses saw has no time to show, unless it is part of a finding.
+    fn chosen<'a, 'b>(&self, lines: &'b Lines<'a>) -> Vec<&'b JudgedLine<'a>> {
+        let is_chosen = |line: &&JudgedLine<'_>| {
+            (line.tally.samples > 0 || line.verdict.is_finding())
+                && self.verdict.is_none_or(|verdict| verdict == line.verdict)
+        };
+        lines.judged.iter().filter(is_chosen).collect()
+    }
+}
+
+/// The names that the query's report shows and the profile lacks. Reading them all could take long.
+pub fn wanted_names(profile: &Profile, query: &Query) -> Wanted {
+    let lines = Lines::of(profile);
+    let shown = query.chosen(&lines).into_iter().take(if query.by == By::Line { query.limit() } else { 0 });
+    let in_findings = lines.findings.iter().flatten().map(|position| &lines.judged[*position]);
+    let uses: Vec<&Use> = match query.by {
+        By::Field | By::Function => lines.uses.iter().map(|(key, _)| *key).collect(),
+        _ => shown.chain(in_findings).flat_map(|line| lines.uses_of(line)).map(|(key, _)| *key).collect(),
+    };
+    let tables = &profile.tables;
+    let sites: BTreeSet<_> = uses
+        .iter()
+        .map(|key| key.site)
+        .filter(|site| tables.site_names[*site].frame.code.is_empty())
+        .collect();
+    let variables =
+        uses.iter().filter_map(|key| Some((tables.mappings[key.mapping].variable_at(key.virt)?, key.site)));
+    let variables: BTreeMap<_, _> =
+        variables.filter(|(variable, _)| !tables.variable_names.contains_key(variable)).collect();
+    Wanted { sites: sites.into_iter().collect(), variables: variables.into_iter().collect() }
+}
+
+pub fn report(profile: &Profile, query: &Query) -> Report {
+    let lines = Lines::of(profile);
+    let (rows, row_count) = rows(profile, &lines, query);
+    let totals = &profile.totals;
+    let omits_folded = matches!(query.by, By::Line | By::Field | By::Page | By::Region);
+    let folded = if omits_folded { lines.folded().iter().map(|(_, tally)| tally.samples).sum() } else { 0 };
+    let mut warnings = profile.warnings.clone();
+    if folded > 0 {
+        let message = format!(
+            "cold lines with {folded} samples were folded away, and a row may lack up to {}; raise --memory-limit",
+            profile.fold_error
+        );
+        warnings.push(Warning::new("folded", message));
+    }
+    if query.by == By::Channel && profile.run.address_space == AddressSpace::GuestPhysical {
+        warnings.push(Warning::new(
+            "guest-physical-channels",
+            "in a VM, address bits above the host's page size mean little for channels",
+        ));
+    }
+    Report {
+        schema: report::SCHEMA,
+        source: profile.run.source,
+        input: profile.input,
+        duration_s: (profile.duration_ns as f64 / 1e6).round() / 1e3,
+        frequency: profile.run.frequency,
+        by: query.by,
+        line_size: profile.line_size,
+        address_space: profile.run.address_space,
+        command: profile.command.clone(),
+        warnings,
+        samples: Samples {
+            total: totals.samples(),
+            translated: totals.translated,
+            lost: totals.lost,
+            folded,
+            skipped: totals.skipped.iter().map(|(reason, samples)| (reason.name(), *samples)).collect(),
+        },
+        weight: totals.weight,
+        weight_unit: profile.run.source.weight_unit(),
+        capture: Transfer {
+            event_count: totals.event_count,
+            ring_records: totals.ring_records,
+            kernel_bytes: totals.kernel_bytes,
+        },
+        row_count,
+        rows,
+        findings: findings::of(profile, &lines, &query.ignore),
+        hints: hints(profile, &lines, query),
+    }
+}
+
+fn rows(profile: &Profile, lines: &Lines<'_>, query: &Query) -> (Vec<Row>, usize) {
+    let chosen = query.chosen(lines);
+    let filtered: Option<Vec<(&Use, &Tally)>> =
+        query.verdict.map(|_| chosen.iter().flat_map(|line| lines.uses_of(line)).copied().collect());
+    let uses = filtered.as_deref().unwrap_or(&lines.uses);
+    let mut rows = match query.by {
+        By::Line => {
+            return (
+                chosen
+                    .iter()
+                    .take(query.limit())
+                    .map(|line| describe::line_row(profile, lines, line))
+                    .collect(),
+                chosen.len(),
+            );
+        }
+        By::Field => {
+            let mut fields = fields::of(profile, lines);
+            fields.retain(|field| query.verdict.is_none_or(|verdict| verdict == field.verdict()));
+            let count = fields.len();
+            return (fields.into_iter().take(query.limit()).map(|field| field.row(profile)).collect(), count);
+        }
+        By::Function => groups::functions(profile, uses),
+        By::Process => groups::processes(profile, uses),
+        By::Mapping => placement::mappings(profile, uses),
+        By::Region => placement::regions(profile, uses),
+        By::Page => groups::pages(profile, lines, &chosen),
+        By::PageSize => groups::page_sizes(profile, uses),
+        By::Node => groups::nodes(profile, uses),
+        By::Memory => groups::memory_kinds(profile, uses),
+        By::Channel => groups::channels(profile, uses),
+    };
+    rows.sort_by_key(|row| std::cmp::Reverse(row.weight));
+    let count = rows.len();
+    // A matrix with cells missing would misstate the remote share.
+    if !matches!(rows.first(), Some(Row { key: Key::Node { .. }, .. })) {
+        rows.truncate(query.limit());
+    }
+    (rows, count)
+}
+
+/// For the code on the hottest lines, and only where the view shows names.
+fn hints(profile: &Profile, lines: &Lines<'_>, query: &Query) -> Vec<std::rc::Rc<str>> {
+    const MOST_HINTS: usize = 3;
+    let shown =
+        if matches!(query.by, By::Line | By::Field | By::Function) { query.limit().min(5) } else { 0 };
+    let mut weights = BTreeMap::<_, Tally>::new();
+    for (key, tally) in query.chosen(lines).into_iter().take(shown).flat_map(|line| lines.uses_of(line)) {
+        if let Some(hint) = &profile.tables.site_names[key.site].hint {
+            *weights.entry(hint.clone()).or_default() += **tally;
+        }
+    }
+    let mut hints: Vec<_> =
+        weights.into_iter().filter(|(_, tally)| describe::share(profile, *tally) >= 0.005).collect();
+    hints.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.weight));
+    hints.into_iter().take(MOST_HINTS).map(|(hint, _)| hint).collect()
+}

@@ -1,0 +1,241 @@
+//! The answer that every format shows. Its serialised form is the JSON output.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::Serialize;
+
+use super::verdict::{Reason, Verdict};
+use crate::profile::chunk::{BackingKind, CommandRun, Frame, Warning};
+use crate::profile::facts::{AddressSpace, Input, MemoryKind, Source};
+use crate::units::{FileOffset, PageSize, PhysAddr, VirtAddr};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum By {
+    #[default]
+    Line,
+    Field,
+    Function,
+    Process,
+    Mapping,
+    Region,
+    Page,
+    PageSize,
+    Node,
+    Memory,
+    Channel,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub source: Source,
+    pub input: Input,
+    pub duration_s: f64,
+    pub frequency: Option<u64>,
+    pub by: By,
+    pub line_size: u64,
+    pub address_space: AddressSpace,
+    pub command: Option<CommandRun>,
+    pub warnings: Vec<Warning>,
+    pub samples: Samples,
+    pub weight: u64,
+    pub weight_unit: &'static str,
+    pub capture: Transfer,
+    /// Before `-n` cut them.
+    pub row_count: usize,
+    pub rows: Vec<Row>,
+    pub findings: Vec<Finding>,
+    /// What would give better names.
+    pub hints: Vec<Rc<str>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Samples {
+    pub total: u64,
+    pub translated: u64,
+    pub lost: u64,
+    pub folded: u64,
+    pub skipped: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Transfer {
+    pub event_count: Option<u64>,
+    pub ring_records: u64,
+    pub kernel_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    pub samples: u64,
+    pub weight: u64,
+    pub share: f64,
+    #[serde(flatten)]
+    pub key: Key,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Key {
+    Line(Box<LineRow>),
+    Field(FieldRow),
+    Function {
+        function: Option<Rc<str>>,
+        file: Option<Rc<str>>,
+        binary: Rc<str>,
+    },
+    Process {
+        pid: u32,
+        comm: Rc<str>,
+        container: Option<Rc<str>>,
+    },
+    Mapping {
+        backing: Option<Backing>,
+        pid: Option<u32>,
+        virt: VirtAddr,
+        huge_share: Option<f64>,
+        remote_share: Option<f64>,
+        advice: Option<String>,
+    },
+    Region {
+        backing: Option<Backing>,
+        pid: u32,
+        virt: VirtAddr,
+        page_size: Option<PageSize>,
+        distinct_pages: usize,
+        advice: Option<String>,
+    },
+    Page {
+        phys: Option<PhysAddr>,
+        page_size: Option<PageSize>,
+        backing: Option<Backing>,
+    },
+    PageSize {
+        page_size: Option<PageSize>,
+    },
+    Node {
+        cpu_node: Option<u16>,
+        node: Option<u16>,
+    },
+    Memory {
+        memory: Option<MemoryKind>,
+        tier: Option<u16>,
+    },
+    Channel {
+        channel: Option<u8>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LineRow {
+    pub phys: Option<PhysAddr>,
+    pub page_size: Option<PageSize>,
+    pub node: Option<u16>,
+    pub memory: Option<MemoryKind>,
+    pub tier: Option<u16>,
+    pub moved: bool,
+    pub verdict: Verdict,
+    pub verdict_reason: Reason,
+    pub advice: Option<String>,
+    pub backing: Option<Backing>,
+    #[serde(flatten)]
+    pub confirmation: Option<Confirmation>,
+    #[serde(flatten)]
+    pub hardware: Option<Hardware>,
+    pub accesses: Vec<Access>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FieldRow {
+    pub data: Option<Rc<str>>,
+    /// `data`, or for unnamed data its backing and the code that uses it.
+    pub name: Rc<str>,
+    pub lines: usize,
+    pub verdict: Verdict,
+    pub accesses: Vec<Access>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Confirmation {
+    pub confirmed: bool,
+    pub handoffs_per_s: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Hardware {
+    pub hitm: u64,
+    pub levels: BTreeMap<&'static str, u64>,
+    /// The mean, over the samples that have one.
+    pub latency_cycles: Option<f64>,
+    pub latency_total_cycles: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Backing {
+    pub kind: BackingKind,
+    pub path: Option<Rc<str>>,
+    pub inode: Option<u64>,
+    pub offset: Option<FileOffset>,
+}
+
+impl Backing {
+    pub fn name(&self) -> String {
+        match (self.path.as_deref(), self.inode) {
+            (Some("/dev/zero"), _) => "[shared anonymous]".to_owned(),
+            (Some(path), Some(id)) if path.starts_with("/SYSV") => format!("[sysv {id}]"),
+            (Some(path), _) => path.to_owned(),
+            (None, _) => format!("[{}]", crate::profile::facts::json_name(self.kind)),
+        }
+    }
+
+    pub fn label(backing: Option<&Self>) -> String {
+        match backing {
+            Some(backing @ Self { offset: Some(offset), .. }) => format!("{}+{offset}", backing.name()),
+            Some(backing) => backing.name(),
+            None => "[unknown]".to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Access {
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: Rc<str>,
+    pub container: Option<Rc<str>>,
+    pub virt: VirtAddr,
+    pub line_offset: u64,
+    pub size: Option<u8>,
+    pub op: Option<&'static str>,
+    pub samples: u64,
+    pub sightings: u64,
+    pub weight: u64,
+    pub data: Option<Rc<str>>,
+    #[serde(flatten)]
+    pub frame: Frame,
+    pub inlined: Vec<Frame>,
+    pub stack: Vec<Frame>,
+}
+
+/// One bug: lines that the same code shares falsely.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub samples: u64,
+    pub share: f64,
+    pub lines: usize,
+    /// The names of the contested data, or of its backing.
+    pub data: Vec<Rc<str>>,
+    pub advice: String,
+    /// By `--ignore`.
+    pub ignored: bool,
+    /// The rows of `--by field` that it covers, which are what `diff` matches.
+    #[serde(skip)]
+    pub fields: Vec<Rc<str>>,
+    #[serde(skip)]
+    pub hottest: Row,
+}

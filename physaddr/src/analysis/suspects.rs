@@ -1,0 +1,52 @@
+//! The lines that `--confirm` should watch.
+
+use std::collections::BTreeMap;
+
+use physaddr_common::arch::is_kernel;
+
+use super::describe::share;
+use super::lines::{JudgedLine, Lines};
+use crate::capture::Suspect;
+use crate::profile::Profile;
+use crate::profile::line::Tally;
+
+const MOST_AT_ONCE: usize = 4;
+const LEAST_SHARE: f64 = 0.01;
+/// A line that has not been seen to change hands is tried again, up to this much watching.
+const MOST_ARMED_NS: u64 = 60_000_000;
+
+fn busiest_first<K: Ord>(counts: BTreeMap<K, u64>) -> Vec<K> {
+    let mut counts: Vec<(K, u64)> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    counts.into_iter().map(|(key, _)| key).collect()
+}
+
+/// Any hot line is one, whatever its verdict: sampling may never have seen the store that makes it shared.
+pub fn of(profile: &Profile) -> Vec<Suspect> {
+    let lines = Lines::of(profile);
+    let is_due = |line: &&JudgedLine<'_>| {
+        let is_settled = line.detail.as_ref().is_some_and(|detail| detail.confirmed == Some(true));
+        let armed_ns = profile.handoffs.get(&line.line.number).map_or(0, |handoffs| handoffs.armed_ns);
+        let is_hot = share(profile, line.tally) >= LEAST_SHARE
+            || line.tally.sightings * 20 >= profile.totals.samples();
+        !is_settled && armed_ns < MOST_ARMED_NS && (is_hot || line.verdict.is_finding())
+    };
+    let describe = |line: &JudgedLine<'_>| {
+        let mut words: BTreeMap<u64, u64> = (0..profile.line_size).step_by(8).map(|word| (word, 0)).collect();
+        let (mut addresses, mut mappings) = (BTreeMap::new(), BTreeMap::new());
+        for (key, Tally { sightings, .. }) in
+            lines.uses_of(line).iter().filter(|(key, _)| !is_kernel(key.virt.0))
+        {
+            *words.entry(key.virt.0 % profile.line_size / 8 * 8).or_default() += sightings;
+            *addresses.entry(key.virt.align_down(profile.line_size)).or_default() += sightings;
+            mappings.insert(key.virt.align_down(profile.line_size), key.mapping);
+        }
+        let addresses: Vec<_> =
+            busiest_first(addresses).into_iter().map(|virt| (mappings[&virt], virt)).collect();
+        let phys = line.line.phys.filter(|_| !addresses.is_empty())?;
+        Some(Suspect { phys, line_size: profile.line_size, addresses, words: busiest_first(words) })
+    };
+    let mut due: Vec<&JudgedLine<'_>> = lines.judged.iter().filter(is_due).collect();
+    due.sort_by_key(|line| profile.handoffs.contains_key(&line.line.number));
+    due.into_iter().filter_map(describe).take(MOST_AT_ONCE).collect()
+}

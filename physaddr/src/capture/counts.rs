@@ -1,0 +1,82 @@
+//! Turns the kernel's counts into a chunk's.
+
+use aya::maps::{MapData, StackTraceMap};
+use physaddr_common::abi::{self, NO_STACK, Op};
+use physaddr_common::arch::is_kernel;
+use physaddr_common::skip::Skip;
+use rustc_hash::FxHashMap;
+
+use crate::names::attribute::{Attributor, Context, Instant};
+use crate::profile::chunk::{Count, op_from_code};
+use crate::profile::facts::Source;
+use crate::units::{PageSize, PhysAddr, VirtAddr};
+
+pub struct Converter {
+    pub source: Source,
+    pub start_ns: u64,
+    pub has_skid: bool,
+    pub stack_map: StackTraceMap<MapData>,
+    pub stacks: FxHashMap<u32, Vec<u64>>,
+}
+
+impl Converter {
+    pub fn convert(&mut self, raw: &abi::Count, attributor: &mut Attributor) -> Count {
+        let key = &raw.key;
+        let skip = Skip::from_code(key.skip);
+        // arm64 keeps a signature in the top bits of a return address.
+        let caller = [key.caller & u64::MAX >> 16];
+        let caller = &caller[..usize::from(key.caller != 0)];
+        let whole_stack = (key.stack != NO_STACK).then(|| self.whole_stack(key, caller));
+        let (thread, site, mapping) = attributor.attribute(Context {
+            time_ns: raw.first_ns,
+            pid: key.pid,
+            tid: key.tid,
+            access: skip.is_none().then_some((key.ip, key.virt)),
+            callers: whole_stack.as_deref().unwrap_or(caller),
+        });
+        let (mut size, mut op) = (key.size, op_from_code(key.op));
+        if key.watched != 0 && op == Op::Unknown {
+            // No recipe gave the address, so the instruction's width would claim the wrong bytes.
+            op = attributor.catalog.shape_of(site, Instant::Trap).map_or(op, |(_, op)| op);
+        } else if key.watched == 0 && self.source != Source::Timer && !self.has_skid {
+            (size, op) = attributor.catalog.shape_of(site, Instant::Exact).unwrap_or((size, op));
+        }
+        Count {
+            time_ns: raw.first_ns.saturating_sub(self.start_ns),
+            thread,
+            site,
+            mapping,
+            cpu: key.cpu,
+            ip: VirtAddr(key.ip),
+            virt: VirtAddr(key.virt),
+            phys: skip.is_none().then_some(PhysAddr(key.phys)),
+            page_size: PageSize::from_shift(key.page_shift),
+            size,
+            op,
+            skip,
+            confirming: key.watched != 0 && self.source != Source::Watch,
+            samples: raw.samples,
+            sightings: raw.sightings,
+            weight: raw.weight,
+            slots: u128::from(raw.slots[0]) | u128::from(raw.slots[1]) << 64,
+            latency: raw.latency,
+            data_src: key.data_src,
+            disjoint_handoffs: raw.disjoint_handoffs,
+            overlapping_handoffs: raw.overlapping_handoffs,
+        }
+    }
+
+    /// Frame pointers miss the caller of a function that keeps none. The recipe's caller fills that gap.
+    fn whole_stack(&mut self, key: &abi::Key, caller: &[u64]) -> Vec<u64> {
+        let read = || {
+            self.stack_map
+                .get(&key.stack, 0)
+                .map(|stack| stack.frames().iter().map(|frame| frame.ip).collect())
+                .unwrap_or_default()
+        };
+        let frames: &Vec<u64> = self.stacks.entry(key.stack).or_insert_with(read);
+        // In user mode, the first frame is the interrupted instruction.
+        let above = frames.get(usize::from(!is_kernel(key.ip))..).unwrap_or_default();
+        [caller, above.strip_prefix(caller).unwrap_or(above)].concat()
+    }
+}

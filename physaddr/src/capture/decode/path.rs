@@ -1,0 +1,126 @@
+//! The instructions that ran just before an interrupt, and those that run next.
+
+use physaddr_common::recipe_store::{CHECKED_WORDS, first_checked_word};
+use physaddr_common::skip::Skip;
+
+use crate::isa::flow::{Listing, jump_target};
+use crate::isa::{Condition, Flow, Instruction};
+
+/// How the past is known when the interrupt is at the target of a jump.
+#[derive(Clone, Copy)]
+pub enum Arrival<'a> {
+    /// Nothing jumps here.
+    FellThrough,
+    /// One conditional branch does. If the flags say that it would not be taken, it was not.
+    UnlessTaken(Condition),
+    /// Only the way into this loop does: compilers enter a `while` at its test. An address that is the
+    /// same on every round is the loop's whether this is the first round or a later one.
+    InLoop(&'a [Instruction]),
+}
+
+pub struct Path<'a> {
+    pub instructions: Vec<&'a Instruction>,
+    /// The first that has not run.
+    pub now: usize,
+    pub arrival: Arrival<'a>,
+    /// Why there is no earlier one.
+    start_reason: Skip,
+}
+
+/// `None` if control may have come from elsewhere.
+fn arrival<'a>(
+    listing: &'a Listing,
+    position: usize,
+    is_checked: impl Fn(&Instruction) -> bool,
+) -> Option<Arrival<'a>> {
+    let all = &listing.instructions;
+    let address = all[position].address;
+    if !listing.is_join(address) {
+        return Some(Arrival::FellThrough);
+    }
+    let source = listing.only_source(address).filter(|source| is_checked(&all[*source]))?;
+    if let Some(condition) = all[source].condition {
+        return Some(Arrival::UnlessTaken(condition));
+    }
+    let head = (source + 1..position)
+        .find(|head| !all[*head].is_padding)
+        .filter(|_| all[source].flow == Flow::Jump(address))?;
+    let mut rest = (position..all.len()).take_while(|later| is_checked(&all[*later]));
+    let last = rest.find(|later| jump_target(&all[*later]) == Some(all[head].address))?;
+    Some(Arrival::InLoop(&all[head..=last]))
+}
+
+impl<'a> Path<'a> {
+    pub fn around(listing: &'a Listing, position: usize, page: u64) -> Self {
+        let all = &listing.instructions;
+        let first_checked = page
+            .wrapping_add(u64::from(first_checked_word(all[position].address.wrapping_sub(page) as u32)) * 8);
+        let is_checked = |instruction: &Instruction| {
+            let offset = instruction.address.wrapping_sub(first_checked);
+            offset.saturating_add(instruction.length.into()) <= CHECKED_WORDS as u64 * 8
+        };
+        let arrival = arrival(listing, position, is_checked);
+        let mut first = position;
+        let start_reason = loop {
+            let is_certain =
+                if first == position { arrival.is_some() } else { !listing.is_join(all[first].address) };
+            let previous = first.checked_sub(1).map(|previous| &all[previous]);
+            match previous.filter(|previous| previous.end() == all[first].address && is_certain) {
+                Some(previous) if previous.opaque && previous.flow == Flow::Stop => {
+                    break Skip::UnsupportedInstruction;
+                }
+                Some(previous) if !matches!(previous.flow, Flow::Next | Flow::Branch(_)) => {
+                    break Skip::BranchTarget;
+                }
+                Some(previous) if !is_checked(previous) => break Skip::PageEdge,
+                Some(_) => first -= 1,
+                None => break Skip::BranchTarget,
+            }
+        };
+        let mut instructions: Vec<&Instruction> = all[first..position].iter().collect();
+        let mut next = Some(position);
+        while let Some(instruction) =
+            next.and_then(|next| all.get(next)).filter(|instruction| is_checked(instruction))
+        {
+            if instructions.iter().any(|earlier| earlier.address == instruction.address) {
+                break;
+            }
+            instructions.push(instruction);
+            next = match instruction.flow {
+                Flow::Next => next
+                    .map(|next| next + 1)
+                    .filter(|next| all.get(*next).is_some_and(|next| next.address == instruction.end())),
+                Flow::Jump(target) => listing.position(target),
+                _ => None,
+            };
+        }
+        Self {
+            instructions,
+            now: position - first,
+            arrival: arrival.unwrap_or(Arrival::FellThrough),
+            start_reason,
+        }
+    }
+
+    pub fn is_at_join(&self) -> bool {
+        !matches!(self.arrival, Arrival::FellThrough)
+    }
+
+    /// The instruction that the interrupt waited for.
+    pub fn stalled(&self) -> Result<usize, Skip> {
+        if self.instructions.get(self.now).is_some_and(|next| next.repeat.is_some() && !next.opaque) {
+            return Ok(self.now);
+        }
+        let mut at = self.now.checked_sub(1).ok_or(self.start_reason)?;
+        if matches!(self.instructions[at].flow, Flow::Branch(_)) && at > 0 && self.instructions[at - 1].fuses
+        {
+            at -= 1;
+        }
+        match self.instructions[at] {
+            instruction if !instruction.accesses.is_empty() => Ok(at),
+            _ if self.is_at_join() => Err(Skip::BranchTarget),
+            instruction if instruction.opaque => Err(Skip::UnsupportedInstruction),
+            _ => Err(Skip::NoMemoryAccess),
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! The perf events of each source.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+
+use super::plan::{Plan, Rate, Watchpoint};
+use super::programs::Programs;
+use super::source::Chosen;
+use crate::machine::pmu::{Accesses, ConfigWords, MemoryEvent};
+use crate::machine::{Root, capabilities};
+use crate::profile::facts::Source;
+use crate::sys::perf::{Event, Scope};
+
+/// Timers that fire together would each find the other CPU stopped, and its contention gone. This is
+/// longer than an interrupt, and short enough that a tick of every CPU is "the same time".
+const STAGGER: Duration = Duration::from_micros(30);
+
+fn base_attr(kind: u32, [config, config1, config2]: ConfigWords) -> perf_event_attr {
+    let mut attr = perf_event_attr::default();
+    (attr.type_, attr.config, attr.config1, attr.config2) = (kind, config, config1, config2);
+    attr.set_disabled(1);
+    attr.set_use_clockid(1);
+    attr.clockid = libc::CLOCK_MONOTONIC;
+    attr
+}
+
+pub fn software_attr(event: u32) -> perf_event_attr {
+    base_attr(perf::PERF_TYPE_SOFTWARE, [event.into(), 0, 0])
+}
+
+fn set_rate(attr: &mut perf_event_attr, rate: Rate) {
+    match rate {
+        Rate::Period(period) => attr.sample_period = period,
+        Rate::Frequency(frequency) => {
+            attr.sample_freq = frequency;
+            attr.set_freq(1);
+        }
+    }
+}
+
+fn narrow(mut attr: perf_event_attr, plan: &Plan) -> perf_event_attr {
+    attr.set_exclude_user((!plan.user).into());
+    attr.set_exclude_kernel((!plan.kernel).into());
+    attr
+}
+
+/// The attributes of a PEBS or IBS event, at its highest precision.
+pub fn hardware_attr(event: &MemoryEvent, rate: Rate, plan: &Plan) -> perf_event_attr {
+    let mut attr = base_attr(event.pmu_type, event.config);
+    attr.sample_type =
+        (perf::PERF_SAMPLE_ADDR | perf::PERF_SAMPLE_DATA_SRC | perf::PERF_SAMPLE_WEIGHT_STRUCT).into();
+    attr.set_precise_ip(event.most_precise.into());
+    if plan.stacks {
+        // The kernel refuses a program that takes stacks on a precise event without this.
+        attr.sample_type |= u64::from(perf::PERF_SAMPLE_CALLCHAIN);
+    }
+    if event.accesses == Accesses::Both {
+        // IBS counts in sixteens, and refuses every exclude bit. BPF does its filtering.
+        set_rate(
+            &mut attr,
+            if let Rate::Period(period) = rate { Rate::Period((period & !15).max(144)) } else { rate },
+        );
+        return attr;
+    }
+    set_rate(&mut attr, rate);
+    // One interrupt for each record. BPF sees only the last record of a batch.
+    attr.wakeup_events = 1;
+    narrow(attr, plan)
+}
+
+pub fn leader_attr(event: &MemoryEvent, plan: &Plan) -> Option<perf_event_attr> {
+    event.leader.map(|config| narrow(base_attr(event.pmu_type, config), plan))
+}
+
+/// Tries each precision from the attributes' own down. Too high a one is EINVAL on some CPUs.
+pub fn open_stepping_down<T>(
+    mut attr: perf_event_attr,
+    mut open: impl FnMut(perf_event_attr) -> io::Result<T>,
+) -> io::Result<(T, u64)> {
+    loop {
+        match open(attr) {
+            Err(error)
+                if attr.precise_ip() > 1
+                    && matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP)) =>
+            {
+                attr.set_precise_ip(attr.precise_ip() - 1);
+            }
+            result => return result.map(|opened| (opened, attr.precise_ip())),
+        }
+    }
+}
+
+pub fn describe_failure(what: &str, error: &io::Error) -> anyhow::Error {
+    let fix = match error.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM | libc::ENOSYS) => capabilities::refusal_cause(&Root::host())
+            .unwrap_or("if kernel.perf_event_paranoid is over 2, lower it or add CAP_SYS_ADMIN; else raise `ulimit -l`"),
+        Some(libc::EMFILE) => "raise `ulimit -n`, or choose fewer CPUs with -C",
+        Some(libc::ENOSPC) => "a debugger or another profiler holds the CPU's watchpoints; stop it first",
+        _ => "run `physaddr doctor` to see what this machine offers",
+    };
+    anyhow!("cannot open {what} ({error}); {fix}")
+}
+
+#[derive(Default)]
+pub struct Events {
+    /// With their CPUs. Group leaders come after their members, and so are enabled last.
+    pub opened: Vec<(u32, Event)>,
+    /// Some event's instruction addresses are one past the access.
+    pub has_skid: bool,
+}
+
+impl Events {
+    pub fn open(plan: &Plan, chosen: &Chosen, cpus: &[u32], programs: &mut Programs) -> Result<Self> {
+        let mut events = Self::default();
+        if let Some(watchpoint) = plan.watchpoint {
+            return Self::watch(&[watchpoint], plan, cpus, &programs.sampler("on_watch")?);
+        }
+        for event in &chosen.hardware {
+            let program = programs.sampler(if event.accesses == Accesses::Stores {
+                "on_store"
+            } else {
+                "on_address"
+            })?;
+            for cpu in cpus.iter().filter(|cpu| event.cpus.as_ref().is_none_or(|own| own.contains(cpu))) {
+                events
+                    .add_hardware(event, chosen.rate, plan, *cpu, &program)
+                    .map_err(|error| describe_failure(&event.pmu, &error))?;
+            }
+        }
+        let (program, kinds): (&str, &[u32]) = match chosen.source {
+            Source::Timer => ("on_timer", &[perf::PERF_COUNT_SW_CPU_CLOCK]),
+            // These two fire once a fault is handled. A retried fault counts as major.
+            Source::Faults => {
+                ("on_address", &[perf::PERF_COUNT_SW_PAGE_FAULTS_MIN, perf::PERF_COUNT_SW_PAGE_FAULTS_MAJ])
+            }
+            _ => return Ok(events),
+        };
+        let program = programs.sampler(program)?;
+        for kind in kinds {
+            let mut attr = narrow(software_attr(*kind), plan);
+            set_rate(&mut attr, chosen.rate);
+            attr.set_exclude_idle((chosen.source == Source::Timer).into());
+            attr.sample_type = match chosen.rate {
+                _ if chosen.source == Source::Timer => 0,
+                Rate::Period(_) => perf::PERF_SAMPLE_ADDR,
+                Rate::Frequency(_) => {
+                    perf::PERF_SAMPLE_ADDR | perf::PERF_SAMPLE_DATA_SRC | perf::PERF_SAMPLE_WEIGHT_STRUCT
+                }
+            }
+            .into();
+            events
+                .add_on_each(attr, cpus, chosen.is_inherited, &program)
+                .map_err(|error| describe_failure("the sampling event", &error))?;
+        }
+        Ok(events)
+    }
+
+    /// CPU-wide, so that threads need no events of their own, whenever they start.
+    pub fn watch(watchpoints: &[Watchpoint], plan: &Plan, cpus: &[u32], program: &OwnedFd) -> Result<Self> {
+        let mut events = Self::default();
+        for watchpoint in watchpoints {
+            let mut attr = narrow(
+                base_attr(perf::PERF_TYPE_BREAKPOINT, [0, watchpoint.address.0, watchpoint.bytes.into()]),
+                plan,
+            );
+            attr.bp_type =
+                if watchpoint.writes_only { perf::HW_BREAKPOINT_W } else { perf::HW_BREAKPOINT_RW };
+            (attr.sample_period, attr.sample_type) = (1, perf::PERF_SAMPLE_ADDR.into());
+            events
+                .add_on_each(attr, cpus, false, program)
+                .map_err(|error| describe_failure("a watchpoint", &error))?;
+        }
+        Ok(events)
+    }
+
+    fn add_on_each(
+        &mut self,
+        attr: perf_event_attr,
+        cpus: &[u32],
+        is_inherited: bool,
+        program: &OwnedFd,
+    ) -> io::Result<()> {
+        for (cpu, event) in open_on_each(attr, cpus, is_inherited)? {
+            event.attach(program.as_fd())?;
+            self.opened.push((cpu, event));
+        }
+        Ok(())
+    }
+
+    fn add_hardware(
+        &mut self,
+        event: &MemoryEvent,
+        rate: Rate,
+        plan: &Plan,
+        cpu: u32,
+        program: &OwnedFd,
+    ) -> io::Result<()> {
+        let leader =
+            leader_attr(event, plan).map(|attr| Event::open(attr, Scope::Cpu(cpu), None)).transpose()?;
+        let (opened, precision) = open_stepping_down(hardware_attr(event, rate, plan), |attr| {
+            Event::open(attr, Scope::Cpu(cpu), leader.as_ref())
+        })?;
+        opened.attach(program.as_fd())?;
+        self.has_skid |= precision == 1;
+        self.opened.extend([opened].into_iter().chain(leader).map(|event| (cpu, event)));
+        Ok(())
+    }
+
+    pub fn enable(&self, is_staggered: bool) -> io::Result<()> {
+        for (_, event) in &self.opened {
+            event.enable()?;
+            let enabled = Instant::now();
+            while is_staggered && enabled.elapsed() < STAGGER {}
+        }
+        Ok(())
+    }
+
+    pub fn disable(&self) {
+        // This fails only for an event that is already dead.
+        self.opened.iter().for_each(|(_, event)| drop(event.disable()));
+    }
+
+    pub fn count(&self) -> Option<u64> {
+        self.opened.iter().map(|(_, event)| event.count().ok()).sum()
+    }
+}
+
+/// Inherited events are opened on this thread, which never calls `exec`, and start in the child that does.
+pub fn open_on_each(
+    mut attr: perf_event_attr,
+    cpus: &[u32],
+    is_inherited: bool,
+) -> io::Result<Vec<(u32, Event)>> {
+    attr.set_inherit(is_inherited.into());
+    attr.set_enable_on_exec(is_inherited.into());
+    let open = |cpu: &u32| match Event::open(
+        attr,
+        if is_inherited { Scope::ThisThreadOn(*cpu) } else { Scope::Cpu(*cpu) },
+        None,
+    ) {
+        // The CPU has just gone offline.
+        Err(error)
+            if error.raw_os_error() == Some(libc::ENODEV) && !Root::host().online_cpus().contains(cpu) =>
+        {
+            None
+        }
+        result => Some(result.map(|event| (*cpu, event))),
+    };
+    cpus.iter().filter_map(open).collect()
+}

@@ -1,0 +1,94 @@
+//! Warnings about a run: what was lost or cannot be known, and what to change.
+
+use physaddr_common::skip::Skip;
+
+use super::Capture;
+use crate::machine::Root;
+use crate::profile::chunk::{Chunk, Warning};
+
+#[derive(Default)]
+pub struct Health {
+    samples: u64,
+    undecoded: u64,
+    pub reported_lost: u64,
+    said: Vec<&'static str>,
+}
+
+impl Capture {
+    /// Adds the chunk's losses, and each warning the first time that it applies.
+    pub(super) fn assess(&mut self, chunk: &mut Chunk) {
+        let states: Vec<_> = self.cpus.iter().map(|cpu| self.programs.cpu_state(*cpu)).collect();
+        let taken: u64 = states.iter().map(|state| state.taken).sum();
+        // Once the events have stopped, whatever was taken and has not arrived is lost.
+        let dropped = if chunk.is_last {
+            taken.saturating_sub(self.ring.delivered)
+        } else {
+            states.iter().map(|state| state.lost).sum()
+        };
+        let unseen = chunk.event_count.map_or(0, |count| count.saturating_sub(taken));
+        let throttled = self.tracker.sideband.throttled_ns / self.chosen.period_ns().max(1);
+        let health = &mut self.health;
+        chunk.lost = (dropped + unseen + throttled).saturating_sub(health.reported_lost);
+        health.reported_lost += chunk.lost;
+        for count in &chunk.counts {
+            health.samples += u64::from(count.samples);
+            health.undecoded += u64::from(count.samples) * u64::from(count.skip == Some(Skip::NotDecoded));
+        }
+        let is_thrashing = self.recipes.as_ref().is_some_and(|recipes| recipes.evictions > 0)
+            && health.undecoded * 10 > health.samples;
+        let conditions = [
+            (
+                dropped > 0,
+                "samples-lost",
+                "the ring buffer filled and samples were lost; lower the rate, or raise --ring-size",
+            ),
+            (
+                unseen > 0,
+                "samples-unseen",
+                "the kernel dropped samples while another BPF tool was using its maps; stop that tool",
+            ),
+            (
+                throttled > 0,
+                "throttled",
+                "the kernel throttled sampling; lower the rate, or raise kernel.perf_event_max_sample_rate",
+            ),
+            (
+                is_thrashing,
+                "recipes-full",
+                "more code ran than the recipe table holds; raise --recipe-memory, or narrow the target",
+            ),
+            (
+                self.tracker.sideband.has_overflowed,
+                "mappings-lost",
+                "mappings changed faster than they could be followed, so some lines have no name; narrow the target",
+            ),
+            (
+                self.tracker.was_denied,
+                "maps-denied",
+                "some processes' mappings could not be read; CAP_SYS_PTRACE gives their names",
+            ),
+            (
+                states.iter().any(|state| state.unfollowed > 0),
+                "too-many-targets",
+                "some children were not sampled; use --cgroup or -a",
+            ),
+            (
+                self.run.machine.memory_ranges.is_empty(),
+                "memory-kind-unknown",
+                "the kind of memory is unknown: /proc/iomem shows addresses only with CAP_SYS_ADMIN",
+            ),
+            (
+                chunk.is_last && Root::host().online_cpus() != self.online_at_start,
+                "cpus-changed",
+                "a CPU went offline or came online; each was sampled only while it had been online since the start",
+            ),
+        ];
+        for (applies, code, message) in conditions {
+            if applies && !health.said.contains(&code) {
+                health.said.push(code);
+                chunk.warnings.push(Warning::new(code, message));
+            }
+        }
+        chunk.warnings.append(&mut self.chosen.warnings);
+    }
+}

@@ -1,0 +1,284 @@
+//! Samples a live machine, and yields a chunk for each window.
+
+mod calibration;
+mod command;
+mod counts;
+pub mod decode;
+pub mod events;
+mod health;
+pub mod plan;
+pub mod programs;
+mod recipes;
+mod ring;
+mod sideband;
+pub mod source;
+pub mod targets;
+mod tracker;
+mod watch;
+
+use std::mem::offset_of;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use physaddr_common::abi::{Config, Control, filter, flag};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use zerocopy::FromZeros;
+
+use self::command::Launched;
+use self::counts::Converter;
+use self::events::Events;
+use self::plan::{Plan, Rate, Target};
+use self::programs::{Programs, Sizes};
+use self::recipes::Recipes;
+use self::ring::Ring;
+use self::sideband::Sideband;
+use self::source::Chosen;
+use self::tracker::Tracker;
+pub use self::watch::Suspect;
+use crate::machine::{Root, capabilities};
+use crate::names::attribute::{Attributor, Binaries, DebugSearch, Origin};
+use crate::profile::chunk::{Chunk, Watched};
+use crate::profile::facts::{AddressSpace, Run, Source};
+use crate::sys::monotonic_ns;
+
+/// How often the records of mappings are read, so that their buffers do not fill.
+const SIDEBAND_INTERVAL: Duration = Duration::from_millis(10);
+/// A long window still yields a chunk this often, with whatever has left the kernel.
+const LONGEST_CHUNK_NS: u64 = 1_000_000_000;
+
+pub struct Capture {
+    pub run: Run,
+    // Events are dropped first: nothing samples while the rest is taken down.
+    events: Events,
+    pub command: Option<Launched>,
+    plan: Plan,
+    chosen: Chosen,
+    cpus: Vec<u32>,
+    online_at_start: Vec<u32>,
+    programs: Programs,
+    ring: Ring,
+    recipes: Option<Recipes>,
+    tracker: Tracker,
+    converter: Converter,
+    health: health::Health,
+    watched: Vec<Watched>,
+    /// When the tables were last drained, and when the last chunk was made.
+    drained_ns: u64,
+    chunk_ns: u64,
+}
+
+fn config_for(plan: &Plan, chosen: &Chosen, run: &Run, ring_bytes: u32) -> Config {
+    let flags = [
+        (plan.inherit, flag::INHERIT),
+        (plan.stacks, flag::STACKS),
+        (plan.window.is_zero(), flag::UNAGGREGATED),
+        (chosen.source.is_hardware() || matches!(chosen.rate, Rate::Frequency(_)), flag::HARDWARE_FIELDS),
+        (!plan.user, flag::EXCLUDE_USER),
+        (!plan.kernel, flag::EXCLUDE_KERNEL),
+    ];
+    Config {
+        window_ns: run.window_ns,
+        slot_ns: run.slot_ns,
+        period: if let Rate::Period(period) = chosen.rate { period } else { 1 },
+        wake_bytes: u64::from(ring_bytes / 4),
+        filter: targets::filter_for(plan, chosen.is_inherited),
+        flags: flags.iter().filter(|(is_set, _)| *is_set).fold(0, |flags, (_, flag)| flags | flag),
+        ..Config::new_zeroed()
+    }
+}
+
+fn chosen_cpus(plan: &Plan, online: &[u32]) -> Result<Vec<u32>> {
+    match plan.cpus.iter().find(|cpu| !online.contains(cpu)) {
+        _ if online.is_empty() => bail!("cannot read /sys/devices/system/cpu/online; mount /sys"),
+        Some(cpu) => bail!("CPU {cpu} is not online; choose from /sys/devices/system/cpu/online"),
+        None => Ok(if plan.cpus.is_empty() { online } else { &plan.cpus }.to_vec()),
+    }
+}
+
+impl Capture {
+    /// Sampling has begun, and any command has started, on return.
+    pub fn start(plan: Plan) -> Result<Self> {
+        if let Target::Processes(ids) | Target::Threads(ids) = &plan.target {
+            targets::processes_of(ids)?;
+        }
+        if let Some(obstacle) = capabilities::sampling_obstacle() {
+            bail!(obstacle);
+        }
+        let root = Root::host();
+        let chosen = source::choose(&root, &plan, source::try_on_self)?;
+        let machine = root.facts();
+        let run = Run {
+            source: chosen.source,
+            address_space: if machine.is_guest {
+                AddressSpace::GuestPhysical
+            } else {
+                AddressSpace::Physical
+            },
+            frequency: chosen.frequency(),
+            window_ns: plan.window_ns(),
+            slot_ns: Run::slot_for(plan.window_ns(), chosen.period_ns()),
+            aggregated: !plan.window.is_zero(),
+            machine,
+        };
+        let online = root.online_cpus();
+        let cpus = chosen_cpus(&plan, &online)?;
+        // A fault or a watchpoint can fire a thousand times as often as a timer.
+        let least_ring: u32 = if chosen.source == Source::Timer { 1 << 20 } else { 8 << 20 };
+        let ring_bytes =
+            plan.ring_bytes.unwrap_or((cpus.len() as u32 * (64 << 10)).max(least_ring)).next_power_of_two();
+        let config = config_for(&plan, &chosen, &run, ring_bytes);
+        let needs_recipes = matches!(chosen.source, Source::Timer | Source::Watch) || plan.confirm;
+        let sizes = Sizes {
+            cpus: online.last().map_or(1, |last| last + 1),
+            ring_bytes,
+            recipe_words: if needs_recipes { plan.recipe_bytes / 8 } else { 1 },
+            targets: if matches!(config.filter, filter::PROCESSES | filter::THREADS) {
+                targets::MOST_TARGETS
+            } else {
+                1
+            },
+            stacks: if plan.stacks { 16384 } else { 1 },
+        };
+        let mut programs = Programs::load(config, &sizes)?;
+        let recipes = needs_recipes
+            .then(|| programs.share("RECIPES", sizes.recipe_words as usize * 8))
+            .transpose()?
+            .map(Recipes::new);
+
+        // Each CPU takes several descriptors. The command gets the limit that we got.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let mut attributor =
+            Attributor::new(Binaries::new(Origin::Live, DebugSearch::new(plan.debug_dirs.clone())));
+        attributor.spaces.known_only =
+            matches!(plan.target, Target::Processes(_) | Target::Threads(_) | Target::Command);
+        attributor.spaces.launcher = (plan.target == Target::Command).then(std::process::id);
+        let mut tracker = Tracker::new(Sideband::open(&online, plan.target == Target::Command)?, attributor);
+        let events = Events::open(&plan, &chosen, &cpus, &mut programs)?;
+        events.opened.iter().for_each(|(cpu, event)| tracker.sideband.hear_throttling(*cpu, event));
+        // A process that dies within the first window keeps its names only if they are read now.
+        tracker.refresh(targets::install(&plan, config.filter, &mut programs)?.into_iter().take(1024), 0);
+        let ring = Ring::new(&mut programs, ring_bytes)?;
+        let stack_map = programs.ebpf.take_map("STACKS").context("no STACKS map")?.try_into()?;
+
+        // Whole slots, so that the timers keep their place in them.
+        let start_ns = monotonic_ns() + (plan.delay.as_nanos() as u64).next_multiple_of(run.slot_ns);
+        programs.control.write(offset_of!(Control, start_ns), &start_ns);
+        programs.control.write(
+            offset_of!(Control, watch_bytes),
+            &plan.watchpoint.map_or(8, |watchpoint| u64::from(watchpoint.bytes)),
+        );
+        if !chosen.is_inherited {
+            events.enable(chosen.source == Source::Timer)?;
+        }
+        Ok(Self {
+            command: Launched::start(&plan, files)?,
+            converter: Converter {
+                source: chosen.source,
+                start_ns,
+                has_skid: events.has_skid,
+                stack_map,
+                stacks: Default::default(),
+            },
+            health: health::Health::default(),
+            watched: Vec::new(),
+            drained_ns: start_ns,
+            chunk_ns: start_ns,
+            online_at_start: online,
+            run,
+            events,
+            plan,
+            chosen,
+            cpus,
+            programs,
+            ring,
+            recipes,
+            tracker,
+        })
+    }
+
+    pub fn binaries(&self) -> &Binaries {
+        &self.tracker.attributor.catalog.binaries
+    }
+
+    /// Every process or thread that was asked for has exited, with its descendants.
+    pub fn has_outlived_targets(&self) -> bool {
+        matches!(self.plan.target, Target::Processes(_) | Target::Threads(_))
+            && targets::are_gone(&self.programs)
+    }
+
+    /// Later chunks stand alone, for a new profile.
+    pub fn restart_definitions(&mut self) {
+        self.tracker.attributor.restart();
+    }
+
+    /// Answers the kernel until `deadline`, or until a storm has brought a chunk's worth of counts.
+    async fn serve_until(&mut self, deadline: Instant) {
+        while Instant::now() < deadline && !self.ring.is_crowded() {
+            let _ = tokio::time::timeout_at(
+                deadline.min(Instant::now() + SIDEBAND_INTERVAL).into(),
+                self.ring.woken(),
+            )
+            .await;
+            self.ring.read();
+            let misses = std::mem::take(&mut self.ring.misses);
+            self.tracker
+                .prepare(misses.iter().map(|miss| (miss.pid as u32, miss.time_ns, miss.ip)), self.drained_ns);
+            if let Some(recipes) = &mut self.recipes {
+                misses
+                    .iter()
+                    .for_each(|miss| recipes.answer(miss, &self.programs, &mut self.tracker.attributor));
+            }
+        }
+    }
+
+    /// Dropping the future loses nothing.
+    pub async fn next_chunk(&mut self) -> Chunk {
+        let (start_ns, window_ns) = (self.converter.start_ns, self.run.window_ns);
+        let window_end = start_ns + ((self.drained_ns - start_ns) / window_ns + 1) * window_ns;
+        let due_ns = window_end.min(self.chunk_ns + LONGEST_CHUNK_NS);
+        self.serve_until(Instant::now() + Duration::from_nanos(due_ns.saturating_sub(monotonic_ns()))).await;
+        // Give signals and timers their turn, however far behind we are.
+        tokio::task::yield_now().await;
+        self.take_chunk(monotonic_ns() >= window_end || self.ring.is_crowded(), false)
+    }
+
+    /// Stops sampling. Whatever the kernel still holds is in the chunk.
+    pub fn finish(&mut self) -> Chunk {
+        self.events.disable();
+        self.take_chunk(true, true)
+    }
+
+    fn take_chunk(&mut self, should_drain: bool, is_last: bool) -> Chunk {
+        let previous_ns = self.drained_ns;
+        self.chunk_ns = monotonic_ns().max(previous_ns);
+        if should_drain {
+            self.drained_ns = self.chunk_ns;
+            self.ring.drain(&self.programs, &self.cpus);
+        }
+        self.programs.flush_log();
+        let addresses = self.ring.counts.iter().map(|count| (count.key.pid, count.first_ns, count.key.virt));
+        self.tracker.prepare(addresses, previous_ns);
+        let attributor = &mut self.tracker.attributor;
+        let counts = self.ring.counts.drain(..).map(|raw| self.converter.convert(&raw, attributor)).collect();
+        let counts_all = self.chosen.is_inherited
+            && self.plan.inherit
+            && self.plan.delay.is_zero()
+            && self.chosen.rate == Rate::Period(1);
+        let mut chunk = Chunk {
+            counts,
+            end_ns: self.drained_ns - self.converter.start_ns,
+            watched: std::mem::take(&mut self.watched),
+            command: self.command.as_mut().filter(|_| is_last).map(Launched::outcome),
+            event_count: (is_last && counts_all).then(|| self.events.count()).flatten(),
+            ring_records: std::mem::take(&mut self.ring.records),
+            kernel_bytes: std::mem::take(&mut self.ring.bytes)
+                + std::mem::take(&mut self.tracker.sideband.bytes)
+                + self.programs.peeked_bytes.take(),
+            is_last,
+            ..self.tracker.attributor.take_chunk(previous_ns)
+        };
+        self.assess(&mut chunk);
+        chunk
+    }
+}

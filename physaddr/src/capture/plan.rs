@@ -1,0 +1,114 @@
+//! What to sample, and how.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::profile::facts::Run;
+use crate::units::VirtAddr;
+
+pub const DEFAULT_FREQUENCY: u64 = 997;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Target {
+    #[default]
+    Machine,
+    Processes(Vec<u32>),
+    Threads(Vec<u32>),
+    Cgroup(PathBuf),
+    Command,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum SourceChoice {
+    /// PEBS or IBS if it works, else the timer
+    #[default]
+    Auto,
+    /// Intel's load and store sampling
+    Pebs,
+    /// AMD's instruction sampling
+    Ibs,
+    /// Addresses derived from interrupted instructions; needs no PMU
+    Timer,
+    /// Page faults: first touches, not heat
+    Faults,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    Frequency(u64),
+    Period(u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Watchpoint {
+    pub address: VirtAddr,
+    pub bytes: u8,
+    pub writes_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommandOutput {
+    Stdout,
+    /// Our stdout carries data.
+    Stderr,
+    /// The live view has the terminal.
+    Discard,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub target: Target,
+    pub inherit: bool,
+    /// The target, or with another target what sets the length of the run.
+    pub command: Vec<OsString>,
+    pub command_output: CommandOutput,
+    /// Empty means all.
+    pub cpus: Vec<u32>,
+    pub user: bool,
+    pub kernel: bool,
+    pub source: SourceChoice,
+    /// Takes the place of the source.
+    pub watchpoint: Option<Watchpoint>,
+    pub rate: Option<Rate>,
+    pub least_latency: Option<u16>,
+    pub delay: Duration,
+    pub window: Duration,
+    pub stacks: bool,
+    pub confirm: bool,
+    pub debug_dirs: Vec<PathBuf>,
+    pub ring_bytes: Option<u32>,
+    pub recipe_bytes: u32,
+}
+
+impl Plan {
+    /// Even single samples are judged by windows.
+    pub fn window_ns(&self) -> u64 {
+        if self.window.is_zero() { Run::DEFAULT_WINDOW_NS } else { self.window.as_nanos() as u64 }
+    }
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            target: Target::Machine,
+            inherit: true,
+            command: Vec::new(),
+            command_output: CommandOutput::Stdout,
+            cpus: Vec::new(),
+            user: true,
+            kernel: true,
+            source: SourceChoice::Auto,
+            watchpoint: None,
+            rate: None,
+            least_latency: None,
+            delay: Duration::ZERO,
+            window: Duration::from_nanos(Run::DEFAULT_WINDOW_NS),
+            stacks: false,
+            confirm: false,
+            debug_dirs: Vec::new(),
+            ring_bytes: None,
+            recipe_bytes: 32 << 20,
+        }
+    }
+}

@@ -1,0 +1,54 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::Status;
+use super::options::{DebugArgs, GateArgs, PlainOutputArgs};
+use super::present::gate_status;
+use crate::analysis::diff::{self, Change};
+use crate::analysis::report::By;
+use crate::analysis::{self, Query, findings};
+use crate::driver::input::FileInput;
+use crate::driver::warn;
+use crate::profile::Profile;
+use crate::profile::filter::Shaping;
+use crate::view;
+
+#[derive(clap::Args)]
+#[command(after_help = "--fail-on looks only at findings that OLD did not have.")]
+pub struct Args {
+    /// The earlier recording or perf.data
+    old: PathBuf,
+    /// The later one
+    new: PathBuf,
+    /// How many rows; 0 is all. Every change is shown whatever this is
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
+    rows: usize,
+    #[command(flatten)]
+    output: PlainOutputArgs,
+    #[command(flatten)]
+    gate: GateArgs,
+    #[command(flatten)]
+    debug: DebugArgs,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let query = Query { by: By::Field, rows: 1, verdict: None, ignore: args.gate.ignore.clone() };
+    let read = |path: &Path| -> Result<Profile> {
+        let mut input = FileInput::open(path, &args.debug.debug_dir)?;
+        let mut profile = input.read_profile(Shaping::default())?;
+        input.name(&mut profile, &query);
+        Ok(profile)
+    };
+    let (old, new) = (read(&args.old)?, read(&args.new)?);
+    let mut diff = diff::compare(&old, &new);
+    let changes = diff.rows.iter().filter(|row| row.change != Change::None).count();
+    diff.rows.truncate(if args.rows == 0 { usize::MAX } else { args.rows.max(changes) });
+    warn(&diff.warnings);
+    args.output.write(&diff, |out| view::diff::write(out, &diff))?;
+    let Some(least_share) = args.gate.fail_on else { return Ok(Status::Done) };
+    let mut fresh = analysis::report(&new, &query).findings;
+    let is_known = |name: &std::rc::Rc<str>| diff.known_findings.contains(name);
+    fresh.retain(|finding| !finding.fields.iter().any(is_known));
+    Ok(gate_status(findings::gate(&new, &fresh, least_share)))
+}

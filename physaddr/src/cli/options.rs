@@ -1,0 +1,245 @@
+//! The groups of flags that several commands share.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use super::parse::{self, ChannelMasks, Numbers};
+use crate::analysis::report::By;
+use crate::analysis::verdict::Verdict;
+use crate::capture::plan::{CommandOutput, Plan, Rate, SourceChoice, Target};
+use crate::machine::{Root, cgroups};
+use crate::profile::facts::MemoryKind;
+use crate::units::PhysAddr;
+use crate::view::Format;
+
+pub fn flatten(lists: &[Numbers]) -> Vec<u32> {
+    let unique: std::collections::BTreeSet<u32> =
+        lists.iter().flat_map(|list| list.0.iter().copied()).collect();
+    unique.into_iter().collect()
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Target")]
+pub struct TargetArgs {
+    /// The whole machine (the default without a command)
+    #[arg(short, long, alias = "all-cpus", group = "what")]
+    pub all: bool,
+    /// These processes and their descendants, present and future
+    #[arg(short, long, value_name = "PID[,PID]", value_parser = parse::ids, group = "what")]
+    pub pid: Vec<Numbers>,
+    /// These threads
+    #[arg(short, long, value_name = "TID[,TID]", value_parser = parse::ids, group = "what")]
+    pub tid: Vec<Numbers>,
+    /// A cgroup and those below it
+    #[arg(short = 'G', long, value_name = "PATH", group = "what")]
+    pub cgroup: Option<String>,
+    /// A container, by a unique prefix of its id
+    #[arg(long, value_name = "ID", group = "what")]
+    pub container: Option<String>,
+    /// Leave descendants out
+    #[arg(long)]
+    pub no_inherit: bool,
+    /// Only these CPUs, like 0-3,8
+    #[arg(short = 'C', long, value_name = "CPUS", value_parser = parse::cpus)]
+    pub cpu: Vec<Numbers>,
+    /// Only user code
+    #[arg(long, conflicts_with = "all_kernel")]
+    pub all_user: bool,
+    /// Only kernel code
+    #[arg(long)]
+    pub all_kernel: bool,
+    /// A command to sample. After another target or -C, it only sets how long to sample
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+impl TargetArgs {
+    pub fn plan(&self) -> Result<Plan> {
+        let target = match self {
+            Self { cgroup: Some(path), .. } => Target::Cgroup(cgroups::find_cgroup(&Root::host(), path)?),
+            Self { container: Some(id), .. } => Target::Cgroup(cgroups::find_container(&Root::host(), id)?),
+            _ if !self.pid.is_empty() => Target::Processes(flatten(&self.pid)),
+            _ if !self.tid.is_empty() => Target::Threads(flatten(&self.tid)),
+            _ if self.all || self.command.is_empty() || !self.cpu.is_empty() => Target::Machine,
+            _ => Target::Command,
+        };
+        let (inherit, user, kernel) = (!self.no_inherit, !self.all_kernel, !self.all_user);
+        Ok(Plan {
+            target,
+            inherit,
+            user,
+            kernel,
+            command: self.command.clone(),
+            cpus: flatten(&self.cpu),
+            ..Plan::default()
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct SamplingArgs {
+    /// How long to sample, like 5, 500ms or 2m
+    #[arg(short, long, value_name = "TIME", value_parser = parse::duration)]
+    pub duration: Option<Duration>,
+    /// Skip the start; a bare number is milliseconds
+    #[arg(short = 'D', long, value_name = "TIME", value_parser = parse::delay)]
+    delay: Option<Duration>,
+    /// Where addresses come from
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    source: SourceChoice,
+    /// Samples a second on each CPU [default: 997]
+    #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse::count, conflicts_with = "count")]
+    frequency: Option<u64>,
+    /// Sample every nth event [faults: 1]
+    #[arg(short, long, value_name = "EVERY_NTH", value_parser = parse::count)]
+    count: Option<u64>,
+    /// The least load latency that PEBS or IBS samples [PEBS: 30]
+    #[arg(long, value_name = "CYCLES")]
+    ldlat: Option<u16>,
+    /// How long the kernel gathers a count; 0 sends each sample
+    #[arg(long, value_name = "TIME", value_parser = parse::window, default_value = "100ms")]
+    window: Duration,
+    /// Whole call stacks, by frame pointer
+    #[arg(short = 'g', long = "stacks")]
+    stacks: bool,
+    /// Check the hot lines with watchpoints, which slows the target for moments
+    #[arg(long)]
+    confirm: bool,
+    /// The ring buffer's size [default: by source and CPUs]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size_within::<64, 1024>)]
+    ring_size: Option<u64>,
+    /// Room for the timer's decoded code
+    #[arg(long, value_name = "SIZE", value_parser = parse::size_within::<256, 128>, default_value = "32M")]
+    recipe_memory: u64,
+}
+
+impl SamplingArgs {
+    pub fn plan(
+        &self,
+        target: &TargetArgs,
+        debug: &DebugArgs,
+        command_output: CommandOutput,
+    ) -> Result<Plan> {
+        if self.confirm && self.source == SourceChoice::Faults {
+            anyhow::bail!(crate::Usage(
+                "--confirm needs hot lines, and faults show only first touches; use another --source".into()
+            ));
+        }
+        Ok(Plan {
+            command_output,
+            source: self.source,
+            rate: self.frequency.map(Rate::Frequency).or(self.count.map(Rate::Period)),
+            least_latency: self.ldlat,
+            delay: self.delay.unwrap_or_default(),
+            window: self.window,
+            stacks: self.stacks,
+            confirm: self.confirm,
+            debug_dirs: debug.debug_dir.clone(),
+            ring_bytes: self.ring_size.map(|size| size as u32),
+            recipe_bytes: self.recipe_memory as u32,
+            ..target.plan()?
+        })
+    }
+}
+
+#[derive(Args, Default)]
+pub struct DebugArgs {
+    /// A folder of debug files or unstripped binaries, matched by build id
+    #[arg(long, value_name = "DIR", value_parser = parse::folder)]
+    pub debug_dir: Vec<PathBuf>,
+}
+
+#[derive(Args, Default)]
+pub struct GateArgs {
+    /// Exit with 3 on a finding of at least PERCENT, or with 4 if the run could not tell
+    #[arg(long, value_name = "false-sharing[:PERCENT]", value_parser = parse::fail_on)]
+    pub fail_on: Option<f64>,
+    /// Names of data that --fail-on passes over; * and ? match
+    #[arg(long, value_name = "GLOB")]
+    pub ignore: Vec<String>,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "View")]
+pub struct ViewArgs {
+    /// What a row is
+    #[arg(long, value_enum, value_name = "KEY", default_value_t, ignore_case = true)]
+    pub by: By,
+    /// How many rows; 0 is all [default: 20]
+    #[arg(short = 'n', long, value_name = "N")]
+    pub rows: Option<usize>,
+    /// Keep a view open in the terminal
+    #[arg(long, conflicts_with_all = ["format", "output", "fail_on"])]
+    pub live: bool,
+    /// Only these physical addresses, as in /proc/iomem
+    #[arg(long, value_name = "START-END", value_parser = parse::phys_range)]
+    pub phys: Option<RangeInclusive<PhysAddr>>,
+    /// Only memory on this NUMA node
+    #[arg(long, value_name = "N")]
+    pub node: Option<u16>,
+    /// Only this kind of memory
+    #[arg(long, value_enum, value_name = "KIND", ignore_case = true)]
+    pub memory: Option<MemoryKind>,
+    /// Only lines with this verdict
+    #[arg(long, value_enum, ignore_case = true)]
+    pub verdict: Option<Verdict>,
+    /// List each thread, and the detail of every row
+    #[arg(long)]
+    pub per_thread: bool,
+    /// 128 covers adjacent-line prefetch [default: the machine's]
+    #[arg(long, value_name = "64|128", value_parser = |text: &str| parse::one_of(text, [64, 128, 256]))]
+    pub line_size: Option<u16>,
+    /// The memory controller's hash, for --by channel, like 8^12,9^13
+    #[arg(long, value_name = "BITS", value_parser = parse::channel_bits)]
+    pub channel_bits: Option<ChannelMasks>,
+    /// Fold cold lines away beyond this [default: 64M]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size_within::<64, 65536>)]
+    pub memory_limit: Option<u64>,
+    /// The form of the output
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    /// Write to FILE, which is replaced only by a whole result
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub gate: GateArgs,
+    #[command(flatten)]
+    pub debug: DebugArgs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum PlainFormat {
+    #[default]
+    Table,
+    Json,
+}
+
+#[derive(Args)]
+pub struct PlainOutputArgs {
+    /// The form of the output
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: PlainFormat,
+    /// Write to FILE
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl PlainOutputArgs {
+    /// Writes `value` as JSON, or lets `table` show it.
+    pub fn write(
+        &self,
+        value: &impl serde::Serialize,
+        table: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let output = crate::driver::output::Output::check(self.output.as_deref())?;
+        output.write(|out| {
+            if self.format == PlainFormat::Json { crate::view::json::write(out, value) } else { table(out) }
+        })
+    }
+}

@@ -1,0 +1,279 @@
+//! Values as people type them. An ambiguous one is an error that names the cause.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::machine::parse_list;
+use crate::units::{PhysAddr, VirtAddr};
+
+type Parsed<T> = Result<T, String>;
+
+const LONGEST: Duration = Duration::from_secs(366 * 86400);
+
+/// Lower case, without the spaces and digit separators that mean nothing, and with plain dashes.
+fn tidy(text: &str) -> String {
+    let kept =
+        text.chars().filter(|letter| !letter.is_whitespace() && !matches!(letter, '_' | '`' | '\'' | '"'));
+    kept.map(|letter| if matches!(letter, '–' | '—' | '−') { '-' } else { letter.to_ascii_lowercase() })
+        .collect()
+}
+
+fn split_number(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|letter: char| !letter.is_ascii_digit() && letter != '.').unwrap_or(text.len()))
+}
+
+fn time_in(text: &str, bare_unit: f64) -> Parsed<Duration> {
+    let tidied = tidy(text);
+    if tidied.contains([',', ':']) {
+        return Err("a comma or a colon can be read in two ways; write it like 1.5s or 1m30s".into());
+    }
+    let (mut rest, mut seconds) = (tidied.as_str(), 0.0);
+    loop {
+        let (number, after) = split_number(rest);
+        let (unit, next) =
+            after.split_at(after.find(|letter: char| letter.is_ascii_digit()).unwrap_or(after.len()));
+        let scale = match unit {
+            "" if rest.len() == tidied.len() => bare_unit,
+            "ns" => 1e-9,
+            "us" | "µs" | "usec" => 1e-6,
+            "ms" | "msec" => 1e-3,
+            "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+            "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+            "h" | "hr" | "hour" | "hours" => 3600.0,
+            _ => f64::NAN,
+        };
+        seconds += number.parse::<f64>().unwrap_or(f64::NAN) * scale;
+        if next.is_empty() || seconds.is_nan() {
+            let time = Duration::try_from_secs_f64(seconds).ok().filter(|time| *time <= LONGEST);
+            return time.ok_or_else(|| "give a time of up to a year, like 5, 500ms, 1.5s or 2m".into());
+        }
+        rest = next;
+    }
+}
+
+pub fn duration(text: &str) -> Parsed<Duration> {
+    Some(time_in(text, 1.0)?)
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| "give a time above zero, like 5 or 500ms".into())
+}
+
+/// A bare number is milliseconds, as in perf.
+pub fn delay(text: &str) -> Parsed<Duration> {
+    time_in(text, 1e-3)
+}
+
+pub fn window(text: &str) -> Parsed<Duration> {
+    match time_in(text, 1.0)? {
+        time if time.is_zero() => Ok(time),
+        _ if split_number(&tidy(text)).1.is_empty() => {
+            Err("a bare number could be seconds or milliseconds; write it like 100ms".into())
+        }
+        time if (Duration::from_millis(1)..=Duration::from_secs(60)).contains(&time) => Ok(time),
+        _ => Err("give 0, or a time from 1ms to 60s".into()),
+    }
+}
+
+fn scaled(text: &str, units: &[(&str, f64)]) -> Option<u64> {
+    let (number, unit) = split_number(text);
+    let value = number.parse::<f64>().ok()? * units.iter().find(|(name, _)| *name == unit)?.1;
+    (value.fract() == 0.0 && value < 1e18).then_some(value as u64)
+}
+
+/// A rate or a period.
+pub fn count(text: &str) -> Parsed<u64> {
+    let tidied = tidy(text);
+    let is_grouped = tidied.split(',').skip(1).all(|group| split_number(group).0.len() == 3);
+    let value = scaled(tidied.replace(',', "").trim_end_matches("hz"), &[("", 1.0), ("k", 1e3), ("m", 1e6)]);
+    value
+        .filter(|value| *value > 0 && is_grouped)
+        .ok_or_else(|| "give a whole number above zero, like 997 or 10k".into())
+}
+
+fn bytes_with_unit(text: &str) -> Option<u64> {
+    let units =
+        [("k", 10), ("m", 20), ("g", 30), ("t", 40)].map(|(name, shift)| (name, (1u64 << shift) as f64));
+    scaled(text.trim_end_matches('b').trim_end_matches('i'), &units)
+}
+
+pub fn size_within<const LEAST_KIB: u64, const MOST_MIB: u64>(text: &str) -> Parsed<u64> {
+    let size = bytes_with_unit(&tidy(text)).filter(|size| (LEAST_KIB << 10..=MOST_MIB << 20).contains(size));
+    size.ok_or_else(|| format!("give a size with its unit, from {LEAST_KIB}K to {MOST_MIB}M"))
+}
+
+/// Whether the text itself shows that it is hexadecimal, or is the same number either way.
+fn is_clearly_hex(text: &str) -> bool {
+    (text.starts_with('0') && text.len() > 1) || text.bytes().any(|byte| byte.is_ascii_alphabetic())
+}
+
+fn hex(text: &str, is_clear: bool) -> Parsed<u64> {
+    let digits = text.strip_prefix("0x").or(text.strip_suffix('h')).unwrap_or(text);
+    match u64::from_str_radix(digits, 16) {
+        Ok(value) if is_clear || value < 10 => Ok(value),
+        Ok(_) => Err(format!("{text} could be decimal or hexadecimal; write it in hexadecimal with 0x")),
+        Err(_) => Err("give an address of up to 64 bits in hexadecimal, like 0x7f3a1c000040".into()),
+    }
+}
+
+pub fn address(text: &str) -> Parsed<VirtAddr> {
+    let tidied = tidy(text);
+    let tidied = tidied.trim_end_matches([',', ':']);
+    hex(tidied, is_clearly_hex(tidied)).map(VirtAddr)
+}
+
+/// As in `/proc/iomem`, the end is included. With units, as in `4G-8G`, it is not.
+pub fn phys_range(text: &str) -> Parsed<RangeInclusive<PhysAddr>> {
+    let tidied = tidy(text.split(" :").next().unwrap_or(text)).replace("..", "-");
+    let bare = tidied.trim_start_matches("[mem").trim_end_matches(']');
+    let (start, end) = bare.split_once('-').ok_or("give START-END, like 0x100000000-0x17fffffff or 4G-8G")?;
+    let is_clear = [start, end].iter().any(|side| bytes_with_unit(side).is_none() && is_clearly_hex(side));
+    let first = bytes_with_unit(start).map_or_else(|| hex(start, is_clear), Ok)?;
+    let last = bytes_with_unit(end).map_or_else(|| hex(end, is_clear), |end| Ok(end.saturating_sub(1)))?;
+    match (first, last) {
+        (0, 0) => {
+            Err("the range is all zeros, as /proc/iomem shows to other users; read that file as root".into())
+        }
+        _ if first > last => Err("the range ends before it starts; give the lower address first".into()),
+        _ => Ok(PhysAddr(first)..=PhysAddr(last)),
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Numbers(pub Vec<u32>);
+
+pub fn cpus(text: &str) -> Parsed<Numbers> {
+    let spaced = text.replace('–', "-").replace(" - ", "-").split_whitespace().collect::<Vec<_>>().join(",");
+    parse_list(&spaced)
+        .filter(|cpus| !cpus.is_empty())
+        .map(Numbers)
+        .ok_or_else(|| "give CPU numbers, like 0-3,8".into())
+}
+
+/// Also as `pgrep` and `pidof` print them.
+pub fn ids(text: &str) -> Parsed<Numbers> {
+    let words =
+        text.split(|letter: char| letter == ',' || letter.is_whitespace()).filter(|word| !word.is_empty());
+    let ids: Option<Vec<u32>> = words.map(|word| word.parse().ok().filter(|id| *id > 0)).collect();
+    ids.filter(|ids| !ids.is_empty())
+        .map(Numbers)
+        .ok_or_else(|| "give ids, like 4121 or 4121,4122; `pgrep NAME` finds them".into())
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ChannelMasks(pub Vec<u64>);
+
+pub fn channel_bits(text: &str) -> Parsed<ChannelMasks> {
+    let mask = |term: &str| {
+        term.split('^').try_fold(0u64, |mask, bit| {
+            Some(mask ^ 1 << bit.parse::<u32>().ok().filter(|bit| (6..52).contains(bit))?)
+        })
+    };
+    let masks: Option<Vec<u64>> =
+        tidy(text).split(',').map(|term| mask(term).filter(|mask| *mask != 0)).collect();
+    masks
+        .filter(|masks| masks.len() <= 8)
+        .map(ChannelMasks)
+        .ok_or_else(|| "give up to 8 terms of address bits from 6 to 51, like 8^12,9^13".into())
+}
+
+/// The least share, as a fraction.
+pub fn fail_on(text: &str) -> Parsed<f64> {
+    let lowered = text.trim().to_ascii_lowercase().replace(['_', ' '], "-");
+    let (kind, percent) = lowered.split_once([':', '=']).unwrap_or((&lowered, "0"));
+    let percent = percent
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent| kind == "false-sharing" && (0.0..=100.0).contains(percent));
+    percent
+        .map(|percent: f64| percent / 100.0)
+        .ok_or_else(|| "give false-sharing, or false-sharing:PERCENT from 0 to 100".into())
+}
+
+pub fn one_of<const N: usize>(text: &str, allowed: [u16; N]) -> Parsed<u16> {
+    let value = tidy(text).trim_end_matches('b').parse().ok().filter(|value| allowed.contains(value));
+    value.ok_or_else(|| format!("give one of {}", allowed.map(|value| value.to_string()).join(", ")))
+}
+
+pub fn folder(text: &str) -> Parsed<std::path::PathBuf> {
+    Some(std::path::PathBuf::from(text))
+        .filter(|path| path.exists())
+        .ok_or_else(|| "no such folder; give the one that holds the debug files".into())
+}
+
+pub fn listen_address(text: &str) -> Parsed<std::net::SocketAddr> {
+    let full = match text.trim() {
+        port if port.parse::<u16>().is_ok() => format!("127.0.0.1:{port}"),
+        port if port.starts_with(':') && !port.starts_with("::") => format!("0.0.0.0{port}"),
+        other => other.replace("localhost", "127.0.0.1"),
+    };
+    full.parse()
+        .map_err(|_| "give an address and a port, like 127.0.0.1:9747, or :9747 for every interface".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times() {
+        for (text, millis) in [
+            ("5", 5000),
+            ("500ms", 500),
+            ("2m", 120_000),
+            ("1.5 s", 1500),
+            ("1m30s", 90_000),
+            ("2 MIN", 120_000),
+            (".5", 500),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "0", "-1", "1,5", "1:30", "5x", "1m30", "s", "1e99", "nan", "9999999999h"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+        assert_eq!(delay("250"), Ok(Duration::from_millis(250)));
+        assert_eq!(window("0"), Ok(Duration::ZERO));
+        assert!(window("100").unwrap_err().contains("seconds or milliseconds"));
+    }
+
+    #[test]
+    fn addresses() {
+        for text in ["0x7f00", "7F00", "0X7F00", "0x7f_00", " 7f00h", "00000000`00007f00", "0x7f00,"] {
+            assert_eq!(address(text), Ok(VirtAddr(0x7f00)), "{text}");
+        }
+        assert_eq!(address("00400000"), Ok(VirtAddr(0x40_0000)));
+        assert!(address("4096").unwrap_err().contains("decimal or hexadecimal"));
+        assert!(["", "0x", "xyz", "0x10000000000000000"].iter().all(|text| address(text).is_err()));
+    }
+
+    #[test]
+    fn ranges() {
+        let wanted = PhysAddr(1 << 32)..=PhysAddr((2 << 32) - 1);
+        for text in [
+            "  100000000-1ffffffff : System RAM",
+            "0x1_0000_0000 – 0x1ffffffff",
+            "4G-8G",
+            "4GiB..8GiB",
+            "[mem 0x100000000-0x1ffffffff]",
+        ] {
+            assert_eq!(phys_range(text), Ok(wanted.clone()), "{text}");
+        }
+        assert!(phys_range("4096-8192").unwrap_err().contains("decimal or hexadecimal"));
+        assert!(phys_range("00000000-00000000 : System RAM").unwrap_err().contains("as root"));
+        assert!(phys_range("0x20-0x10").unwrap_err().contains("ends before"));
+    }
+
+    #[test]
+    fn lists_and_counts() {
+        for text in ["0-3,8", "0-3, 8", "8 0 - 3", "0,1,2,3,8,"] {
+            assert_eq!(cpus(text).unwrap().0, [0, 1, 2, 3, 8], "{text}");
+        }
+        assert!(["", "3-0", "0-99999999", "a", "0x3"].iter().all(|text| cpus(text).is_err()));
+        assert_eq!(ids("12\n34 56,7").unwrap().0, [12, 34, 56, 7]);
+        for text in ["10000", "10k", "10 kHz", "10,000", "10_000Hz"] {
+            assert_eq!(count(text), Ok(10_000), "{text}");
+        }
+        assert!(["0", "1,5", "0.5", "-3"].iter().all(|text| count(text).is_err()));
+        assert_eq!(channel_bits("8^12, 9^13").unwrap().0, [0x1100, 0x2200]);
+        assert_eq!((fail_on("false-sharing"), fail_on("False_Sharing:5%")), (Ok(0.0), Ok(0.05)));
+    }
+}

@@ -1,0 +1,138 @@
+//! From the view flags to a printed report and an exit status.
+
+use anyhow::{Result, bail};
+
+use super::Status;
+use super::options::ViewArgs;
+use crate::Usage;
+use crate::analysis::findings::{self, Gate};
+use crate::analysis::report::By;
+use crate::analysis::{self, Query};
+use crate::capture::plan::CommandOutput;
+use crate::driver::output::Output;
+use crate::driver::{live, say, warn};
+use crate::profile::Profile;
+use crate::profile::chunk::{CommandRun, Warning};
+use crate::profile::facts::{AddressSpace, Input};
+use crate::profile::filter::Shaping;
+use crate::view::live::Browser;
+use crate::view::{self, Format, Style};
+
+const DEFAULT_ROWS: usize = 20;
+const LIVE_ROWS: usize = 200;
+
+pub struct Presenter {
+    pub query: Query,
+    pub shaping: Shaping,
+    output: Output,
+    style: Style,
+    fail_on: Option<f64>,
+}
+
+impl Presenter {
+    /// Checks all that can be checked before sampling.
+    pub fn new(args: &ViewArgs) -> Result<Self> {
+        if args.by == By::Channel && args.channel_bits.is_none() {
+            bail!(Usage("--by channel needs the memory controller's hash, which physaddr does not guess; add --channel-bits, like 8^12,9^13".into()));
+        }
+        if args.live {
+            live::check_terminal()?;
+        }
+        let output = Output::check(args.output.as_deref())?;
+        if args.format == Format::Pprof && output.is_terminal() {
+            bail!(Usage("a pprof profile is binary; give -o FILE, or redirect stdout".into()));
+        }
+        let (by, rows) = match args.format {
+            // pprof does its own grouping, from every access.
+            Format::Pprof => (By::Line, 0),
+            _ => (args.by, if args.live { LIVE_ROWS } else { DEFAULT_ROWS }),
+        };
+        let shaping = Shaping {
+            phys: args.phys.clone(),
+            node: args.node,
+            memory: args.memory,
+            line_size: args.line_size,
+            channel_masks: args.channel_bits.clone().unwrap_or_default().0,
+            // To ask for every row is to accept the memory for it, within reason.
+            memory_limit: args.memory_limit.unwrap_or(if args.rows == Some(0) {
+                1 << 30
+            } else {
+                Shaping::default().memory_limit as u64
+            }) as usize,
+            ..Shaping::default()
+        };
+        Ok(Self {
+            query: Query {
+                by,
+                rows: args.rows.unwrap_or(rows),
+                verdict: args.verdict,
+                ignore: args.gate.ignore.clone(),
+            },
+            style: Style { format: args.format, per_thread: args.per_thread, colour: output.wants_colour() },
+            fail_on: args.gate.fail_on,
+            shaping,
+            output,
+        })
+    }
+
+    pub fn command_output(&self) -> CommandOutput {
+        if self.output.is_stdout() && self.style.format != Format::Table {
+            CommandOutput::Stderr
+        } else {
+            CommandOutput::Stdout
+        }
+    }
+
+    pub fn browser(&self) -> Browser {
+        Browser::new(self.query.clone(), !self.shaping.channel_masks.is_empty(), self.style.per_thread)
+    }
+
+    pub fn present(self, mut profile: Profile) -> Result<Status> {
+        if let Some(cause) = futile_filter(&profile) {
+            profile.warn(Warning::new("filter-matches-nothing", cause));
+        }
+        let report = analysis::report(&profile, &self.query);
+        warn(&report.warnings);
+        self.output.write(|out| view::write(out, &profile, &report, self.style))?;
+        let gate = self.fail_on.map_or(Status::Done, |least_share| {
+            gate_status(findings::gate(&profile, &report.findings, least_share))
+        });
+        Ok(command_status(profile.command.as_ref().filter(|_| profile.input == Input::Live)).unwrap_or(gate))
+    }
+}
+
+fn futile_filter(profile: &Profile) -> Option<String> {
+    let (shaping, machine) = (&profile.shaping, &profile.run.machine);
+    if profile.run.address_space == AddressSpace::Virtual
+        && (shaping.phys.is_some() || shaping.node.is_some() || shaping.memory.is_some())
+    {
+        Some("the file has no physical addresses to filter by; record it with --phys-data".to_owned())
+    } else if shaping.memory.is_some() && machine.memory_ranges.is_empty() {
+        Some("--memory keeps nothing, since the kind of memory is unknown".to_owned())
+    } else {
+        shaping
+            .node
+            .filter(|id| machine.nodes.iter().all(|node| node.id != *id))
+            .map(|id| format!("the machine has no node {id}; --by node lists them"))
+    }
+}
+
+pub fn gate_status(gate: Gate) -> Status {
+    match gate {
+        Gate::Passed => Status::Done,
+        Gate::Matched(finding) => {
+            say(&format!("--fail-on matched: {finding}"));
+            Status::Matched
+        }
+        Gate::CannotTell(cause) => {
+            say(&format!("--fail-on could not tell: {cause}"));
+            Status::CannotTell
+        }
+    }
+}
+
+pub fn command_status(command: Option<&CommandRun>) -> Option<Status> {
+    let status = command?.exit_status.filter(|status| *status != 0)?;
+    say(&format!("{} exited with status {status}", command?.argv.first()?));
+    Some(Status::CommandFailed)
+}

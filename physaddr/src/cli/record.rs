@@ -1,0 +1,49 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::Status;
+use super::options::{DebugArgs, SamplingArgs, TargetArgs};
+use super::present::command_status;
+use crate::capture::plan::CommandOutput;
+use crate::driver::recorder::Recorder;
+use crate::driver::{block_on, once, say, warn};
+use crate::profile::filter::Shaping;
+use crate::view::text::grouped;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Without -d or a command, record runs until Ctrl-C. An older FILE stays until the run has ended well; \
+                        meanwhile the new one is FILE.partial."
+)]
+pub struct Args {
+    /// The recording to write; - is stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    debug: DebugArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let is_piped = [Path::new("-"), Path::new("/dev/stdout")].contains(&args.output.as_path());
+    let plan = args.sampling.plan(
+        &args.target,
+        &args.debug,
+        if is_piped { CommandOutput::Stderr } else { CommandOutput::Stdout },
+    )?;
+    let recorder = Recorder::create(&args.output)?;
+    // The file has every count. This profile serves only the progress line and --confirm.
+    let shaping = Shaping { memory_limit: 8 << 20, ..Shaping::default() };
+    let profile = block_on(once::gather(plan, args.sampling.duration, shaping, Some(recorder), None))?;
+    warn(&profile.warnings);
+    let (samples, path) = (grouped(profile.totals.samples()), args.output.display());
+    say(&format!(
+        "recorded {samples} samples in {:.1} s; read them with `physaddr report {path}`",
+        profile.duration_ns as f64 / 1e9
+    ));
+    Ok(command_status(profile.command.as_ref()).unwrap_or(Status::Done))
+}

@@ -1,0 +1,47 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Status;
+use super::options::{ViewArgs, flatten};
+use super::parse::{self, Numbers};
+use super::present::Presenter;
+use crate::driver::block_on;
+use crate::driver::input::FileInput;
+use crate::driver::live::{self, Feed};
+use crate::profile::filter::Shaping;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A recording or a perf.data; - is stdin
+    #[arg(required_unless_present = "input")]
+    file: Option<PathBuf>,
+    /// The same, as perf takes it
+    #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
+    input: Option<PathBuf>,
+    /// Only the samples of these processes
+    #[arg(short, long, value_name = "PID[,PID]", value_parser = parse::ids)]
+    pid: Vec<Numbers>,
+    /// Only the samples of these CPUs
+    #[arg(short = 'C', long, value_name = "CPUS", value_parser = parse::cpus)]
+    cpu: Vec<Numbers>,
+    #[command(flatten)]
+    view: ViewArgs,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let presenter = Presenter::new(&args.view)?;
+    let mut input =
+        FileInput::open(&args.file.or(args.input).unwrap_or_default(), &args.view.debug.debug_dir)?;
+    let mut profile = input.read_profile(Shaping {
+        pids: flatten(&args.pid),
+        cpus: flatten(&args.cpu),
+        ..presenter.shaping.clone()
+    })?;
+    if args.view.live {
+        return block_on(live::browse(Feed::File(Box::new(input)), &mut profile, presenter.browser()))
+            .map(|()| Status::Done);
+    }
+    input.name(&mut profile, &presenter.query);
+    presenter.present(profile)
+}

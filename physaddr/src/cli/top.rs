@@ -1,0 +1,59 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Status;
+use super::options::{SamplingArgs, TargetArgs, ViewArgs};
+use super::present::{Presenter, command_status};
+use crate::capture::plan::CommandOutput;
+use crate::driver::live::{self, Feed};
+use crate::driver::recorder::Recorder;
+use crate::driver::sampling::Sampling;
+use crate::driver::{block_on, once};
+use crate::names::namer::Namer;
+use crate::profile::Profile;
+use crate::profile::facts::Input;
+
+pub const DEFAULT_DURATION: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Without -d, top samples for 5 s, or until COMMAND exits. Ctrl-C prints what was gathered."
+)]
+pub struct Args {
+    /// Also save the run as a recording
+    #[arg(long, value_name = "FILE", conflicts_with = "live")]
+    record: Option<PathBuf>,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    #[command(flatten)]
+    view: ViewArgs,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let presenter = Presenter::new(&args.view)?;
+    let command_output = if args.view.live { CommandOutput::Discard } else { presenter.command_output() };
+    let plan = args.sampling.plan(&args.target, &args.view.debug, command_output)?;
+    block_on(async {
+        if args.view.live {
+            let sampling = Sampling::start(plan, args.sampling.duration)?;
+            let mut profile =
+                Profile::new(sampling.capture.run.clone(), Input::Live, presenter.shaping.clone());
+            live::browse(
+                Feed::Capture(Box::new(sampling), Namer::default()),
+                &mut profile,
+                presenter.browser(),
+            )
+            .await?;
+            return Ok(command_status(profile.command.as_ref()).unwrap_or(Status::Done));
+        }
+        let recorder = args.record.as_deref().map(Recorder::create).transpose()?;
+        let duration = args.sampling.duration.or(plan.command.is_empty().then_some(DEFAULT_DURATION));
+        let profile =
+            once::gather(plan, duration, presenter.shaping.clone(), recorder, Some(&presenter.query)).await?;
+        presenter.present(profile)
+    })
+}

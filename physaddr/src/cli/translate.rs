@@ -1,0 +1,55 @@
+use anyhow::Result;
+
+use super::options::PlainOutputArgs;
+use super::{Status, parse};
+use crate::analysis::report::Backing;
+use crate::driver::translate::{Translation, translate};
+use crate::profile::facts::json_name;
+use crate::units::VirtAddr;
+use crate::view::grid::Grid;
+use crate::view::text::or_dash;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The process, which may be asleep
+    #[arg(short, long)]
+    pid: u32,
+    /// Virtual addresses in hexadecimal, the kernel's too
+    #[arg(value_name = "ADDR", required = true, value_parser = parse::address)]
+    addresses: Vec<VirtAddr>,
+    #[command(flatten)]
+    output: PlainOutputArgs,
+}
+
+fn cells(row: &Translation) -> [String; 6] {
+    let physical = match row.reason {
+        Some("not_present") => "never touched, or dropped".to_owned(),
+        Some(reason) => reason.replace('_', " "),
+        None => or_dash(row.phys),
+    };
+    let backing = or_dash(row.backing.as_ref().map(|backing| Backing::label(Some(backing))));
+    [
+        row.virt.to_string(),
+        physical,
+        or_dash(row.page_size),
+        or_dash(row.node),
+        or_dash(row.memory.map(json_name)),
+        backing,
+    ]
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let translations = translate(args.pid, &args.addresses)?;
+    let mut grid = Grid::new(&[
+        "VIRTUAL",
+        &json_name(translations.address_space).to_uppercase(),
+        "PAGE",
+        "NODE",
+        "MEMORY",
+        "~BACKING",
+    ]);
+    translations.rows.iter().for_each(|row| grid.push(cells(row)));
+    args.output
+        .write(&translations, |out| grid.lines(100).iter().try_for_each(|line| writeln!(out, "{line}")))?;
+    Ok(Status::Done)
+}

@@ -1,0 +1,110 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::options::{DebugArgs, ViewArgs};
+use super::present::Presenter;
+use super::top::DEFAULT_DURATION;
+use super::{Status, parse};
+use crate::Usage;
+use crate::capture::plan::{Plan, Target, Watchpoint};
+use crate::driver::{block_on, once, translate};
+use crate::names::attribute::DebugSearch;
+use crate::units::VirtAddr;
+use crate::view::Format;
+
+#[derive(clap::Args)]
+#[command(after_help = "Each access traps, so watching busy bytes slows the target greatly.")]
+pub struct Args {
+    /// The process, with its threads, present and future
+    #[arg(short, long)]
+    pid: u32,
+    /// An address in hexadecimal, or a global's name
+    #[arg(value_name = "ADDR|SYMBOL[+OFFSET]")]
+    place: String,
+    /// How many bytes [default: the most that fit]
+    #[arg(long, value_name = "1|2|4|8", value_parser = |text: &str| parse::one_of(text, [1, 2, 4, 8]))]
+    len: Option<u16>,
+    /// Count writes only
+    #[arg(long)]
+    writes: bool,
+    /// How long to watch, unless the process exits first [default: 5s]
+    #[arg(short, long, value_name = "TIME", value_parser = parse::duration)]
+    duration: Option<Duration>,
+    /// The form of the output
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// Write to FILE
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    debug: DebugArgs,
+}
+
+/// The address, and how many bytes from there belong to the symbol.
+fn resolve(args: &Args) -> Result<(VirtAddr, u64)> {
+    let (base, offset) = args
+        .place
+        .trim()
+        .trim_start_matches('&')
+        .split_once('+')
+        .unwrap_or((args.place.trim().trim_start_matches('&'), "0"));
+    let (base, offset) = (base.trim(), offset.trim());
+    let Ok(offset) =
+        offset.strip_prefix("0x").map_or_else(|| offset.parse(), |hex| u64::from_str_radix(hex, 16))
+    else {
+        bail!(Usage(format!("{offset} is no offset; give one like +8 or +0x40")));
+    };
+    let is_name = !base.starts_with(|letter: char| letter.is_ascii_digit());
+    let found = if is_name {
+        translate::find_symbol(args.pid, base, DebugSearch::new(args.debug.debug_dir.clone()))?
+    } else {
+        Default::default()
+    };
+    let (start, size) = match (Vec::from_iter(found).as_slice(), parse::address(base)) {
+        ([only], _) => *only,
+        ([], Ok(address)) => (address, u64::MAX),
+        ([], Err(cause)) if !is_name => bail!(Usage(cause)),
+        ([], _) => bail!(
+            "process {} has no symbol {base}; give SYMBOL+OFFSET for a field, an address, or --debug-dir if it is stripped",
+            args.pid
+        ),
+        ([first, second, ..], _) => {
+            bail!("several symbols are named {base}, at {} and {}; give the address", first.0, second.0)
+        }
+    };
+    if offset >= size {
+        bail!(Usage(format!("{base} is {size} bytes long; give an offset within it")));
+    }
+    Ok((VirtAddr(start.0.wrapping_add(offset)), size - offset))
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let presenter = Presenter::new(&ViewArgs {
+        format: args.format,
+        output: args.output.clone(),
+        per_thread: true,
+        ..ViewArgs::default()
+    })?;
+    let (address, room) = resolve(&args)?;
+    let fits = |bytes: &u16| u64::from(*bytes) <= room && address.0.is_multiple_of((*bytes).into());
+    let bytes = args.len.or([8, 4, 2].into_iter().find(fits)).unwrap_or(1);
+    if !address.0.is_multiple_of(bytes.into()) {
+        bail!(Usage(format!(
+            "a watchpoint of {bytes} bytes must be aligned to {bytes}, and {address} is not; give a smaller --len"
+        )));
+    }
+    let plan = Plan {
+        target: Target::Processes(vec![args.pid]),
+        // A child has other memory at the same address.
+        inherit: false,
+        watchpoint: Some(Watchpoint { address, bytes: bytes as u8, writes_only: args.writes }),
+        debug_dirs: args.debug.debug_dir,
+        ..Plan::default()
+    };
+    let duration = Some(args.duration.unwrap_or(DEFAULT_DURATION));
+    let profile =
+        block_on(once::gather(plan, duration, presenter.shaping.clone(), None, Some(&presenter.query)))?;
+    presenter.present(profile)
+}

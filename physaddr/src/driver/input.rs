@@ -1,0 +1,154 @@
+//! Reads a recording or a perf.data, whichever a file is.
+
+use std::fs::File;
+use std::io::{self, BufReader, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use crate::analysis::report::By;
+use crate::analysis::{self, Query};
+use crate::names::attribute::{Binaries, DebugSearch, Origin};
+use crate::names::namer::{Namer, Wanted};
+use crate::profile::chunk::{Chunk, Frame, SiteName};
+use crate::profile::facts::{Input, Run};
+use crate::profile::filter::Shaping;
+use crate::profile::{Profile, perf_data, recording};
+
+enum Reader {
+    Recording(Box<recording::Reader<BufReader<File>>>),
+    PerfData(Box<perf_data::Reader>),
+}
+
+pub struct FileInput {
+    name: String,
+    reader: Reader,
+    debug_dirs: Vec<PathBuf>,
+    namer: Namer,
+}
+
+fn open_reader(path: &Path, debug_dirs: &[PathBuf]) -> Result<Reader> {
+    let describe = |error: io::Error| {
+        anyhow!(match error.kind() {
+            io::ErrorKind::NotFound =>
+                "no such file; check the path, or make one with `physaddr record -o FILE`".to_owned(),
+            io::ErrorKind::IsADirectory =>
+                "is a directory; give a recording or a perf.data, recorded without --threads".to_owned(),
+            io::ErrorKind::PermissionDenied =>
+                "permission denied; a recording is its owner's alone, so use sudo or chown it".to_owned(),
+            io::ErrorKind::UnexpectedEof =>
+                "is empty, or ends within its first bytes; copy or record it again".to_owned(),
+            _ => format!("{error}; check the path"),
+        })
+    };
+    let mut file = match path.to_str() {
+        Some("-") if io::stdin().is_terminal() => {
+            bail!("is a terminal; pipe a recording in, or give its path")
+        }
+        Some("-") => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        _ => File::open(path),
+    }
+    .map_err(describe)?;
+    let mut magic = [0; 8];
+    file.read_exact(&mut magic).map_err(describe)?;
+    match &magic {
+        recording::MAGIC => Ok(Reader::Recording(Box::new(recording::Reader::new(BufReader::new(file))?))),
+        perf_data::MAGIC => Ok(Reader::PerfData(Box::new(perf_data::Reader::new(
+            file,
+            DebugSearch::new(debug_dirs.to_vec()),
+        )?))),
+        b"2ELIFREP" => {
+            bail!("is a perf.data from a big-endian machine; physaddr reads those of x86-64 and arm64")
+        }
+        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', ..] => {
+            bail!("is compressed; unpack it first, or pipe it in with `-`")
+        }
+        [b'{', ..] => bail!(
+            "looks like JSON output, which cannot be read back; make a recording with `physaddr record -o FILE`"
+        ),
+        _ => {
+            bail!("is neither a physaddr recording nor a perf.data; make one with `physaddr record -o FILE`")
+        }
+    }
+}
+
+impl FileInput {
+    pub fn open(path: &Path, debug_dirs: &[PathBuf]) -> Result<Self> {
+        let name = if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() };
+        let reader = open_reader(path, debug_dirs).context(name.clone())?;
+        Ok(Self { name, reader, debug_dirs: debug_dirs.to_vec(), namer: Namer::default() })
+    }
+
+    pub fn run(&self) -> &Run {
+        match &self.reader {
+            Reader::Recording(reader) => &reader.run,
+            Reader::PerfData(reader) => &reader.run,
+        }
+    }
+
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        match &mut self.reader {
+            Reader::Recording(reader) => Ok(reader.next()),
+            Reader::PerfData(reader) => reader.next_chunk().with_context(|| self.name.clone()),
+        }
+    }
+
+    pub fn read_profile(&mut self, shaping: Shaping) -> Result<Profile> {
+        let input =
+            if matches!(self.reader, Reader::Recording(_)) { Input::Recording } else { Input::PerfData };
+        let mut profile = Profile::new(self.run().clone(), input, shaping);
+        while let Some(chunk) = self.next_chunk()? {
+            profile.add(&chunk);
+        }
+        if input == Input::Recording && !self.debug_dirs.is_empty() {
+            self.rename(&mut profile);
+        }
+        Ok(profile)
+    }
+
+    /// Gives the profile the names that `query` shows. A recording has them already.
+    pub fn name(&mut self, profile: &mut Profile, query: &Query) {
+        if let Reader::PerfData(reader) = &self.reader {
+            let names =
+                self.namer.name(reader.binaries(), &profile.tables, &analysis::wanted_names(profile, query));
+            profile.tables.name(&names);
+        }
+    }
+
+    /// Improves a recording's names from local files with the same build ids.
+    fn rename(&mut self, profile: &mut Profile) {
+        let mut binaries =
+            Binaries::new(Origin::File(Default::default()), DebugSearch::new(self.debug_dirs.clone()));
+        profile.tables.binaries.iter().for_each(|(id, binary)| binaries.adopt(id, binary));
+        let recorded = std::mem::take(&mut profile.tables.variable_names);
+        let variables =
+            analysis::wanted_names(profile, &Query { by: By::Field, ..Query::default() }).variables;
+        let wanted = Wanted { sites: profile.tables.sites.iter().map(|(id, _)| id).collect(), variables };
+        let mut names = self.namer.name(&binaries, &profile.tables, &wanted);
+        for (id, name) in &mut names.sites {
+            *name = better(profile.tables.site_names[*id].clone(), std::mem::take(name));
+        }
+        names.variables.retain(|(variable, name)| !name.contains("+0x") || !recorded.contains_key(variable));
+        profile.tables.variable_names = recorded;
+        profile.tables.name(&names);
+    }
+}
+
+fn better(old: SiteName, new: SiteName) -> SiteName {
+    let detail =
+        |frame: Option<&Frame>| frame.map(|frame| (frame.source_line.is_some(), frame.function.is_some()));
+    let is_frame_better = detail(Some(&new.frame)) > detail(Some(&old.frame));
+    let is_stack_better = is_frame_better && new.stack.len() > old.stack.len()
+        || detail(new.stack.first()) > detail(old.stack.first());
+    let (frame, inlined, hint) =
+        if is_frame_better { (new.frame, new.inlined, new.hint) } else { (old.frame, old.inlined, old.hint) };
+    let hint = hint.filter(|_| new.data.is_none());
+    SiteName {
+        frame,
+        inlined,
+        hint,
+        stack: if is_stack_better { new.stack } else { old.stack },
+        data: new.data.or(old.data),
+    }
+}

@@ -1,0 +1,138 @@
+//! Writes a recording as the run goes, with the names that it will need.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use rustc_hash::FxHashSet;
+
+use super::output::{Output, cannot_write, give_to_invoker};
+use crate::Usage;
+use crate::names::namer::Wanted;
+use crate::profile::Profile;
+use crate::profile::chunk::{BinaryKind, Chunk, Location, Names};
+use crate::profile::recording::Writer;
+
+const MOST_REMEMBERED: usize = 1 << 18;
+
+pub struct Recorder {
+    /// Where the bytes go. Beside an older file, that is not yet the final path.
+    path: PathBuf,
+    replaces: Option<PathBuf>,
+    is_ours: bool,
+    file: File,
+    writer: Option<Writer<File>>,
+    asked: FxHashSet<Location>,
+}
+
+/// `FILE.partial`, or the first of `FILE.partial2` and so on that is free.
+fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
+    let attempts = (1..1000).map(|number: u32| {
+        let partial = path.with_added_extension(if number == 1 {
+            "partial".to_owned()
+        } else {
+            format!("partial{number}")
+        });
+        create(&partial).map(|file| (partial, file))
+    });
+    let mut decisive = attempts
+        .filter(|attempt| !attempt.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists));
+    decisive.next().unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into()))
+}
+
+/// Physical addresses and names are for the owner alone.
+fn create(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).inspect(give_to_invoker)
+}
+
+impl Recorder {
+    pub fn create(requested: &Path) -> Result<Self> {
+        let (path, file, replaces, is_ours) = match Output::check(Some(requested))? {
+            output if output.is_terminal() => {
+                bail!(Usage("a recording is binary; give -o FILE, or redirect stdout".into()))
+            }
+            Output::Stdout => {
+                ("the output".into(), io::stdout().as_fd().try_clone_to_owned()?.into(), None, false)
+            }
+            Output::InPlace(path, file) if !file.metadata()?.is_file() => (path, file, None, false),
+            Output::Replace(path) if path.symlink_metadata().is_err() => {
+                let file = create(&path).map_err(|error| cannot_write(&path, &error))?;
+                (path, file, None, true)
+            }
+            Output::Replace(path) | Output::InPlace(path, _) => {
+                let (partial, file) = create_beside(&path).map_err(|error| cannot_write(&path, &error))?;
+                (partial, file, Some(path), true)
+            }
+        };
+        Ok(Self { path, replaces, is_ours, file, writer: None, asked: FxHashSet::default() })
+    }
+
+    /// `profile` has the chunk's definitions, and not yet its counts.
+    pub fn add(
+        &mut self,
+        chunk: &mut Chunk,
+        profile: &Profile,
+        name: impl FnOnce(&Wanted) -> Names,
+    ) -> Result<()> {
+        chunk.names = name(&self.wanted(chunk, profile));
+        let mut write = || {
+            let writer = match &mut self.writer {
+                Some(writer) => writer,
+                None => self.writer.insert(Writer::new(self.file.try_clone()?, &profile.run)?),
+            };
+            writer.add(chunk)
+        };
+        write().map_err(|error| match cannot_write(&self.path, &error) {
+            error if self.writer.is_some() && self.is_ours => {
+                anyhow!("{error}; what it holds so far can be read")
+            }
+            error => error,
+        })
+    }
+
+    fn wanted(&mut self, chunk: &Chunk, profile: &Profile) -> Wanted {
+        let tables = &profile.tables;
+        let mut sites: Vec<_> = chunk.sites.iter().map(|(id, _)| *id).collect();
+        if chunk.is_last {
+            // A JIT may have written its map since its code was first sampled.
+            let is_jit = |location: &Location| tables.binaries[location.binary].kind == BinaryKind::Jit;
+            sites.extend(
+                tables
+                    .sites
+                    .iter()
+                    .filter(|(_, site)| is_jit(&site.code) || site.callers.iter().any(is_jit))
+                    .map(|(id, _)| id),
+            );
+        }
+        if self.asked.len() > MOST_REMEMBERED {
+            self.asked.clear();
+        }
+        let variables = chunk
+            .counts
+            .iter()
+            .filter_map(|count| Some((tables.mappings[count.mapping].variable_at(count.virt)?, count.site)));
+        Wanted { sites, variables: variables.filter(|(variable, _)| self.asked.insert(*variable)).collect() }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        if self.is_ours {
+            self.file.sync_data().map_err(|error| cannot_write(&self.path, &error))?;
+        }
+        let Some(target) = &self.replaces else { return Ok(()) };
+        std::fs::rename(&self.path, target).map_err(|error| {
+            anyhow!("{}; the recording is in {}", cannot_write(target, &error), self.path.display())
+        })
+    }
+}
+
+impl Drop for Recorder {
+    /// A run that never began leaves nothing behind.
+    fn drop(&mut self) {
+        if self.is_ours && self.writer.is_none() {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+}

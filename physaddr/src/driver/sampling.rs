@@ -1,0 +1,126 @@
+//! A capture that knows when to stop: at its deadline, on a signal, or when its target has gone.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::Instant;
+
+use crate::analysis::suspects;
+use crate::capture::Capture;
+use crate::capture::plan::Plan;
+use crate::profile::Profile;
+use crate::profile::chunk::{Chunk, Warning};
+
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Requests to stop.
+pub struct Interrupts([Signal; 3]);
+
+impl Interrupts {
+    pub fn listen() -> std::io::Result<Self> {
+        // `nohup` asks that a hang-up be ignored.
+        let hangup = if crate::sys::process::ignores_hangup() {
+            SignalKind::terminate()
+        } else {
+            SignalKind::hangup()
+        };
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(hangup)?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    }
+}
+
+pub struct Sampling {
+    pub capture: Capture,
+    pub was_interrupted: bool,
+    interrupts: Interrupts,
+    child_changes: Signal,
+    deadline: Option<Instant>,
+    next_confirmation: Option<Instant>,
+    warnings: Vec<Warning>,
+    is_done: bool,
+}
+
+impl Sampling {
+    pub fn start(plan: Plan, duration: Option<Duration>) -> Result<Self> {
+        // Before the command starts, so that neither its exit nor an early Ctrl-C is missed.
+        let (interrupts, child_changes) = (Interrupts::listen()?, signal(SignalKind::child())?);
+        let (delay, confirms) = (plan.delay, plan.confirm);
+        let capture = Capture::start(plan)?;
+        let start = Instant::now() + delay;
+        let (deadline, next_confirmation) =
+            (duration.map(|duration| start + duration), confirms.then(|| start + CONFIRM_INTERVAL));
+        Ok(Self {
+            capture,
+            was_interrupted: false,
+            interrupts,
+            child_changes,
+            deadline,
+            next_confirmation,
+            warnings: Vec::new(),
+            is_done: false,
+        })
+    }
+
+    /// `None` after the last chunk. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Option<Chunk> {
+        while !self.is_done {
+            let has_exited =
+                self.capture.command.as_mut().is_some_and(|command| command.exit_status().is_some());
+            let is_due = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
+            if has_exited || is_due || self.was_interrupted || self.capture.has_outlived_targets() {
+                return Some(self.stop());
+            }
+            let deadline = self.deadline.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600));
+            tokio::select! {
+                biased;
+                () = self.interrupts.next() => self.was_interrupted = true,
+                _ = self.child_changes.recv() => {}
+                () = tokio::time::sleep_until(deadline) => {}
+                chunk = self.capture.next_chunk() => return Some(chunk),
+            }
+        }
+        None
+    }
+
+    /// Gives the last chunk, and ends a command that is still running.
+    pub fn stop(&mut self) -> Chunk {
+        self.is_done = true;
+        let mut chunk = self.capture.finish();
+        self.capture.command = None;
+        chunk.warnings.append(&mut self.warnings);
+        // Ctrl-C reaches the command too. That is no failure of its own.
+        if let Some(command) = chunk
+            .command
+            .as_mut()
+            .filter(|command| self.was_interrupted && command.exit_status == Some(128 + libc::SIGINT))
+        {
+            command.exit_status = None;
+        }
+        chunk
+    }
+
+    /// Watches the profile's suspects, if that was asked for and is due.
+    pub async fn confirm(&mut self, profile: &Profile) {
+        if self.is_done || self.next_confirmation.is_none_or(|due| Instant::now() < due) {
+            return;
+        }
+        self.next_confirmation = None;
+        for suspect in suspects::of(profile) {
+            if let Err(error) = self.capture.confirm(&suspect).await {
+                return self
+                    .warnings
+                    .push(Warning::new("confirm-failed", format!("--confirm stopped: {error}")));
+            }
+        }
+        self.next_confirmation = Some(Instant::now() + CONFIRM_INTERVAL);
+    }
+}

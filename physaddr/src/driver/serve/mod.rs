@@ -1,0 +1,69 @@
+//! Samples without end. Each interval is judged as a profile of its own, and added to the metrics.
+
+mod http;
+
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use bytes::Bytes;
+
+use super::sampling::Sampling;
+use super::{block_on, say, warn};
+use crate::capture::plan::Plan;
+use crate::machine::Root;
+use crate::profile::Profile;
+use crate::profile::facts::Input;
+use crate::profile::filter::Shaping;
+use crate::view::metrics::{Cost, Metrics};
+
+pub struct Service {
+    pub address: SocketAddr,
+    pub interval: Duration,
+    pub expiry: Duration,
+}
+
+fn own_cost() -> Cost {
+    let used = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    let resident_pages =
+        Root::host().text("proc/self/statm").and_then(|sizes| sizes.split(' ').nth(1)?.parse::<u64>().ok());
+    Cost {
+        cpu_seconds: used.tv_sec as f64 + used.tv_nsec as f64 / 1e9,
+        resident_bytes: resident_pages.unwrap_or(0) * rustix::param::page_size() as u64,
+        open_files: Root::host().names("proc/self/fd").len(),
+    }
+}
+
+pub async fn run(plan: Plan, service: Service) -> Result<()> {
+    let listener = TcpListener::bind(service.address).map_err(|error| {
+        anyhow!(
+            "cannot listen on {} ({}); choose another address with --listen",
+            service.address,
+            error.kind()
+        )
+    })?;
+    listener.set_nonblocking(true)?;
+    let mut sampling = Sampling::start(plan, None)?;
+    let new_profile =
+        |sampling: &Sampling| Profile::new(sampling.capture.run.clone(), Input::Live, Shaping::default());
+    let (mut profile, mut metrics) = (new_profile(&sampling), Metrics::default());
+    metrics.add(&profile, 0, 0);
+    let (publisher, published) = tokio::sync::watch::channel(Bytes::from(metrics.render(&own_cost())));
+    say(&format!("serving http://{}/metrics", listener.local_addr()?));
+    std::thread::Builder::new()
+        .name("http".into())
+        .spawn(|| block_on(http::accept_forever(listener, published)))?;
+    let mut interval_start_ns = 0;
+    while let Some(chunk) = sampling.next().await {
+        warn(&chunk.warnings);
+        profile.add(&chunk);
+        if chunk.end_ns - interval_start_ns >= service.interval.as_nanos() as u64 {
+            profile.settle(u64::MAX);
+            metrics.add(&profile, chunk.end_ns, service.expiry.as_nanos() as u64);
+            publisher.send_replace(metrics.render(&own_cost()).into());
+            sampling.capture.restart_definitions();
+            (profile, interval_start_ns) = (new_profile(&sampling), chunk.end_ns);
+        }
+    }
+    Ok(())
+}

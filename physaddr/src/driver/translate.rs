@@ -1,0 +1,118 @@
+//! One-off questions about a live process: where an address is, and which address a symbol has.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow};
+use physaddr_common::arch::is_kernel;
+use physaddr_common::skip::Skip;
+use serde::Serialize;
+
+use crate::analysis::describe::backing;
+use crate::analysis::report::Backing;
+use crate::capture::programs::Programs;
+use crate::capture::targets::processes_of;
+use crate::machine::Root;
+use crate::names::attribute::{Attributor, Binaries, DebugSearch, Origin};
+use crate::names::namer::Program;
+use crate::names::procfs;
+use crate::names::target_files::FileRoot;
+use crate::profile::chunk::BackingKind;
+use crate::profile::facts::{AddressSpace, MemoryKind};
+use crate::units::{PageSize, PhysAddr, VirtAddr};
+
+#[derive(Serialize)]
+pub struct Translations {
+    pub schema: u32,
+    pub address_space: AddressSpace,
+    pub rows: Vec<Translation>,
+}
+
+#[derive(Serialize)]
+pub struct Translation {
+    pub virt: VirtAddr,
+    pub phys: Option<PhysAddr>,
+    pub page_size: Option<PageSize>,
+    pub node: Option<u16>,
+    pub memory: Option<MemoryKind>,
+    pub tier: Option<u16>,
+    pub backing: Option<Backing>,
+    pub reason: Option<&'static str>,
+}
+
+fn snapshot(pid: u32, search: DebugSearch) -> Result<Attributor> {
+    let regions = procfs::regions(pid).map_err(|error| {
+        anyhow!("cannot read the mappings of process {pid} ({}); that needs CAP_SYS_PTRACE", error.kind())
+    })?;
+    let mut attributor = Attributor::new(Binaries::new(Origin::Live, search));
+    let space = attributor.spaces.latest(pid);
+    space.root = FileRoot::at(format!("/proc/{pid}/root")).map(Into::into);
+    space.reconcile(regions, crate::sys::monotonic_ns(), 0);
+    Ok(attributor)
+}
+
+pub fn translate(id: u32, addresses: &[VirtAddr]) -> Result<Translations> {
+    let pid = processes_of(&[id])?[0];
+    let answers = Programs::without_sampling()?
+        .walk_process(pid, &addresses.iter().map(|address| address.0).collect::<Vec<u64>>())?;
+    let mut known = snapshot(pid, DebugSearch::default())
+        .inspect_err(|error| super::say(&format!("warning: {error}")))
+        .ok();
+    let machine = Root::host().facts();
+    let describe = |(virt, answer): (&VirtAddr, Result<physaddr_common::walk::Leaf, Skip>)| {
+        let untagged = crate::isa::host_arch().untag(virt.0, u64::MAX);
+        let mapping = known.as_mut().map(|known| {
+            let space = known.spaces.latest(pid);
+            space
+                .region_at(untagged, u64::MAX)
+                .map(|placed| known.catalog.describe(space, &placed.region, untagged))
+        });
+        let is_unmapped = matches!(mapping, Some(None)) || is_kernel(untagged);
+        let in_kernel = (is_kernel(untagged) && answer.is_ok()).then_some(Backing {
+            kind: BackingKind::Kernel,
+            path: None,
+            inode: None,
+            offset: None,
+        });
+        let phys = answer.ok().map(|leaf| PhysAddr(leaf.phys));
+        let node = phys.and_then(|phys| machine.node_of(phys));
+        Translation {
+            virt: *virt,
+            phys,
+            page_size: answer.ok().and_then(|leaf| PageSize::from_shift(leaf.page_shift as u8)),
+            node,
+            memory: phys.and_then(|phys| machine.memory_of(phys)),
+            tier: machine.tier_of(node),
+            backing: mapping
+                .flatten()
+                .and_then(|mapping| backing(&mapping, VirtAddr(untagged)))
+                .or(in_kernel),
+            reason: answer.err().map(|reason| {
+                if reason == Skip::NotPresent && is_unmapped { "unmapped" } else { reason.name() }
+            }),
+        }
+    };
+    let rows = addresses.iter().zip(answers).map(describe).collect();
+    let address_space = if machine.is_guest { AddressSpace::GuestPhysical } else { AddressSpace::Physical };
+    Ok(Translations { schema: crate::analysis::report::SCHEMA, address_space, rows })
+}
+
+/// The start and size of each symbol with this name, in every binary of the process.
+pub fn find_symbol(id: u32, name: &str, search: DebugSearch) -> Result<BTreeSet<(VirtAddr, u64)>> {
+    let pid = processes_of(&[id])?[0];
+    let mut known = snapshot(pid, search)?;
+    let (space, binaries) = (&*known.spaces.latest(pid), &mut known.catalog.binaries);
+    let mut found = BTreeSet::new();
+    for placed in space.regions().filter(|placed| placed.region.executable && placed.region.has_file()) {
+        let Some(program) = Program::load(&binaries.of_region(space, placed), &binaries.search) else {
+            continue;
+        };
+        let Some(bias) = program.elf.bias(&placed.region.addresses, placed.region.offset) else { continue };
+        found.extend(
+            program
+                .find(name)
+                .into_iter()
+                .map(|range| (VirtAddr(range.start.wrapping_add(bias)), range.end - range.start)),
+        );
+    }
+    Ok(found)
+}

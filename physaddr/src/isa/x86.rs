@@ -1,0 +1,289 @@
+//! x86-64, through iced.
+
+use iced_x86::{
+    Code, CodeSize, ConditionCode, Decoder, DecoderOptions, FlowControl, Instruction as Decoded,
+    InstructionInfoFactory, Mnemonic as M, OpAccess, OpKind, Register as R, UsedMemory,
+};
+use physaddr_common::abi::Op;
+
+use super::{
+    Anchor, Assignment, Condition, Convention, Extend, Flow, Formula, Index, Instruction, Isa, MemoryAccess,
+    Register, Sum,
+};
+
+/// The words of `pt_regs`, in the order of the encoding: rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8…
+const SLOTS: [Register; 16] = [10, 11, 12, 5, 19, 4, 13, 14, 9, 8, 7, 6, 3, 2, 1, 0];
+const RAX: Register = SLOTS[0];
+const RCX: Register = SLOTS[1];
+const RSP: Register = SLOTS[4];
+const RBP: Register = SLOTS[5];
+
+pub struct X86;
+
+impl Isa for X86 {
+    fn decode<'a>(&self, bytes: &'a [u8], address: u64) -> Box<dyn Iterator<Item = Instruction> + 'a> {
+        let mut factory = InstructionInfoFactory::new();
+        let mut is_backwards = false;
+        Box::new(Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().map(move |decoded| {
+            is_backwards = decoded.mnemonic() == M::Std || (is_backwards && decoded.mnemonic() != M::Cld);
+            lift(&decoded, &mut factory, is_backwards)
+        }))
+    }
+
+    fn jump_targets(&self, bytes: &[u8], address: u64) -> Vec<u64> {
+        let target = |decoded: Decoded| match flow(&decoded) {
+            Flow::Branch(target) | Flow::Jump(target) => Some(target),
+            _ => None,
+        };
+        Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().filter_map(target).collect()
+    }
+
+    fn convention(&self) -> &'static Convention {
+        &Convention {
+            stack_pointer: RSP,
+            frame_pointer: RBP,
+            arguments: &[14, 13, 12, 11, 9, 8],
+            preserved: 0b11_1111 | 1 << RSP,
+            dwarf_registers: &[10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0],
+            link: None,
+        }
+    }
+
+    fn resync_bytes(&self) -> u64 {
+        64
+    }
+
+    fn tls_start(&self, size: u64, align: u64) -> i64 {
+        (size.checked_next_multiple_of(align.max(1)).unwrap_or(size) as i64).wrapping_neg()
+    }
+
+    fn traps_after_access(&self) -> bool {
+        true
+    }
+}
+
+fn slot(register: R) -> Option<Register> {
+    register.is_gpr().then(|| SLOTS.get(register.full_register().number()).copied()).flatten()
+}
+
+fn is_write(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+fn lift(decoded: &Decoded, factory: &mut InstructionInfoFactory, is_backwards: bool) -> Instruction {
+    // APX adds registers that `pt_regs` lacks.
+    let is_extended = |register: R| register.is_gpr() && slot(register).is_none();
+    let info = factory.info(decoded);
+    if decoded.is_invalid() || info.used_registers().iter().any(|used| is_extended(used.register())) {
+        return Instruction::undecoded(decoded.ip(), decoded.len().max(1) as u8);
+    }
+    let written = info
+        .used_registers()
+        .iter()
+        .filter(|used| is_write(used.access()))
+        .filter_map(|used| slot(used.register()));
+    let mut lifted = Instruction {
+        address: decoded.ip(),
+        length: decoded.len() as u8,
+        flow: flow(decoded),
+        condition: condition(decoded),
+        written: written.fold(0, |mask, register| mask | 1 << register),
+        fuses: matches!(decoded.mnemonic(), M::Cmp | M::Test),
+        is_padding: matches!(decoded.mnemonic(), M::Nop | M::Int3),
+        ..Instruction::default()
+    };
+    for memory in info.used_memory().iter().filter(|memory| memory.access() != OpAccess::NoMemAccess) {
+        match access(decoded, memory) {
+            Some(access) => lifted.accesses.push(access),
+            None => lifted.opaque = true,
+        }
+    }
+    if decoded.is_string_instruction() {
+        lifted.opaque |= is_backwards;
+        lifted.repeat = (decoded.has_rep_prefix() || decoded.has_repne_prefix()).then_some(RCX);
+    }
+    if lifted.opaque {
+        lifted.accesses.clear();
+    }
+    lifted.assignments.extend(assignment(decoded));
+    if matches!(decoded.mnemonic(), M::Push | M::Pop) && decoded.op0_register() != R::RSP {
+        let formula = Formula::Sum(Sum::plus(RSP, decoded.stack_pointer_increment().into()));
+        lifted.assignments.push(Assignment { register: RSP, formula, narrow: false });
+    }
+    lifted
+}
+
+fn flow(decoded: &Decoded) -> Flow {
+    let target = (decoded.op0_kind() == OpKind::NearBranch64).then(|| decoded.near_branch_target());
+    match (decoded.flow_control(), target) {
+        (FlowControl::Next, _) => Flow::Next,
+        (FlowControl::ConditionalBranch | FlowControl::XbeginXabortXend, Some(target)) => {
+            Flow::Branch(target)
+        }
+        (FlowControl::UnconditionalBranch, Some(target)) => Flow::Jump(target),
+        (FlowControl::IndirectBranch, _) => Flow::IndirectJump,
+        (FlowControl::Call | FlowControl::IndirectCall | FlowControl::XbeginXabortXend, _) => {
+            Flow::Call(target)
+        }
+        _ => Flow::Stop,
+    }
+}
+
+fn condition(decoded: &Decoded) -> Option<Condition> {
+    use ConditionCode as C;
+    const FLAGS: Register = 18;
+    let [carry, zero, sign, overflow] = [1, 1 << 6, 1 << 7, 1 << 11];
+    let code = Some(decoded.condition_code()).filter(|_| decoded.is_jcc_short_or_near())?;
+    let (mask, parity) = match code {
+        C::e | C::ne => (zero, None),
+        C::b | C::ae => (carry, None),
+        C::be | C::a => (carry | zero, None),
+        C::s | C::ns => (sign, None),
+        C::l | C::ge => (sign | overflow, Some((4, overflow))),
+        C::le | C::g => (zero | sign | overflow, Some((4, zero | overflow))),
+        _ => return None,
+    };
+    Some(Condition {
+        flags: FLAGS,
+        mask,
+        parity,
+        is_taken_on_zero: matches!(code, C::ne | C::ae | C::a | C::ns | C::ge | C::g),
+    })
+}
+
+fn sum(base: R, index: R, scale: u32, offset: u64) -> Option<Sum> {
+    let optional = |register: R| if register == R::None { Some(None) } else { slot(register).map(Some) };
+    let index = optional(index)?.map(|index| Index::scaled(index, scale.max(1).ilog2() as u8));
+    Some(Sum { anchor: Anchor::None, base: optional(base)?, index, offset: offset as i64 })
+}
+
+/// The explicit memory operand, as `lea` would compute it.
+fn operand_sum(decoded: &Decoded) -> Option<Sum> {
+    match decoded.memory_base() {
+        R::RIP => Some(Sum::anchored(Anchor::Code, decoded.memory_displacement64() as i64)),
+        base if base.is_gpr32() || decoded.memory_index().is_gpr32() || base == R::EIP => None,
+        base => {
+            sum(base, decoded.memory_index(), decoded.memory_index_scale(), decoded.memory_displacement64())
+        }
+    }
+}
+
+fn in_segment(sum: Sum, segment: R) -> Option<Sum> {
+    match segment {
+        R::FS if sum.anchor == Anchor::None => Some(Sum { anchor: Anchor::Thread, ..sum }),
+        // The `gs` base is in no place that a sample can read it from.
+        R::FS | R::GS => None,
+        _ => Some(sum),
+    }
+}
+
+fn access(decoded: &Decoded, memory: &UsedMemory) -> Option<MemoryAccess> {
+    let mnemonic = decoded.mnemonic();
+    // A bit offset in a register moves the address; these others have addressing of their own.
+    let is_odd = (matches!(mnemonic, M::Bt | M::Bts | M::Btr | M::Btc)
+        && decoded.op1_kind() == OpKind::Register)
+        || matches!(
+            mnemonic,
+            M::Xlatb | M::Enter | M::Tileloadd | M::Tileloaddt1 | M::Tilestored | M::Clzero
+        );
+    if is_odd || memory.address_size() != CodeSize::Code64 {
+        return None;
+    }
+    let address = if decoded.is_ip_rel_memory_operand() && memory.base() != R::RSP {
+        operand_sum(decoded)?
+    } else {
+        sum(memory.base(), memory.index(), memory.scale(), memory.displacement())?
+    };
+    let is_masked = decoded.op_mask() != R::None
+        || matches!(
+            mnemonic,
+            M::Vmaskmovps
+                | M::Vmaskmovpd
+                | M::Vpmaskmovd
+                | M::Vpmaskmovq
+                | M::Maskmovdqu
+                | M::Vmaskmovdqu
+                | M::Maskmovq
+        );
+    let size =
+        if decoded.is_string_instruction() { decoded.memory_size() } else { memory.memory_size() }.size();
+    let op = if decoded.has_lock_prefix() || mnemonic == M::Xchg {
+        Op::Atomic
+    } else if is_write(memory.access()) {
+        Op::Write
+    } else {
+        Op::Read
+    };
+    Some(MemoryAccess {
+        address: in_segment(address, memory.segment())?,
+        size: if is_masked || size > 64 { 0 } else { size as u8 },
+        op,
+        stored: (decoded.code() == Code::Mov_rm64_r64).then(|| slot(decoded.op1_register())).flatten(),
+    })
+}
+
+fn assignment(decoded: &Decoded) -> Option<Assignment> {
+    match decoded.mnemonic() {
+        M::Cdqe => {
+            let formula = Formula::Extend(RAX, Extend { bits: 32, signed: true });
+            return Some(Assignment { register: RAX, formula, narrow: false });
+        }
+        _ if decoded.op_count() == 0
+            || decoded.op0_kind() != OpKind::Register
+            || decoded.op0_register().size() < 4 =>
+        {
+            return None;
+        }
+        _ => {}
+    }
+    let register = slot(decoded.op0_register())?;
+    let narrow = decoded.op0_register().size() == 4;
+    let last = decoded.op_count() - 1;
+    let constant = decoded
+        .try_immediate(last)
+        .ok()
+        .map(|value| if narrow { i64::from(value as i32) } else { value as i64 });
+    let is_high_byte = matches!(decoded.op1_register(), R::AH | R::BH | R::CH | R::DH);
+    let source =
+        slot(decoded.op1_register()).filter(|_| decoded.op1_kind() == OpKind::Register && !is_high_byte);
+    let count = constant.map(|count| count as u8 & if narrow { 31 } else { 63 });
+    let combined = |index: Register, negated: bool| Sum {
+        index: Some(Index { negated, ..Index::scaled(index, 0) }),
+        ..Sum::plus(register, 0)
+    };
+    let signed = matches!(decoded.mnemonic(), M::Movsx | M::Movsxd);
+    let formula = match (decoded.mnemonic(), source, constant) {
+        (M::Lea, ..) => Formula::Sum(operand_sum(decoded)?),
+        (M::Mov | M::Movzx | M::Movsx | M::Movsxd, ..) if decoded.op1_kind() == OpKind::Memory => {
+            match in_segment(operand_sum(decoded)?, decoded.memory_segment())? {
+                // The ABI has the thread pointer point at itself.
+                address
+                    if address == Sum::anchored(Anchor::Thread, 0) && decoded.memory_size().size() == 8 =>
+                {
+                    Formula::Sum(address)
+                }
+                address => Formula::Load { address, bytes: decoded.memory_size().size() as u8, signed },
+            }
+        }
+        (M::Mov, Some(source), _) => Formula::Sum(Sum::plus(source, 0)),
+        (M::Mov, _, Some(constant)) => Formula::Sum(Sum::anchored(Anchor::None, constant)),
+        (M::Movzx | M::Movsx | M::Movsxd, Some(source), _) => {
+            Formula::Extend(source, Extend { bits: decoded.op1_register().size() as u8 * 8, signed })
+        }
+        (M::Xor | M::Sub, Some(source), _) if source == register => Formula::Sum(Sum::default()),
+        (M::Add, Some(source), _) => Formula::Sum(combined(source, false)),
+        (M::Sub, Some(source), _) => Formula::Sum(combined(source, true)),
+        (M::Add, _, Some(constant)) => Formula::Sum(Sum::plus(register, constant)),
+        (M::Sub, _, Some(constant)) => Formula::Sum(Sum::plus(register, constant.wrapping_neg())),
+        (M::Inc, ..) => Formula::Sum(Sum::plus(register, 1)),
+        (M::Dec, ..) => Formula::Sum(Sum::plus(register, -1)),
+        (M::And, _, Some(mask)) => Formula::And(register, mask),
+        (M::Imul, Some(source), Some(factor)) => Formula::Multiply(source, factor),
+        (M::Shl | M::Sal, ..) => {
+            Formula::Sum(Sum { index: Some(Index::scaled(register, count?)), ..Sum::default() })
+        }
+        (M::Shr, ..) => Formula::ShiftRight(register, count?),
+        _ => return None,
+    };
+    Some(Assignment { register, formula, narrow })
+}

@@ -1,0 +1,97 @@
+//! Finds cgroups by path, and containers by the names that runtimes give their cgroups.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::Root;
+
+const MOUNT: &str = "sys/fs/cgroup";
+
+/// The container id in a cgroup path of Docker, containerd, CRI-O or Podman. The innermost wins.
+pub fn container_in(path: &str) -> Option<&str> {
+    path.rsplit('/').find_map(container_of_folder)
+}
+
+fn container_of_folder(name: &str) -> Option<&str> {
+    // conmon is the runtime's monitor, beside the container.
+    let id =
+        name.trim_end_matches(".scope").rsplit(['-', ':']).next().filter(|_| !name.contains("conmon"))?;
+    (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
+}
+
+/// The unified hierarchy first, where there is one.
+pub fn hierarchies(root: &Root) -> Vec<PathBuf> {
+    let candidates = ["", "unified", "perf_event", "pids", "memory", "cpu", "systemd"];
+    candidates
+        .iter()
+        .map(|name| root.path(MOUNT).join(name))
+        .filter(|path| path.join("cgroup.procs").exists())
+        .collect()
+}
+
+pub fn is_unified(cgroup: &Path) -> bool {
+    cgroup.join("cgroup.controllers").exists()
+}
+
+/// `path` is a folder, or a path within the hierarchy as `/proc/PID/cgroup` shows it.
+pub fn find_cgroup(root: &Root, path: &str) -> Result<PathBuf> {
+    let path = path.trim().trim_start_matches("0::");
+    let within = hierarchies(root).into_iter().map(|top| top.join(path.trim_start_matches('/')));
+    match std::iter::once(PathBuf::from(path))
+        .chain(within)
+        .find(|folder| folder.join("cgroup.procs").exists())
+    {
+        Some(folder) => Ok(folder),
+        None => bail!("no cgroup {path} under /{MOUNT}; take the path from /proc/PID/cgroup"),
+    }
+}
+
+/// `prefix` may have a runtime's scheme, as in a pod's status: `containerd://…`.
+pub fn find_container(root: &Root, prefix: &str) -> Result<PathBuf> {
+    let prefix = prefix.trim().rsplit("://").next().unwrap_or_default().to_ascii_lowercase();
+    for top in hierarchies(root) {
+        let mut found: Vec<(String, PathBuf)> = Vec::new();
+        for folder in descendants(&top) {
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            let id = container_of_folder(&name).filter(|id| !prefix.is_empty() && id.starts_with(&prefix));
+            if let Some(id) = id.filter(|id| found.iter().all(|(other, _)| other != id)) {
+                found.push((id.to_owned(), folder.clone()));
+            }
+        }
+        match found.as_slice() {
+            [] => {}
+            [(_, folder)] => return Ok(folder.clone()),
+            several => {
+                bail!("{} containers have ids that start with {prefix}; give more of the id", several.len())
+            }
+        }
+    }
+    bail!(
+        "no container's id starts with {prefix}; give its id rather than its name, and from a container use the host's cgroup namespace"
+    )
+}
+
+/// `top` and every folder below it, outer ones first.
+fn descendants(top: &Path) -> Vec<PathBuf> {
+    let mut folders = vec![top.to_owned()];
+    let mut next = 0;
+    while let Some(folder) = folders.get(next) {
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        folders.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+        next += 1;
+    }
+    folders
+}
+
+pub fn processes_under(cgroup: &Path) -> Vec<u32> {
+    let lists = descendants(cgroup)
+        .into_iter()
+        .filter_map(|folder| std::fs::read_to_string(folder.join("cgroup.procs")).ok());
+    let pids = lists.flat_map(|list| list.lines().filter_map(|pid| pid.parse().ok()).collect::<Vec<u32>>());
+    pids.filter(|pid| *pid != 0).collect()
+}

@@ -1,0 +1,303 @@
+//! Gives each sample its thread, mapping and site, and defines those for the chunk that carries it.
+
+use std::hash::Hash;
+use std::rc::Rc;
+
+use physaddr_common::abi::Op;
+use physaddr_common::arch::is_kernel;
+use rustc_hash::FxHashMap;
+
+pub use super::binaries::{Binaries, Opened, Origin};
+pub use super::debug_files::DebugSearch;
+use super::procfs;
+use super::region::Region;
+use super::spaces::{Placed, Space, Spaces};
+use crate::profile::chunk::{
+    BackingKind, Chunk, FileId, Image, Location, Mapping, MappingId, Process, ProcessId, Site, SiteId,
+    Thread, ThreadId,
+};
+use crate::units::{FileOffset, VirtAddr};
+
+const MOST_CACHED: usize = 4096;
+
+/// Where and when a sample was taken, in the kernel's terms.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub time_ns: u64,
+    pub pid: u32,
+    pub tid: u32,
+    /// The instruction and the data address; `None` for a sample with no address.
+    pub access: Option<(u64, u64)>,
+    pub callers: &'a [u64],
+}
+
+/// How a sample's instruction address relates to the access.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Instant {
+    Exact,
+    /// A watchpoint's.
+    Trap,
+}
+
+struct Interner<T> {
+    ids: FxHashMap<T, u32>,
+}
+
+impl<T: Hash + Eq + Clone> Interner<T> {
+    fn intern<Id: Copy>(&mut self, value: T, id_of: fn(u32) -> Id, definitions: &mut Vec<(Id, T)>) -> Id {
+        let next = self.ids.len() as u32 + 1;
+        id_of(*self.ids.entry(value).or_insert_with_key(|value| {
+            definitions.push((id_of(next), value.clone()));
+            next
+        }))
+    }
+}
+
+/// What has been defined for one address space.
+#[derive(Default)]
+struct Defined {
+    process: Option<Process>,
+    threads: FxHashMap<u32, (ThreadId, Rc<str>)>,
+    /// By the region's address in our memory, which holding the region keeps unique.
+    mappings: FxHashMap<usize, (Rc<Region>, MappingId)>,
+    sites: FxHashMap<(u64, u64), SiteId>,
+    code_version: u32,
+}
+
+pub struct Attributor {
+    pub spaces: Spaces,
+    pub catalog: Catalog,
+    defined: FxHashMap<ProcessId, Defined>,
+}
+
+/// The definitions that address spaces share.
+pub struct Catalog {
+    pub binaries: Binaries,
+    mappings: Interner<Mapping>,
+    sites: Interner<Site>,
+    filesystems: FxHashMap<u64, String>,
+    /// The instruction of each site, site 1 first.
+    site_codes: Vec<Location>,
+    shapes: FxHashMap<(SiteId, Instant), Option<(u8, Op)>>,
+    last_thread: u32,
+    chunk: Chunk,
+}
+
+impl Attributor {
+    pub fn new(binaries: Binaries) -> Self {
+        let (mappings, sites) =
+            (Interner { ids: FxHashMap::default() }, Interner { ids: FxHashMap::default() });
+        let catalog = Catalog {
+            binaries,
+            mappings,
+            sites,
+            filesystems: FxHashMap::default(),
+            site_codes: Vec::new(),
+            shapes: FxHashMap::default(),
+            last_thread: 0,
+            chunk: Chunk::default(),
+        };
+        Self { spaces: Spaces::default(), catalog, defined: FxHashMap::default() }
+    }
+
+    pub fn attribute(&mut self, context: Context<'_>) -> (ThreadId, SiteId, MappingId) {
+        let space = self.spaces.at(context.pid, context.time_ns);
+        space.sampled_ns = space.sampled_ns.max(context.time_ns);
+        let defined = self.defined.entry(space.id).or_default();
+        let thread = self.catalog.thread(space, defined, context.tid);
+        let Some((ip, virt)) = context.access else { return (thread, SiteId(0), MappingId(0)) };
+        (
+            thread,
+            self.catalog.site(space, defined, ip, context),
+            self.catalog.mapping(space, defined, virt, context.time_ns),
+        )
+    }
+
+    /// A chunk with the definitions made since the last. No later sample is from before `time_ns`.
+    pub fn take_chunk(&mut self, time_ns: u64) -> Chunk {
+        for id in self.spaces.forget_before(time_ns) {
+            self.defined.remove(&id);
+        }
+        let binaries = std::mem::take(&mut self.catalog.binaries.undefined);
+        Chunk { binaries, ..std::mem::take(&mut self.catalog.chunk) }
+    }
+
+    /// Later chunks stand alone, for a new profile. This keeps an endless run's memory flat.
+    pub fn restart(&mut self) {
+        self.defined.clear();
+        let catalog = &mut self.catalog;
+        catalog.binaries.clear();
+        catalog.mappings.ids.clear();
+        catalog.sites.ids.clear();
+        catalog.site_codes.clear();
+        catalog.shapes.clear();
+        catalog.filesystems.clear();
+    }
+}
+
+impl Catalog {
+    fn is_live(&self) -> bool {
+        matches!(self.binaries.origin, Origin::Live)
+    }
+
+    fn name_of(&self, space: &mut Space, tid: u32) -> Rc<str> {
+        let (pid, can_ask) = (space.pid, self.is_live() && space.is_alive());
+        let leader = space.thread_names.get(&pid).cloned();
+        let ask = || can_ask.then(|| procfs::comm(pid, tid)).flatten().or(leader).unwrap_or_default();
+        space.thread_names.entry(tid).or_insert_with(ask).clone()
+    }
+
+    fn thread(&mut self, space: &mut Space, defined: &mut Defined, tid: u32) -> ThreadId {
+        let comm = self.name_of(space, tid);
+        let known = defined.threads.get(&tid);
+        let is_same_container =
+            defined.process.as_ref().is_some_and(|process| process.container == space.container);
+        if let Some((id, _)) = known.filter(|(_, name)| Rc::ptr_eq(name, &comm) && is_same_container) {
+            return *id;
+        }
+        let id = known.map(|(id, _)| *id).unwrap_or_else(|| {
+            self.last_thread = self.last_thread.wrapping_add(1).max(1);
+            ThreadId(self.last_thread)
+        });
+        let process = Process {
+            pid: space.pid,
+            comm: self.name_of(space, space.pid),
+            container: space.container.clone(),
+            lineage: space.lineage,
+        };
+        if defined.process.as_ref() != Some(&process) {
+            self.chunk.processes.push((space.id, defined.process.insert(process).clone()));
+        }
+        self.chunk.threads.push((id, Thread { process: space.id, tid, comm: comm.clone() }));
+        defined.threads.insert(tid, (id, comm));
+        id
+    }
+
+    fn site(&mut self, space: &Space, defined: &mut Defined, ip: u64, context: Context<'_>) -> SiteId {
+        if defined.code_version != space.code_version || defined.sites.len() > 16 * MOST_CACHED {
+            defined.sites.clear();
+            defined.code_version = space.code_version;
+        }
+        let key = (context.callers.len() <= 1).then(|| (ip, context.callers.first().copied().unwrap_or(0)));
+        if let Some(id) = key.and_then(|key| defined.sites.get(&key)) {
+            return *id;
+        }
+        let code = self.locate(space, ip, context.time_ns);
+        // A stack that frame pointers have led astray ends at the first address that is not code.
+        let callers =
+            context.callers.iter().map_while(|caller| self.locate(space, *caller, context.time_ns)).collect();
+        let site =
+            Site { code: code.unwrap_or(Location { address: VirtAddr(ip), ..Location::default() }), callers };
+        let location = site.code;
+        let id = self.sites.intern(site, SiteId, &mut self.chunk.sites);
+        self.site_codes.resize(self.sites.ids.len(), location);
+        defined.sites.extend(key.filter(|_| code.is_some()).map(|key| (key, id)));
+        id
+    }
+
+    /// The size and kind of a site's access, for the sources that do not give them.
+    pub fn shape_of(&mut self, site: SiteId, instant: Instant) -> Option<(u8, Op)> {
+        let decode = || {
+            let Location { binary, address: VirtAddr(address) } =
+                *self.site_codes.get((site.0 as usize).checked_sub(1)?)?;
+            let elf = self.binaries.get(binary)?.elf.clone()?;
+            let instruction = if instant == Instant::Trap && elf.isa.traps_after_access() {
+                let listing = elf.listing(elf.function_at(address.checked_sub(1)?)?)?;
+                listing.instructions[listing.ending_at(address)?].clone()
+            } else {
+                elf.isa.decode(elf.bytes_at(address)?, address).next()?
+            };
+            if let [only] = instruction.accesses.as_slice() { Some((only.size, only.op)) } else { None }
+        };
+        *self.shapes.entry((site, instant)).or_insert_with(decode)
+    }
+
+    pub fn locate(&mut self, space: &Space, ip: u64, time_ns: u64) -> Option<Location> {
+        if is_kernel(ip) {
+            return Some(Location { binary: self.binaries.kernel().id, address: VirtAddr(ip) });
+        }
+        let placed = space.region_at(ip, time_ns).filter(|placed| placed.region.executable)?;
+        let region = &placed.region;
+        // Some JITs write through one mapping of a memfd and run from another.
+        if (!region.has_file() && !region.name.starts_with(b"[v"))
+            || region.kind(false) == BackingKind::Shared
+        {
+            return Some(Location { binary: self.binaries.jit(space).id, address: VirtAddr(ip) });
+        }
+        let opened = self.binaries.of_region(space, placed);
+        let address = match &opened.elf {
+            Some(elf) => ip.wrapping_sub(elf.bias(&region.addresses, region.offset)?),
+            None => (ip - region.addresses.start).wrapping_add(region.offset),
+        };
+        Some(Location { binary: opened.id, address: VirtAddr(address) })
+    }
+
+    fn mapping(&mut self, space: &Space, defined: &mut Defined, virt: u64, time_ns: u64) -> MappingId {
+        if is_kernel(virt) {
+            let kernel = Mapping {
+                kind: Some(BackingKind::Kernel),
+                shared: true,
+                writable: true,
+                ..Mapping::default()
+            };
+            return self.mappings.intern(kernel, MappingId, &mut self.chunk.mappings);
+        }
+        let Some(Placed { region, .. }) = space.region_at(virt, time_ns) else { return MappingId(0) };
+        if let Some((_, id)) = defined.mappings.get(&Rc::as_ptr(region).addr()) {
+            return *id;
+        }
+        let mapping = self.describe(space, region, virt);
+        let id = self.mappings.intern(mapping, MappingId, &mut self.chunk.mappings);
+        if defined.mappings.len() > MOST_CACHED {
+            defined.mappings.clear();
+        }
+        defined.mappings.insert(Rc::as_ptr(region).addr(), (region.clone(), id));
+        id
+    }
+
+    pub fn describe(&mut self, space: &Space, region: &Region, virt: u64) -> Mapping {
+        let has_file = region.has_file();
+        if has_file && self.is_live() && !self.filesystems.contains_key(&region.device) {
+            self.filesystems
+                .extend(procfs::filesystem(space.pid, region.device).map(|kind| (region.device, kind)));
+        }
+        let filesystem = self.filesystems.get(&region.device).filter(|_| has_file).map(String::as_str);
+        let kind = match region.kind(filesystem == Some("tmpfs")) {
+            _ if filesystem == Some("hugetlbfs") => BackingKind::Hugetlb,
+            BackingKind::Anonymous if space.heap_start == Some(region.addresses.start) => BackingKind::Heap,
+            kind => kind,
+        };
+        let is_named = has_file || region.name.starts_with(b"[anon:") || region.name.starts_with(b"[v");
+        let namespace = if region.is_system_v() { space.ipc_namespace.unwrap_or(0) | 1 << 63 } else { 0 };
+        let has_identity = has_file && (region.device, region.inode) != (0, 0);
+        Mapping {
+            process: space.id,
+            kind: Some(kind),
+            path: is_named.then(|| region.path().to_string_lossy().into()),
+            file: has_identity.then_some(FileId { device: region.device, inode: region.inode, namespace }),
+            start: VirtAddr(region.addresses.start),
+            end: VirtAddr(region.addresses.end),
+            offset: FileOffset(if has_file { region.offset } else { 0 }),
+            shared: region.shared,
+            writable: region.writable,
+            image: self.image(space, region, virt).filter(|_| !region.shared),
+        }
+    }
+
+    /// A binary's data lies beside its code, and its `.bss` is an anonymous mapping.
+    fn image(&mut self, space: &Space, data: &Region, virt: u64) -> Option<Image> {
+        let is_its_code = |code: &&Placed| {
+            code.region.executable
+                && code.region.has_file()
+                && if data.has_file() { code.region.path() == data.path() } else { code.end <= virt }
+        };
+        let code = space.regions_near(virt).find(is_its_code)?;
+        let opened = self.binaries.of_region(space, code);
+        let elf = opened.elf.as_ref()?;
+        let bias = elf.bias(&code.region.addresses, code.region.offset)?;
+        let span = elf.span();
+        let overlaps = data.addresses.start < span.end.wrapping_add(bias)
+            && span.start.wrapping_add(bias) < data.addresses.end;
+        overlaps.then_some(Image { binary: opened.id, bias: VirtAddr(bias) })
+    }
+}

@@ -1,0 +1,162 @@
+//! Where functions start and end, and where each keeps its return address. `.eh_frame` survives `strip`.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, RegisterRule, UnwindContext, UnwindSection,
+};
+
+use super::Elf;
+use crate::isa::Register;
+use crate::isa::flow::Listing;
+
+const LONGEST_FUNCTION: u64 = 1 << 20;
+const LONGEST_COLD_PART: u64 = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function {
+    pub start: u64,
+    pub end: u64,
+    /// Its entry's offset in `.eh_frame`.
+    unwind_entry: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReturnAddress {
+    InRegister(Register),
+    Saved(Register, i64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct UnwindRow {
+    pub start: u64,
+    pub end: u64,
+    /// Their sum is the canonical frame address.
+    pub frame_register: Register,
+    pub frame_offset: i64,
+    pub return_address: Option<ReturnAddress>,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    /// In order, with no overlaps.
+    functions: Vec<Function>,
+    eh_frame: Bytes,
+    bases: BaseAddresses,
+}
+
+impl Table {
+    fn read(elf: &Elf) -> Self {
+        let (address, eh_frame) = elf.section(".eh_frame").unwrap_or_default();
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        let section = EhFrame::new(&eh_frame, LittleEndian);
+        let mut functions = Vec::new();
+        let mut entries = section.entries(&bases);
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+                // A signal trampoline's entry starts a byte early.
+                && !entry.is_signal_trampoline()
+            {
+                functions.push(Function {
+                    start: entry.initial_address(),
+                    end: entry.end_address(),
+                    unwind_entry: Some(entry.offset()),
+                });
+            }
+        }
+        let go = crate::names::go::Table::read(elf).map(|table| table.ranges()).unwrap_or_default();
+        functions.extend(go.into_iter().map(|range| Function {
+            start: range.start,
+            end: range.end,
+            unwind_entry: None,
+        }));
+        functions.retain(|function| function.start < function.end);
+        functions.sort_by_key(|function| function.start);
+        functions.dedup_by(|later, earlier| later.start < earlier.end);
+        Self { functions, eh_frame, bases }
+    }
+}
+
+impl Elf {
+    fn function_table(&self) -> &Table {
+        self.functions.get_or_init(|| Table::read(self))
+    }
+
+    pub fn functions_within(&self, addresses: Range<u64>) -> &[Function] {
+        let all = &self.function_table().functions;
+        let rest = &all[all.partition_point(|function| function.end <= addresses.start)..];
+        &rest[..rest.partition_point(|function| function.start < addresses.end)]
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<&Function> {
+        self.functions_within(address..address.saturating_add(1)).first()
+    }
+
+    fn code_of(&self, function: &Function, longest: u64) -> Option<&[u8]> {
+        self.bytes_at(function.start)?
+            .get(..Some(function.end - function.start).filter(|length| *length <= longest)? as usize)
+    }
+
+    pub fn listing(&self, function: &Function) -> Option<Listing> {
+        let mut listing =
+            Listing::function(self.isa, self.code_of(function, LONGEST_FUNCTION)?, function.start);
+        listing.find_table_entries(|address| self.bytes_at(address));
+        // A compiler's cold part, or a neighbour in assembly, jumps into the middle of this function.
+        let mut related: Vec<&Function> =
+            listing.targets.keys().filter_map(|target| self.function_at(*target)).collect();
+        related.extend(
+            self.functions_within(function.start.saturating_sub(256)..function.end.saturating_add(256)),
+        );
+        related.sort_unstable_by_key(|other| other.start);
+        related.dedup();
+        for other in related.into_iter().filter(|other| *other != function).take(64) {
+            let code = self.code_of(other, LONGEST_COLD_PART).unwrap_or_default();
+            listing.entries.extend(self.isa.jump_targets(code, other.start));
+        }
+        Some(listing)
+    }
+
+    pub fn unwind_rows(&self, function: &Function) -> Vec<UnwindRow> {
+        let mut rows = Vec::new();
+        self.read_rows(function, &mut rows);
+        rows
+    }
+
+    fn read_rows(&self, function: &Function, rows: &mut Vec<UnwindRow>) -> Option<()> {
+        let (table, convention) = (self.function_table(), self.isa.convention());
+        let mut section = EhFrame::new(&table.eh_frame, LittleEndian);
+        section.set_vendor(if convention.link.is_some() {
+            gimli::Vendor::AArch64
+        } else {
+            gimli::Vendor::Default
+        });
+        let entry = section
+            .fde_from_offset(&table.bases, function.unwind_entry?.into(), EhFrame::cie_from_offset)
+            .ok()?;
+        let mut context = UnwindContext::new();
+        let mut states = entry.rows(&section, &table.bases, &mut context).ok()?;
+        while let Some(state) = states.next_row().ok()? {
+            let CfaRule::RegisterAndOffset { register, offset } = *state.cfa() else { continue };
+            let Some(&frame_register) = convention.dwarf_registers.get(usize::from(register.0)) else {
+                continue;
+            };
+            let return_address = match state.register(entry.cie().return_address_register()) {
+                Some(RegisterRule::Offset(from_frame)) => {
+                    Some(ReturnAddress::Saved(frame_register, offset.wrapping_add(from_frame)))
+                }
+                None | Some(RegisterRule::SameValue) => convention.link.map(ReturnAddress::InRegister),
+                Some(_) => None,
+            };
+            rows.push(UnwindRow {
+                start: state.start_address(),
+                end: state.end_address(),
+                frame_register,
+                frame_offset: offset,
+                return_address,
+            });
+        }
+        Some(())
+    }
+}

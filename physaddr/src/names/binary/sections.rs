@@ -1,0 +1,60 @@
+//! Reads sections, compressed or not, within a limit.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use object::{CompressionFormat, Object, ObjectSection};
+
+use super::Elf;
+
+/// Debug sections compress to about a third. A bomb does far better.
+const MOST_EXPANSION: u64 = 64;
+const MOST_EXPANDED_BYTES: u64 = 1 << 30;
+
+impl Elf {
+    /// The section's address and contents.
+    pub fn section(&self, name: &str) -> Option<(u64, Bytes)> {
+        let parsed = self.parsed()?;
+        let section = parsed.section_by_name(name)?;
+        let stored = section.compressed_data().ok()?;
+        let limit =
+            (stored.data.len() as u64).saturating_mul(MOST_EXPANSION).clamp(1 << 20, MOST_EXPANDED_BYTES);
+        let decoder: Box<dyn Read> = match stored.format {
+            _ if stored.data.is_empty() => return None,
+            CompressionFormat::None => return Some((section.address(), self.bytes.slice_ref(stored.data))),
+            _ if stored.uncompressed_size > limit => return None,
+            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored.data)),
+            CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(stored.data).ok()?),
+            _ => return None,
+        };
+        let mut plain = Vec::new();
+        decoder.take(stored.uncompressed_size).read_to_end(&mut plain).ok()?;
+        Some((section.address(), plain.into()))
+    }
+
+    pub fn section_address(&self, name: &str) -> Option<u64> {
+        Some(self.parsed()?.section_by_name(name)?.address())
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        let has_contents = |parsed: super::Parsed<'_>| parsed.section_by_name(".debug_info")?.file_range();
+        self.parsed().and_then(has_contents).is_some()
+    }
+
+    /// The name and checksum of a separate debug file.
+    pub fn debug_link(&self) -> Option<(PathBuf, u32)> {
+        let (name, checksum) = self.parsed()?.gnu_debuglink().ok()??;
+        Some((path_of(name), checksum))
+    }
+
+    /// The path and build id of the file into which `dwz` moved shared debug information.
+    pub fn supplement_link(&self) -> Option<(PathBuf, Vec<u8>)> {
+        let (path, build_id) = self.parsed()?.gnu_debugaltlink().ok()??;
+        Some((path_of(path), build_id.to_vec()))
+    }
+}
+
+fn path_of(bytes: &[u8]) -> PathBuf {
+    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+}

@@ -1,0 +1,122 @@
+//! An ELF file's symbols, and the names of the functions that it imports.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind, elf};
+
+use super::Elf;
+
+const LONGEST_NAME: usize = 1024;
+
+#[derive(Clone)]
+pub struct Symbol {
+    pub addresses: Range<u64>,
+    pub raw_name: Bytes,
+    /// Its address is that of a resolver, which picks the code at load time.
+    pub is_indirect: bool,
+}
+
+impl Symbol {
+    pub fn name(&self) -> String {
+        demangle(&String::from_utf8_lossy(&self.raw_name))
+    }
+}
+
+#[derive(Default)]
+pub struct Symbols {
+    /// By address, and of aliases the most public last.
+    placed: Vec<Symbol>,
+    /// Their addresses are offsets in the thread-local block.
+    thread_local: Vec<Symbol>,
+    /// The slots of the global offset table, with the symbol that each gets.
+    imports: Vec<(u64, Bytes)>,
+}
+
+impl Symbols {
+    pub(super) fn read(elf: &Elf) -> Option<Self> {
+        let parsed = elf.parsed()?;
+        let mut symbols = Self::default();
+        for symbol in parsed
+            .symbols()
+            .chain(parsed.dynamic_symbols())
+            .filter(|symbol| !symbol.is_undefined() && symbol.size() > 0)
+        {
+            let Ok(name) = symbol.name_bytes() else { continue };
+            let unversioned = name.split(|byte| *byte == b'@').next().unwrap_or(name);
+            let entry = Symbol {
+                addresses: symbol.address()..symbol.address().saturating_add(symbol.size()),
+                raw_name: elf.bytes.slice_ref(unversioned),
+                is_indirect: symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC,
+            };
+            match symbol.kind() {
+                SymbolKind::Text | SymbolKind::Data => symbols.placed.push(entry),
+                SymbolKind::Tls => symbols.thread_local.push(entry),
+                _ => {}
+            }
+        }
+        for list in [&mut symbols.placed, &mut symbols.thread_local] {
+            list.sort_unstable_by_key(|symbol| {
+                let underscores = symbol.raw_name.iter().take_while(|byte| **byte == b'_').count();
+                (symbol.addresses.start, std::cmp::Reverse((underscores, symbol.raw_name.len())))
+            });
+        }
+        if let (Some(relocations), Some(table)) =
+            (parsed.dynamic_relocations(), parsed.dynamic_symbol_table())
+        {
+            symbols.imports.extend(relocations.filter_map(|(slot, relocation)| {
+                let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+                Some((slot, elf.bytes.slice_ref(table.symbol_by_index(index).ok()?.name_bytes().ok()?)))
+            }));
+        }
+        Some(symbols)
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Symbol> {
+        covering(&self.placed, address)
+    }
+
+    pub fn thread_local_at(&self, offset: u64) -> Option<&Symbol> {
+        covering(&self.thread_local, offset)
+    }
+
+    pub fn all(&self) -> &[Symbol] {
+        &self.placed
+    }
+
+    pub fn import_in(&self, slot: u64) -> Option<&[u8]> {
+        self.imports.iter().find(|(address, _)| *address == slot).map(|(_, name)| &**name)
+    }
+}
+
+/// Never the nearest symbol: in a stripped file that would be another function's name.
+fn covering(symbols: &[Symbol], address: u64) -> Option<&Symbol> {
+    let after = symbols.partition_point(|symbol| symbol.addresses.start <= address);
+    symbols[..after].iter().rev().take(8).find(|symbol| symbol.addresses.contains(&address))
+}
+
+/// Without a Rust hash or C++ parameters.
+pub fn demangle(name: &str) -> String {
+    let cpp = || {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        let mut text = Bounded(String::new());
+        cpp_demangle::Symbol::new(name).ok()?.structured_demangle(&mut text, &options).ok()?;
+        Some(text.0)
+    };
+    let plain = match rustc_demangle::try_demangle(name) {
+        Ok(rust) if !name.starts_with("_ZN") || name.contains("17h") => Some(format!("{rust:#}")),
+        _ if name.starts_with("_Z") => cpp(),
+        _ => None,
+    };
+    plain.as_deref().unwrap_or(name).chars().take(LONGEST_NAME).collect()
+}
+
+/// Back-references let a short mangled name expand exponentially.
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > 16 * LONGEST_NAME { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}

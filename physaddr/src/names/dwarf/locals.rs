@@ -1,0 +1,152 @@
+//! A function's variables, and where each is at each instruction.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use gimli::{AttributeValue, Operation, constants as dw};
+
+use super::{Debug, EntryId, Node, Reader};
+
+const MOST_ENTRIES: usize = 200_000;
+
+/// Registers have DWARF's numbers here.
+#[derive(Clone, Copy, Debug)]
+pub enum Home {
+    /// The variable's value is the register plus this.
+    Value(u16, i64),
+    /// The variable is in memory at the register plus this.
+    Memory(u16, i64),
+    /// In memory, at this from the canonical frame address.
+    Frame(i64),
+}
+
+pub struct Local {
+    pub code: Range<u64>,
+    pub home: Home,
+    pub of_type: EntryId,
+    /// Where this piece starts in the variable.
+    pub piece_offset: u64,
+    /// `None` within inlined functions, whose names for it mean less to the reader.
+    pub name: Option<Rc<str>>,
+}
+
+struct Scope {
+    depth: isize,
+    code: Vec<Range<u64>>,
+    is_inlined: bool,
+}
+
+impl Debug {
+    pub fn locals_of(&self, address: u64) -> Vec<Local> {
+        let mut locals = Vec::new();
+        self.read_locals(address, &mut locals);
+        locals
+    }
+
+    fn read_locals(&self, address: u64, locals: &mut Vec<Local>) -> Option<()> {
+        let function = self.node(self.function_at(address)?)?;
+        let frame_base = function
+            .entry
+            .attr(dw::DW_AT_frame_base)
+            .and_then(|base| self.frame_base(&function, base.exprloc_value()?));
+        let is_library =
+            self.is_in_library(&self.holder_of(&function, dw::DW_AT_name).unwrap_or(function.clone()));
+        let mut scopes = vec![Scope { depth: 0, code: self.code_of(&function), is_inlined: is_library }];
+        let mut entries = function.unit.parsed.entries_at_offset(function.entry.offset()).ok()?;
+        entries.next_dfs().ok()?;
+        for _ in 0..MOST_ENTRIES {
+            let node = Node { unit: function.unit.clone(), entry: entries.next_dfs().ok()??.clone() };
+            let depth = Some(node.entry.depth()).filter(|depth| *depth > 0)?;
+            scopes.truncate(scopes.partition_point(|scope| scope.depth < depth));
+            let scope = scopes.last()?;
+            match node.entry.tag() {
+                dw::DW_TAG_variable | dw::DW_TAG_formal_parameter => {
+                    drop(self.add_local(&node, scope, frame_base, locals))
+                }
+                tag @ (dw::DW_TAG_lexical_block | dw::DW_TAG_inlined_subroutine | dw::DW_TAG_subprogram) => {
+                    let is_inlined = scope.is_inlined || tag == dw::DW_TAG_inlined_subroutine;
+                    scopes.push(Scope { depth, code: self.code_of(&node), is_inlined });
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    fn code_of(&self, node: &Node) -> Vec<Range<u64>> {
+        let Ok(mut ranges) = self.dwarf.die_ranges(&node.unit.parsed, &node.entry) else { return Vec::new() };
+        std::iter::from_fn(|| ranges.next().ok()?).take(1024).map(|range| range.begin..range.end).collect()
+    }
+
+    fn frame_base(&self, function: &Node, base: gimli::Expression<Reader>) -> Option<Home> {
+        match base.operations(function.unit.parsed.encoding()).next().ok()?? {
+            Operation::CallFrameCFA => Some(Home::Frame(0)),
+            Operation::Register { register } => Some(Home::Memory(register.0, 0)),
+            _ => None,
+        }
+    }
+
+    fn add_local(
+        &self,
+        node: &Node,
+        scope: &Scope,
+        frame_base: Option<Home>,
+        locals: &mut Vec<Local>,
+    ) -> Option<()> {
+        let places: Vec<(Range<u64>, gimli::Expression<Reader>)> =
+            match node.entry.attr_value(dw::DW_AT_location)? {
+                AttributeValue::Exprloc(place) => {
+                    scope.code.iter().map(|code| (code.clone(), place.clone())).collect()
+                }
+                list => {
+                    let mut list = self.dwarf.attr_locations(&node.unit.parsed, list).ok()??;
+                    std::iter::from_fn(|| list.next().ok()?)
+                        .take(1024)
+                        .map(|entry| (entry.range.begin..entry.range.end, entry.data))
+                        .collect()
+                }
+            };
+        let of_type = self.type_of(node)?;
+        let name: Option<Rc<str>> = self.name(node).filter(|_| !scope.is_inlined).map(Rc::from);
+        for (code, place) in places.into_iter().take(MOST_ENTRIES.saturating_sub(locals.len())) {
+            let mut operations = place.operations(node.unit.parsed.encoding());
+            let operations: Vec<Operation<Reader>> =
+                std::iter::from_fn(|| operations.next().ok()?).take(64).collect();
+            let mut piece_offset = 0u64;
+            for piece in operations.split_inclusive(|operation| matches!(operation, Operation::Piece { .. }))
+            {
+                let (piece, bits) = match piece {
+                    [rest @ .., Operation::Piece { size_in_bits, .. }] => (rest, Some(*size_in_bits)),
+                    whole => (whole, None),
+                };
+                // A piece in memory is not the start of a whole variable there.
+                let home = home_of(piece, frame_base)
+                    .filter(|home| bits.is_none() || (bits == Some(64) && matches!(home, Home::Value(..))));
+                locals.extend(home.map(|home| Local {
+                    code: code.clone(),
+                    home,
+                    of_type,
+                    piece_offset,
+                    name: name.clone(),
+                }));
+                piece_offset = piece_offset.saturating_add(bits.unwrap_or(0) / 8);
+            }
+        }
+        Some(())
+    }
+}
+
+fn home_of(operations: &[Operation<Reader>], frame_base: Option<Home>) -> Option<Home> {
+    match (operations, frame_base) {
+        ([Operation::Register { register }], _) => Some(Home::Value(register.0, 0)),
+        ([Operation::RegisterOffset { register, offset, .. }, Operation::StackValue], _) => {
+            Some(Home::Value(register.0, *offset))
+        }
+        ([Operation::RegisterOffset { register, offset, .. }], _) => Some(Home::Memory(register.0, *offset)),
+        ([Operation::FrameOffset { offset }], Some(Home::Frame(_))) => Some(Home::Frame(*offset)),
+        ([Operation::FrameOffset { offset }], Some(Home::Memory(register, _))) => {
+            Some(Home::Memory(register, *offset))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,17 @@
+//! Names for what was sampled: processes, mappings, code and data.
+
+pub mod attribute;
+mod binaries;
+pub mod binary;
+mod debug_files;
+mod dwarf;
+mod go;
+pub mod namer;
+mod pointers;
+pub mod procfs;
+pub mod records;
+pub mod region;
+pub mod spaces;
+mod symbol_lists;
+pub mod target_files;
+pub use self::dwarf::is_library;

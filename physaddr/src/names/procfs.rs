@@ -1,0 +1,147 @@
+//! What `/proc` says of a live process.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
+
+use rustix::fs::makedev;
+
+use super::region::Region;
+use crate::machine::{Root, cgroups};
+use crate::sys::process::next_mapping;
+
+fn text(pid: u32, file: &str) -> Option<String> {
+    Root::host().text(&format!("proc/{pid}/{file}"))
+}
+
+pub fn regions(pid: u32) -> io::Result<Vec<Region>> {
+    let regions = regions_at(&format!("/proc/{pid}/maps"))?;
+    // A leader that has exited shows nothing while its other threads run on.
+    match threads(pid).into_iter().find(|tid| *tid != pid).filter(|_| regions.is_empty()) {
+        Some(tid) => regions_at(&format!("/proc/{pid}/task/{tid}/maps")),
+        None => Ok(regions),
+    }
+}
+
+fn regions_at(path: &str) -> io::Result<Vec<Region>> {
+    let mut maps = File::open(path)?;
+    query_regions(&maps).or_else(|_| {
+        let mut listing = Vec::new();
+        maps.read_to_end(&mut listing)?;
+        Ok(parse_maps(&listing))
+    })
+}
+
+/// Unlike the text, this has exact names and tells hugetlb mappings apart.
+fn query_regions(maps: &File) -> io::Result<Vec<Region>> {
+    let mut regions: Vec<Region> = Vec::new();
+    let mut name = [0; 4096];
+    loop {
+        let (found, name) =
+            match next_mapping(maps, regions.last().map_or(0, |last| last.addresses.end), &mut name) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(regions),
+                other => other?,
+            };
+        regions.push(Region {
+            addresses: found.start..found.end,
+            offset: found.offset,
+            device: makedev(found.major, found.minor),
+            inode: found.inode,
+            name: name.into(),
+            build_id: None,
+            writable: found.flags & 2 != 0,
+            executable: found.flags & 4 != 0,
+            shared: found.flags & 8 != 0,
+            // Device DAX has large pages too.
+            hugetlb: found.page_size > rustix::param::page_size() as u64 && !name.starts_with(b"/dev/dax"),
+        });
+    }
+}
+
+pub fn parse_maps(listing: &[u8]) -> Vec<Region> {
+    let parse = |line: &[u8]| {
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let mut word = || std::str::from_utf8(fields.next()?).ok();
+        let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+        let ((start, end), access, offset) = (word()?.split_once('-')?, word()?, hex(word()?)?);
+        let ((major, minor), inode) = (word()?.split_once(':')?, word()?.parse().ok()?);
+        Some(Region {
+            addresses: hex(start)?..hex(end)?,
+            offset,
+            device: makedev(hex(major)? as u32, hex(minor)? as u32),
+            inode,
+            name: fields.next().unwrap_or_default().trim_ascii_start().into(),
+            build_id: None,
+            shared: access.contains('s'),
+            writable: access.contains('w'),
+            executable: access.contains('x'),
+            hugetlb: false,
+        })
+    };
+    listing.split(|byte| *byte == b'\n').filter_map(parse).collect()
+}
+
+pub fn comm(pid: u32, tid: u32) -> Option<Rc<str>> {
+    let name = std::fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into())
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    Root::host().numbered(&format!("proc/{pid}/task"), "")
+}
+
+/// The last number on a line of `/proc/PID/status`.
+pub fn status_number(pid: u32, field: &str) -> Option<u32> {
+    let status = text(pid, "status")?;
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?
+        .split_whitespace()
+        .last()?
+        .parse()
+        .ok()
+}
+
+/// By its number in proc(5). The name before these fields can hold anything.
+fn stat_field(pid: u32, number: usize) -> Option<u64> {
+    text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse().ok()
+}
+
+pub fn heap_start(pid: u32) -> Option<u64> {
+    stat_field(pid, 47).filter(|start| *start != 0)
+}
+
+/// The process's user, and its start in seconds of the Unix epoch.
+pub fn owner_and_start(pid: u32) -> Option<(u32, i64)> {
+    use rustix::time::{ClockId, clock_gettime};
+    let ticks: u64 = stat_field(pid, 22)?;
+    let boot = clock_gettime(ClockId::Realtime).tv_sec - clock_gettime(ClockId::Boottime).tv_sec;
+    Some((status_number(pid, "Uid")?, boot + (ticks / rustix::param::clock_ticks_per_second()) as i64))
+}
+
+/// Every process, with its parent.
+pub fn parents() -> Vec<(u32, u32)> {
+    Root::host()
+        .numbered("proc", "")
+        .into_iter()
+        .filter_map(|pid| Some((pid, stat_field(pid, 4)? as u32)))
+        .collect()
+}
+
+/// The outer `None` means that the process is gone.
+pub fn container(pid: u32) -> Option<Option<Rc<str>>> {
+    Some(text(pid, "cgroup")?.lines().find_map(cgroups::container_in).map(Rc::from))
+}
+
+pub fn ipc_namespace(pid: u32) -> Option<u64> {
+    std::fs::metadata(format!("/proc/{pid}/ns/ipc")).ok().map(|namespace| namespace.ino())
+}
+
+/// The type of the filesystem that the process has mounted from `device`.
+pub fn filesystem(pid: u32, device: u64) -> Option<String> {
+    let wanted = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+    let mounts = text(pid, "mountinfo")?;
+    let line = mounts.lines().find(|line| line.split(' ').nth(2) == Some(&wanted));
+    Some(line.and_then(|line| line.split_once(" - ")?.1.split(' ').next()).unwrap_or_default().to_owned())
+}

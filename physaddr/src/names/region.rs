@@ -1,0 +1,67 @@
+//! One mapping of a process, as the kernel describes it.
+
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use crate::profile::chunk::BackingKind;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub device: u64,
+    pub inode: u64,
+    pub name: Rc<[u8]>,
+    /// A perf.data may have this in place of the device and inode.
+    pub build_id: Option<Rc<[u8]>>,
+    pub shared: bool,
+    pub writable: bool,
+    pub executable: bool,
+    pub hugetlb: bool,
+}
+
+impl Region {
+    pub fn path(&self) -> &Path {
+        let name = self.name.strip_suffix(b" (deleted)").unwrap_or(&self.name);
+        Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name))
+    }
+
+    pub fn has_file(&self) -> bool {
+        let is_anonymous =
+            ["//anon", "/dev/zero", "/anon_hugepage"].iter().any(|name| self.path() == Path::new(name));
+        self.shared || (self.name.starts_with(b"/") && !is_anonymous)
+    }
+
+    pub fn is_system_v(&self) -> bool {
+        self.shared && self.name.starts_with(b"/SYSV")
+    }
+
+    pub fn kind(&self, is_on_tmpfs: bool) -> BackingKind {
+        let starts = |prefix: &str| self.name.starts_with(prefix.as_bytes());
+        let shared_memory = ["/dev/shm/", "/SYSV", "/memfd:", "/dev/zero", "[anon_shmem"];
+        if self.hugetlb || starts("/anon_hugepage") {
+            BackingKind::Hugetlb
+        } else if self.shared && (is_on_tmpfs || shared_memory.into_iter().any(starts)) {
+            BackingKind::Shared
+        } else if self.has_file() {
+            BackingKind::File
+        } else if starts("[heap]") {
+            BackingKind::Heap
+        } else if starts("[stack") {
+            BackingKind::Stack
+        } else {
+            BackingKind::Anonymous
+        }
+    }
+
+    /// Whether an address in both has the same backing in both.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let placement = |region: &Self| {
+            region
+                .has_file()
+                .then(|| (region.inode, region.shared, region.offset.wrapping_sub(region.addresses.start)))
+        };
+        placement(self) == placement(other) && self.executable == other.executable
+    }
+}

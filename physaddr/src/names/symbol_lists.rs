@@ -1,0 +1,81 @@
+//! Symbols that come as text: a JIT's `/tmp/perf-PID.map`, and `/proc/kallsyms`.
+
+use std::io::Read;
+use std::ops::Range;
+
+const MOST_BYTES: u64 = 64 << 20;
+
+#[derive(Default)]
+pub struct SymbolList {
+    text: String,
+    /// Addresses, and the name's place in `text`; by address.
+    symbols: Vec<(Range<u64>, Range<usize>)>,
+    longest: u64,
+}
+
+fn hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+}
+
+impl SymbolList {
+    fn read(input: impl Read, parse: impl Fn(&str) -> Option<(Range<u64>, &str)>) -> Self {
+        let mut bytes = Vec::new();
+        // What was read before an error is still good.
+        let _ = input.take(MOST_BYTES).read_to_end(&mut bytes);
+        bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        let place = |name: &str| {
+            let start = name.as_ptr().addr() - text.as_ptr().addr();
+            start..start + name.floor_char_boundary(1024)
+        };
+        let mut symbols: Vec<_> =
+            text.lines().filter_map(&parse).map(|(addresses, name)| (addresses, place(name))).collect();
+        symbols.sort_by_key(|(addresses, _)| addresses.start);
+        let longest = symbols.iter().map(|(addresses, _)| addresses.end - addresses.start).max().unwrap_or(0);
+        Self { text, symbols, longest }
+    }
+
+    pub fn perf_map(input: impl Read) -> Self {
+        Self::read(input, |line| {
+            let mut fields = line.splitn(3, ' ');
+            let (start, size) = (hex(fields.next()?)?, hex(fields.next()?)?);
+            Some((start..start.checked_add(size.min(16 << 20))?, fields.next()?))
+        })
+    }
+
+    /// Empty when the reader may not see the addresses.
+    pub fn kallsyms(input: impl Read) -> Self {
+        let mut list = Self::read(input, |line| {
+            let mut fields = line.split_ascii_whitespace();
+            let start = hex(fields.next()?).filter(|start| (*start as i64) < 0)?;
+            Some((start..start, fields.nth(1)?))
+        });
+        // It gives no sizes. After a module's last symbol, the next may be far away.
+        list.longest = 64 << 10;
+        for index in 1..list.symbols.len() {
+            let next = list.symbols[index].0.start;
+            let addresses = &mut list.symbols[index - 1].0;
+            addresses.end = if next - addresses.start <= list.longest { next } else { addresses.start };
+        }
+        list
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.symbols.is_empty()
+    }
+
+    /// The name and the offset into it. A JIT reuses addresses, and its map has no times to choose by.
+    pub fn at(&self, address: u64) -> Option<(&str, u64)> {
+        let after = self.symbols.partition_point(|(addresses, _)| addresses.start <= address);
+        let near = self.symbols[..after]
+            .iter()
+            .rev()
+            .take_while(|(addresses, _)| address - addresses.start < self.longest);
+        let mut covering = near.filter(|(addresses, _)| addresses.contains(&address));
+        let (addresses, name) = covering.next()?;
+        let name = &self.text[name.clone()];
+        covering
+            .all(|(_, other)| self.text[other.clone()] == *name)
+            .then_some((name, address - addresses.start))
+    }
+}

@@ -1,0 +1,248 @@
+//! The stream that every input produces: counts, and the definitions that they refer to.
+
+use std::rc::Rc;
+
+use physaddr_common::abi::Op;
+use physaddr_common::skip::Skip;
+use serde::{Deserialize, Serialize};
+
+use crate::units::{FileOffset, PageSize, PhysAddr, VirtAddr};
+
+macro_rules! ids {
+    ($($name:ident),*) => {$(
+        /// 0 stands for "unknown".
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u32);
+    )*};
+}
+
+ids!(ProcessId, ThreadId, MappingId, BinaryId, SiteId);
+
+/// One address space: a process that calls `exec` becomes another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub comm: Rc<str>,
+    pub container: Option<Rc<str>>,
+    /// The same across `exec`, and different when a pid is reused.
+    pub lineage: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub comm: Rc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackingKind {
+    Anonymous,
+    Heap,
+    Stack,
+    File,
+    Shared,
+    Hugetlb,
+    Kernel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+    /// A System V segment's inode is its id, which only this IPC namespace makes unique.
+    pub namespace: u64,
+}
+
+/// The loaded binary whose variables a mapping holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Image {
+    pub binary: BinaryId,
+    pub bias: VirtAddr,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mapping {
+    pub process: ProcessId,
+    pub kind: Option<BackingKind>,
+    pub path: Option<Rc<str>>,
+    pub file: Option<FileId>,
+    pub start: VirtAddr,
+    pub end: VirtAddr,
+    pub offset: FileOffset,
+    pub shared: bool,
+    pub writable: bool,
+    pub image: Option<Image>,
+}
+
+impl Mapping {
+    pub fn offset_of(&self, virt: VirtAddr) -> FileOffset {
+        FileOffset(virt.0.wrapping_sub(self.start.0).wrapping_add(self.offset.0))
+    }
+
+    pub fn variable_at(&self, virt: VirtAddr) -> Option<Location> {
+        self.image.map(|image| Location {
+            binary: image.binary,
+            address: VirtAddr(virt.0.wrapping_sub(image.bias.0)),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BinaryKind {
+    /// Locations are the file's own addresses.
+    Elf,
+    /// Locations are file offsets.
+    #[default]
+    Unread,
+    /// Locations are addresses in the process.
+    Jit,
+    Kernel,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binary {
+    pub kind: BinaryKind,
+    pub path: Rc<str>,
+    /// In hex.
+    pub build_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Location {
+    pub binary: BinaryId,
+    pub address: VirtAddr,
+}
+
+/// An accessing instruction and the return addresses above it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Site {
+    pub code: Location,
+    pub callers: Vec<Location>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Option<Rc<str>>,
+    pub file: Option<Rc<str>>,
+    pub source_line: Option<u32>,
+    /// `symbol+offset`, or failing that `mapping+offset`.
+    pub code: Rc<str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SiteName {
+    /// The innermost frame that is not a standard library's, where there is one.
+    pub frame: Frame,
+    /// The standard library's frames that are inlined in it, innermost first.
+    pub inlined: Vec<Frame>,
+    pub stack: Vec<Frame>,
+    /// The data, as the type of the instruction's pointer names it.
+    pub data: Option<Rc<str>>,
+    /// What would give a better name.
+    pub hint: Option<Rc<str>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Names {
+    pub sites: Vec<(SiteId, SiteName)>,
+    pub variables: Vec<(Location, Rc<str>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub code: String,
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandRun {
+    pub argv: Vec<String>,
+    /// `None` if it was still running when sampling ended.
+    pub exit_status: Option<i32>,
+}
+
+/// Samples of one access, or of one reason for having none, on one CPU in one window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count {
+    /// Of the first sighting, from the start of the run.
+    pub time_ns: u64,
+    pub thread: ThreadId,
+    pub site: SiteId,
+    pub mapping: MappingId,
+    pub cpu: u16,
+    pub ip: VirtAddr,
+    pub virt: VirtAddr,
+    pub phys: Option<PhysAddr>,
+    pub page_size: Option<PageSize>,
+    /// 0 if unknown.
+    pub size: u8,
+    pub op: Op,
+    pub skip: Option<Skip>,
+    /// Hits of the watchpoints that `--confirm` arms. They are evidence, and not samples.
+    pub confirming: bool,
+    pub samples: u32,
+    pub sightings: u32,
+    pub weight: u64,
+    pub slots: u128,
+    pub latency: u64,
+    pub data_src: u64,
+    pub disjoint_handoffs: u32,
+    pub overlapping_handoffs: u32,
+}
+
+impl Count {
+    /// A perf.data need not say which CPU took a sample.
+    pub const UNKNOWN_CPU: u16 = u16::MAX;
+}
+
+pub fn op_from_code(code: u8) -> Op {
+    [Op::Unknown, Op::Read, Op::Write, Op::Atomic][usize::from(code & 3)]
+}
+
+pub fn op_name(op: Op) -> Option<&'static str> {
+    [None, Some("read"), Some("write"), Some("atomic")][op as usize]
+}
+
+/// Watchpoints were armed on the line at `virt`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Watched {
+    pub mapping: MappingId,
+    pub virt: VirtAddr,
+    pub phys: PhysAddr,
+    pub armed_ns: u64,
+}
+
+/// A definition stands until a later one with the same id replaces it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Chunk {
+    /// Every sample before this time is in this chunk or an earlier one.
+    pub end_ns: u64,
+    pub lost: u64,
+    pub processes: Vec<(ProcessId, Process)>,
+    pub threads: Vec<(ThreadId, Thread)>,
+    pub mappings: Vec<(MappingId, Mapping)>,
+    pub binaries: Vec<(BinaryId, Binary)>,
+    pub sites: Vec<(SiteId, Site)>,
+    pub names: Names,
+    pub warnings: Vec<Warning>,
+    pub watched: Vec<Watched>,
+    pub command: Option<CommandRun>,
+    /// The perf events' own count, where they counted the target alone.
+    pub event_count: Option<u64>,
+    /// What crossed from the kernel for this chunk.
+    pub ring_records: u64,
+    pub kernel_bytes: u64,
+    pub is_last: bool,
+    #[serde(skip)]
+    pub counts: Vec<Count>,
+}

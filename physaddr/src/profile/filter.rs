@@ -1,0 +1,70 @@
+//! Which counts a profile takes in, and how it divides memory.
+
+use std::ops::RangeInclusive;
+
+use super::chunk::Count;
+use super::facts::{MachineFacts, MemoryKind};
+use super::tables::Tables;
+use crate::units::PhysAddr;
+
+#[derive(Clone, Debug)]
+pub struct Shaping {
+    /// Samples of other processes or CPUs are left out of the totals too. Empty means all.
+    pub pids: Vec<u32>,
+    pub cpus: Vec<u32>,
+    /// These keep rows out, and leave the totals alone.
+    pub phys: Option<RangeInclusive<PhysAddr>>,
+    pub node: Option<u16>,
+    pub memory: Option<MemoryKind>,
+    pub line_size: Option<u16>,
+    /// Each is the address bits whose parity is one bit of the channel, lowest first.
+    pub channel_masks: Vec<u64>,
+    pub memory_limit: usize,
+}
+
+impl Default for Shaping {
+    fn default() -> Self {
+        Self {
+            pids: Vec::new(),
+            cpus: Vec::new(),
+            phys: None,
+            node: None,
+            memory: None,
+            line_size: None,
+            channel_masks: Vec::new(),
+            memory_limit: 64 << 20,
+        }
+    }
+}
+
+/// Where a line was when it was sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub node: Option<u16>,
+    pub memory: Option<MemoryKind>,
+    pub channel: u8,
+}
+
+impl Shaping {
+    pub fn takes_task(&self, count: &Count, tables: &Tables) -> bool {
+        (self.cpus.is_empty() || self.cpus.contains(&count.cpu.into()))
+            && (self.pids.is_empty() || self.pids.contains(&tables.process_of(count.thread).pid))
+    }
+
+    /// `None` if the filters leave this address out.
+    pub fn place(&self, phys: Option<PhysAddr>, machine: &MachineFacts) -> Option<Place> {
+        let place = phys.map_or_else(Place::default, |phys| Place {
+            node: machine.node_of(phys),
+            memory: machine.memory_of(phys),
+            channel: self
+                .channel_masks
+                .iter()
+                .rev()
+                .fold(0, |bits, mask| bits << 1 | (phys.0 & mask).count_ones() as u8 & 1),
+        });
+        let wanted = self.phys.as_ref().is_none_or(|range| phys.is_some_and(|phys| range.contains(&phys)))
+            && self.node.is_none_or(|node| place.node == Some(node))
+            && self.memory.is_none_or(|memory| place.memory == Some(memory));
+        wanted.then_some(place)
+    }
+}

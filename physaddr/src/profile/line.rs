@@ -1,0 +1,137 @@
+//! A cache line's identity, and what is known of its use.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use physaddr_common::abi::Op;
+use physaddr_common::data_src::{DataSrc, Level};
+
+use super::chunk::{BackingKind, Count, FileId, Mapping, MappingId, ProcessId, SiteId, ThreadId};
+use super::filter::Place;
+use crate::units::{FileOffset, PageSize, PhysAddr, VirtAddr};
+
+/// Frames move and change owner, so a line is known by what backs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LineId {
+    Private(ProcessId, VirtAddr),
+    /// The number is the file's, from [`FileNumbers`].
+    Shared(u32, FileOffset),
+    /// A read-only private mapping may show the page cache or its own copy. Only the frame tells which.
+    Cached(u32, FileOffset, u64),
+    /// By physical address where known, since the kernel maps memory more than once.
+    Kernel(u64),
+}
+
+#[derive(Default)]
+pub struct FileNumbers(rustc_hash::FxHashMap<FileId, u32>);
+
+impl FileNumbers {
+    /// `virt` and `phys` are those of the line's first byte.
+    pub fn identify(
+        &mut self,
+        process: ProcessId,
+        mapping: &Mapping,
+        virt: VirtAddr,
+        phys: Option<PhysAddr>,
+    ) -> LineId {
+        let next = self.0.len() as u32;
+        let mut number = |file: FileId| *self.0.entry(file).or_insert(next);
+        match (mapping.file, phys) {
+            _ if mapping.kind == Some(BackingKind::Kernel) => {
+                LineId::Kernel(phys.map_or(virt.0, |phys| phys.0))
+            }
+            (Some(file), _) if mapping.shared => LineId::Shared(number(file), mapping.offset_of(virt)),
+            (Some(file), Some(phys)) if !mapping.writable => {
+                LineId::Cached(number(file), mapping.offset_of(virt), phys.0)
+            }
+            _ => LineId::Private(process, virt),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LineNumber(pub u32);
+
+impl LineNumber {
+    /// The uses of lines that the memory limit dropped.
+    pub const FOLDED: Self = Self(u32::MAX);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub samples: u64,
+    pub sightings: u64,
+    pub weight: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.sightings = self.sightings.saturating_add(other.sightings);
+        self.weight = self.weight.saturating_add(other.weight);
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), |mut total, tally| {
+            total += tally;
+            total
+        })
+    }
+}
+
+/// One way in which a line was used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Use {
+    pub line: LineNumber,
+    pub thread: ThreadId,
+    pub site: SiteId,
+    pub mapping: MappingId,
+    pub virt: VirtAddr,
+    pub size: u8,
+    pub op: Op,
+    pub page_size: Option<PageSize>,
+    pub place: Place,
+    pub cpu_node: Option<u16>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub number: LineNumber,
+    /// These are as of the latest sample, at `seen_ns`.
+    pub phys: Option<PhysAddr>,
+    pub page_size: Option<PageSize>,
+    pub seen_ns: u64,
+    pub moved: bool,
+    pub samples: u64,
+}
+
+/// What only a PMU can say.
+#[derive(Clone, Debug, Default)]
+pub struct Served {
+    pub hitm: u64,
+    pub levels: BTreeMap<Level, u64>,
+    pub latency: u64,
+    /// The samples that had a latency.
+    pub timed: u64,
+}
+
+impl Served {
+    pub fn add(&mut self, count: &Count) {
+        let (source, samples) = (DataSrc(count.data_src), u64::from(count.samples));
+        self.hitm += samples * u64::from(source.hitm());
+        *self.levels.entry(source.level()).or_default() += samples;
+        self.latency = self.latency.saturating_add(count.latency);
+        self.timed += samples * u64::from(count.latency != 0);
+    }
+}
+
+/// What watchpoints saw.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Handoffs {
+    pub armed_ns: u64,
+    pub hits: u64,
+    pub disjoint: u64,
+    pub overlapping: u64,
+}

@@ -1,0 +1,232 @@
+//! The model that analysis and views read: counts, with every name and fact needed to read them.
+
+pub mod chunk;
+pub mod contact;
+pub mod facts;
+pub mod filter;
+mod fold;
+pub mod heat;
+pub mod line;
+pub mod perf_data;
+pub mod recording;
+pub mod tables;
+
+use std::collections::BTreeMap;
+
+use physaddr_common::abi::Op;
+use physaddr_common::skip::Skip;
+use rustc_hash::FxHashMap;
+
+use self::chunk::{Chunk, CommandRun, Count, MappingId, ProcessId, Warning};
+use self::contact::{Bytes, Contacts, Touch};
+use self::facts::{Input, Run, Source};
+use self::filter::Shaping;
+use self::heat::Heat;
+use self::line::{FileNumbers, Handoffs, Line, LineId, LineNumber, Served, Tally, Use};
+use self::tables::Tables;
+use crate::units::{PhysAddr, VirtAddr};
+
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub translated: u64,
+    pub skipped: BTreeMap<Skip, u64>,
+    pub lost: u64,
+    pub weight: u64,
+    pub by_process: FxHashMap<ProcessId, u64>,
+    pub event_count: Option<u64>,
+    pub ring_records: u64,
+    pub kernel_bytes: u64,
+}
+
+impl Totals {
+    pub fn samples(&self) -> u64 {
+        self.translated + self.skipped.values().sum::<u64>()
+    }
+}
+
+pub struct Profile {
+    pub run: Run,
+    pub input: Input,
+    pub shaping: Shaping,
+    pub line_size: u64,
+    pub duration_ns: u64,
+    pub command: Option<CommandRun>,
+    pub warnings: Vec<Warning>,
+    pub tables: Tables,
+    pub totals: Totals,
+    pub lines: FxHashMap<LineId, Line>,
+    pub uses: FxHashMap<Use, Tally>,
+    pub contacts: Contacts,
+    pub served: FxHashMap<LineNumber, Served>,
+    pub handoffs: FxHashMap<LineNumber, Handoffs>,
+    pub heat: Heat,
+    /// The most samples that folding can have taken from any one line.
+    pub fold_error: u64,
+    cpu_nodes: FxHashMap<u32, u16>,
+    files: FileNumbers,
+    next_line: u32,
+}
+
+impl Profile {
+    pub fn new(run: Run, input: Input, shaping: Shaping) -> Self {
+        let nodes = &run.machine.nodes;
+        let machine_line = run.machine.line_size.filter(|size| [64, 128, 256].contains(size));
+        Self {
+            line_size: shaping.line_size.or(machine_line).unwrap_or(64).into(),
+            cpu_nodes: nodes.iter().flat_map(|node| node.cpus.iter().map(|cpu| (*cpu, node.id))).collect(),
+            heat: Heat::new(run.window_ns),
+            run,
+            input,
+            shaping,
+            duration_ns: 0,
+            command: None,
+            warnings: Vec::new(),
+            tables: Tables::default(),
+            totals: Totals::default(),
+            lines: FxHashMap::default(),
+            uses: FxHashMap::default(),
+            contacts: Contacts::default(),
+            served: FxHashMap::default(),
+            handoffs: FxHashMap::default(),
+            fold_error: 0,
+            files: FileNumbers::default(),
+            next_line: 0,
+        }
+    }
+
+    pub fn add(&mut self, chunk: &Chunk) {
+        self.tables.define(chunk);
+        for count in &chunk.counts {
+            if self.shaping.takes_task(count, &self.tables) {
+                self.add_count(count);
+            }
+        }
+        for watched in &chunk.watched {
+            let id = self.identify(
+                self.tables.mappings[watched.mapping].process,
+                watched.mapping,
+                watched.virt,
+                Some(watched.phys),
+            );
+            if let Some(line) = self.lines.get(&id) {
+                let handoffs = self.handoffs.entry(line.number).or_default();
+                handoffs.armed_ns = handoffs.armed_ns.saturating_add(watched.armed_ns);
+            }
+        }
+        self.duration_ns = self.duration_ns.max(chunk.end_ns);
+        let totals = &mut self.totals;
+        totals.lost = totals.lost.saturating_add(chunk.lost);
+        totals.ring_records = totals.ring_records.saturating_add(chunk.ring_records);
+        totals.kernel_bytes = totals.kernel_bytes.saturating_add(chunk.kernel_bytes);
+        totals.event_count = chunk.event_count.or(totals.event_count);
+        self.command = chunk.command.clone().or(self.command.take());
+        chunk.warnings.iter().for_each(|warning| self.warn(warning.clone()));
+        // A very long window is settled in parts, to bound the memory.
+        let is_done = chunk.is_last || self.contacts.unsettled() > 1 << 18;
+        self.settle(if is_done { u64::MAX } else { chunk.end_ns / self.run.window_ns.max(1) });
+    }
+
+    /// A later warning replaces one with the same code.
+    pub fn warn(&mut self, warning: Warning) {
+        self.warnings.retain(|old| old.code != warning.code);
+        self.warnings.push(warning);
+    }
+
+    pub fn settle(&mut self, before_window: u64) {
+        let slots = self.run.window_ns as f64 / self.run.slot_ns.max(1) as f64;
+        self.contacts.settle(before_window, slots.max(1.0));
+    }
+
+    fn identify(
+        &mut self,
+        process: ProcessId,
+        mapping: MappingId,
+        virt: VirtAddr,
+        phys: Option<PhysAddr>,
+    ) -> LineId {
+        let phys = phys.map(|phys| phys.align_down(self.line_size));
+        self.files.identify(process, &self.tables.mappings[mapping], virt.align_down(self.line_size), phys)
+    }
+
+    fn add_count(&mut self, count: &Count) {
+        let process = self.tables.threads[count.thread].process;
+        let mut tally =
+            Tally { samples: count.samples.into(), sightings: count.sightings.into(), weight: count.weight };
+        if count.confirming {
+            (tally.samples, tally.weight) = (0, 0);
+        } else {
+            self.contacts.note_running(count.time_ns / self.run.window_ns.max(1), count.cpu, count.slots);
+        }
+        self.totals.weight = self.totals.weight.saturating_add(tally.weight);
+        *self.totals.by_process.entry(process).or_default() += tally.samples;
+        match count.skip {
+            Some(_) if count.confirming => return,
+            Some(reason) => return *self.totals.skipped.entry(reason).or_default() += tally.samples,
+            None => self.totals.translated += tally.samples,
+        }
+        let room = self.line_size - count.virt.0 % self.line_size;
+        self.add_access(process, &Count { size: u64::from(count.size).min(room) as u8, ..*count }, tally);
+        // An access that straddles two lines is a witness on the second, if its frame is the same.
+        let next = VirtAddr(count.virt.0.wrapping_add(room));
+        if u64::from(count.size) > room && !next.0.is_multiple_of(4096) && !count.confirming {
+            let phys = count.phys.map(|phys| PhysAddr(phys.0.wrapping_add(room)));
+            let size = (u64::from(count.size) - room).min(self.line_size) as u8;
+            let rest = Count { virt: next, phys, size, samples: 0, ..*count };
+            self.add_access(process, &rest, Tally { sightings: tally.sightings, ..Tally::default() });
+        }
+    }
+
+    fn add_access(&mut self, process: ProcessId, count: &Count, tally: Tally) {
+        let Some(place) = self.shaping.place(count.phys, &self.run.machine) else { return };
+        if self.is_full() {
+            self.fold();
+        }
+        let line = self.note_line(process, count, tally.samples);
+        let Count { thread, site, mapping, virt, size, op, page_size, cpu, slots, .. } = *count;
+        let cpu_node = self.cpu_nodes.get(&cpu.into()).copied();
+        *self
+            .uses
+            .entry(Use { line, thread, site, mapping, virt, size, op, page_size, place, cpu_node })
+            .or_default() += tally;
+        if let Some(phys) = count.phys.filter(|_| tally.samples > 0) {
+            self.heat.add(count.time_ns, phys, tally.samples);
+        }
+        if self.run.source.is_hardware() && tally.samples > 0 {
+            self.served.entry(line).or_default().add(count);
+        }
+        if count.confirming || self.run.source == Source::Watch {
+            let handoffs = self.handoffs.entry(line).or_default();
+            handoffs.hits += u64::from(count.sightings);
+            handoffs.disjoint += u64::from(count.disjoint_handoffs);
+            handoffs.overlapping += u64::from(count.overlapping_handoffs);
+        }
+        if size != 0 && op != Op::Unknown && !count.confirming && self.run.source != Source::Faults {
+            let bytes = Bytes { offset: (virt.0 % self.line_size) as u8, size, written: op != Op::Read };
+            let (window, frame) =
+                (count.time_ns / self.run.window_ns.max(1), count.phys.map_or(0, |phys| phys.0 >> 12));
+            self.contacts.note(Touch { window, line, frame, bytes, cpu, slots });
+        }
+    }
+
+    fn note_line(&mut self, process: ProcessId, count: &Count, samples: u64) -> LineNumber {
+        let id = self.identify(process, count.mapping, count.virt, count.phys);
+        let phys = count.phys.map(|phys| phys.align_down(self.line_size));
+        let line = self.lines.entry(id).or_insert_with(|| {
+            self.next_line = self.next_line.wrapping_add(1) % LineNumber::FOLDED.0;
+            Line {
+                number: LineNumber(self.next_line),
+                phys,
+                page_size: None,
+                seen_ns: 0,
+                moved: false,
+                samples: 0,
+            }
+        });
+        line.moved |= line.phys != phys;
+        line.samples += samples;
+        if count.time_ns >= line.seen_ns {
+            (line.phys, line.page_size, line.seen_ns) = (phys, count.page_size, count.time_ns);
+        }
+        line.number
+    }
+}

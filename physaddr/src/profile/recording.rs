@@ -1,0 +1,192 @@
+//! The recording format. `docs/recording-format.md` describes it.
+
+use std::io::{self, Read, Write};
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::{Buf, BufMut};
+use physaddr_common::skip::Skip;
+
+use super::chunk::{Chunk, Count, MappingId, SiteId, ThreadId, Warning, op_from_code};
+use super::facts::Run;
+use crate::units::{PageSize, PhysAddr, VirtAddr};
+
+pub const MAGIC: &[u8; 8] = b"PHYSADDR";
+pub const VERSION: u32 = 1;
+const COUNT_BYTES: usize = 108;
+const MOST_FRAME_BYTES: u64 = 256 << 20;
+const NO_PHYS: u64 = u64::MAX;
+
+pub struct Writer<W: Write>(W);
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut out: W, run: &Run) -> io::Result<Self> {
+        out.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
+        let mut writer = Self(out);
+        writer.frame(&serde_json::to_vec(run)?, &[])?;
+        Ok(writer)
+    }
+
+    /// The chunk is with the operating system on return, so it outlives a killed recorder.
+    pub fn add(&mut self, chunk: &Chunk) -> io::Result<()> {
+        self.frame(&serde_json::to_vec(chunk)?, &chunk.counts)
+    }
+
+    fn frame(&mut self, json: &[u8], counts: &[Count]) -> io::Result<()> {
+        let mut plain = Vec::with_capacity(4 + json.len() + counts.len() * COUNT_BYTES);
+        plain.put_u32_le(json.len() as u32);
+        plain.put_slice(json);
+        counts.iter().for_each(|count| put_count(&mut plain, count));
+        let packed = zstd::bulk::compress(&plain, 1)?;
+        let length = (packed.len() as u32).to_le_bytes();
+        self.0
+            .write_all(&[&length, &checksum(&length, &packed).to_le_bytes(), packed.as_slice()].concat())?;
+        self.0.flush()
+    }
+}
+
+fn checksum(length: &[u8], packed: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(length);
+    hasher.update(packed);
+    hasher.finalize()
+}
+
+fn put_count(out: &mut Vec<u8>, count: &Count) {
+    let phys = count.phys.map_or(NO_PHYS, |phys| phys.0);
+    for word in [count.time_ns, count.ip.0, count.virt.0, phys, count.weight, count.latency, count.data_src] {
+        out.put_u64_le(word);
+    }
+    out.put_u128_le(count.slots);
+    let Count { thread, site, mapping, samples, sightings, disjoint_handoffs, overlapping_handoffs, .. } =
+        *count;
+    for number in [thread.0, site.0, mapping.0, samples, sightings, disjoint_handoffs, overlapping_handoffs] {
+        out.put_u32_le(number);
+    }
+    out.put_u16_le(count.cpu);
+    let (page_shift, skip) =
+        (count.page_size.map_or(0, PageSize::shift), count.skip.map_or(0, |skip| skip as u8));
+    out.put_slice(&[page_shift, count.size, count.op as u8, skip, count.confirming.into(), 0]);
+}
+
+fn get_count(mut bytes: &[u8]) -> Count {
+    Count {
+        time_ns: bytes.get_u64_le(),
+        ip: VirtAddr(bytes.get_u64_le()),
+        virt: VirtAddr(bytes.get_u64_le()),
+        phys: Some(PhysAddr(bytes.get_u64_le())).filter(|phys| phys.0 != NO_PHYS),
+        weight: bytes.get_u64_le(),
+        latency: bytes.get_u64_le(),
+        data_src: bytes.get_u64_le(),
+        slots: bytes.get_u128_le(),
+        thread: ThreadId(bytes.get_u32_le()),
+        site: SiteId(bytes.get_u32_le()),
+        mapping: MappingId(bytes.get_u32_le()),
+        samples: bytes.get_u32_le(),
+        sightings: bytes.get_u32_le(),
+        disjoint_handoffs: bytes.get_u32_le(),
+        overlapping_handoffs: bytes.get_u32_le(),
+        cpu: bytes.get_u16_le(),
+        page_size: PageSize::from_shift(bytes.get_u8()),
+        size: bytes.get_u8(),
+        op: op_from_code(bytes.get_u8()),
+        skip: match bytes.get_u8() {
+            0 => None,
+            code => Skip::from_code(code).or(Some(Skip::Unreadable)),
+        },
+        confirming: bytes.get_u8() != 0,
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Damage {
+    #[error("ends early, as when the recorder is killed or the disk fills")]
+    Cut,
+    #[error("is damaged")]
+    Corrupt,
+    #[error("cannot be read further ({0})")]
+    Unreadable(#[from] io::Error),
+}
+
+pub struct Reader<R: Read> {
+    input: R,
+    pub run: Run,
+    end_ns: u64,
+    is_done: bool,
+}
+
+impl<R: Read> Reader<R> {
+    /// `input` starts just after the magic.
+    pub fn new(mut input: R) -> Result<Self> {
+        let mut version = [0; 4];
+        input.read_exact(&mut version).context("the recording ends within its header; record it again")?;
+        match u32::from_le_bytes(version) {
+            VERSION => {}
+            0 => bail!("the recording's header is damaged; copy or record it again"),
+            newer => bail!(
+                "the recording has format version {newer} and this physaddr reads up to {VERSION}; install a newer physaddr"
+            ),
+        }
+        let run = read_frame(&mut input).and_then(|plain| split_frame::<Run>(&plain).map(|(run, _)| run));
+        let run = run.map_err(|damage| {
+            anyhow!("the recording {damage}, within its header; copy or record it again")
+        })?;
+        Ok(Self { input, run, end_ns: 0, is_done: false })
+    }
+}
+
+impl<R: Read> Iterator for Reader<R> {
+    type Item = Chunk;
+
+    /// Damage ends the stream with a chunk that holds only a warning.
+    fn next(&mut self) -> Option<Chunk> {
+        if self.is_done {
+            return None;
+        }
+        let read = read_frame(&mut self.input).and_then(|plain| {
+            let (chunk, counts) = split_frame::<Chunk>(&plain)?;
+            Ok(Chunk { counts: counts.chunks_exact(COUNT_BYTES).map(get_count).collect(), ..chunk })
+        });
+        let chunk = read.unwrap_or_else(|damage| {
+            let message =
+                format!("the recording {damage}; this is its first {:.1} s", self.end_ns as f64 / 1e9);
+            Chunk {
+                warnings: vec![Warning::new("recording-incomplete", message)],
+                is_last: true,
+                ..Chunk::default()
+            }
+        });
+        (self.end_ns, self.is_done) = (chunk.end_ns, chunk.is_last);
+        Some(chunk)
+    }
+}
+
+/// Buffers grow with the bytes that are really there, never by what a length claims.
+fn read_frame(input: &mut impl Read) -> Result<Vec<u8>, Damage> {
+    let mut take = |length: u64| {
+        let mut bytes = Vec::new();
+        if input.by_ref().take(length).read_to_end(&mut bytes)? as u64 == length {
+            Ok(bytes)
+        } else {
+            Err(Damage::Cut)
+        }
+    };
+    let header = take(8)?;
+    let (length, mut expected) = header.split_at(4);
+    let packed_bytes = u64::from({ length }.get_u32_le());
+    if packed_bytes > MOST_FRAME_BYTES {
+        return Err(Damage::Corrupt);
+    }
+    let packed = take(packed_bytes)?;
+    let mut plain = Vec::new();
+    let is_whole = checksum(length, &packed) == expected.get_u32_le()
+        && (zstd::Decoder::with_buffer(packed.as_slice())?.take(MOST_FRAME_BYTES).read_to_end(&mut plain))
+            .is_ok_and(|bytes| (bytes as u64) < MOST_FRAME_BYTES);
+    if is_whole { Ok(plain) } else { Err(Damage::Corrupt) }
+}
+
+fn split_frame<T: serde::de::DeserializeOwned>(mut plain: &[u8]) -> Result<(T, &[u8]), Damage> {
+    let length = plain.try_get_u32_le().map_err(|_| Damage::Corrupt)?;
+    let (json, counts) = plain.split_at_checked(length as usize).ok_or(Damage::Corrupt)?;
+    let parsed = serde_json::from_slice(json).ok().filter(|_| counts.len() % COUNT_BYTES == 0);
+    Ok((parsed.ok_or(Damage::Corrupt)?, counts))
+}

@@ -1,0 +1,68 @@
+//! The definitions and names that chunks have brought so far.
+
+use std::hash::Hash;
+use std::ops::Index;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::chunk::{
+    Binary, BinaryId, Chunk, Location, Mapping, MappingId, Names, Process, ProcessId, Site, SiteId, SiteName,
+    Thread, ThreadId,
+};
+
+/// An id that was never defined reads as the default, "unknown".
+#[derive(Debug, Default)]
+pub struct Table<Id, T> {
+    known: FxHashMap<Id, T>,
+    unknown: T,
+}
+
+impl<Id: Hash + Eq + Copy, T: Clone> Table<Id, T> {
+    fn define(&mut self, definitions: &[(Id, T)]) {
+        self.known.extend(definitions.iter().cloned());
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
+        self.known.iter().map(|(id, value)| (*id, value))
+    }
+}
+
+impl<Id: Hash + Eq, T> Index<Id> for Table<Id, T> {
+    type Output = T;
+
+    fn index(&self, id: Id) -> &T {
+        self.known.get(&id).unwrap_or(&self.unknown)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Tables {
+    pub processes: Table<ProcessId, Process>,
+    pub threads: Table<ThreadId, Thread>,
+    pub mappings: Table<MappingId, Mapping>,
+    pub binaries: Table<BinaryId, Binary>,
+    pub sites: Table<SiteId, Site>,
+    pub site_names: Table<SiteId, SiteName>,
+    pub variable_names: FxHashMap<Location, Rc<str>>,
+}
+
+impl Tables {
+    pub fn define(&mut self, chunk: &Chunk) {
+        self.processes.define(&chunk.processes);
+        self.threads.define(&chunk.threads);
+        self.mappings.define(&chunk.mappings);
+        self.binaries.define(&chunk.binaries);
+        self.sites.define(&chunk.sites);
+        self.name(&chunk.names);
+    }
+
+    pub fn name(&mut self, names: &Names) {
+        self.site_names.define(&names.sites);
+        self.variable_names.extend(names.variables.iter().cloned());
+    }
+
+    pub fn process_of(&self, thread: ThreadId) -> &Process {
+        &self.processes[self.threads[thread].process]
+    }
+}

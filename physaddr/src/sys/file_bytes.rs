@@ -1,0 +1,58 @@
+//! Maps a target's file without letting the target crash us by truncating it.
+
+use std::fs::File;
+use std::io;
+use std::ops::Deref;
+use std::sync::Once;
+
+use bytes::Bytes;
+
+/// Bytes that gimli's readers can share.
+#[derive(Clone, Debug, Default)]
+pub struct StableBytes(pub Bytes);
+
+impl Deref for StableBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+// SAFETY: moving a `Bytes` does not move what it points at.
+unsafe impl gimli::StableDeref for StableBytes {}
+// SAFETY: a clone of a `Bytes` points at the same memory.
+unsafe impl gimli::CloneStableDeref for StableBytes {}
+
+pub fn map(file: &File) -> io::Result<Bytes> {
+    static GUARD: Once = Once::new();
+    GUARD.call_once(install_truncation_guard);
+    // SAFETY: another process can change these bytes. Every reader checks its bounds against the length,
+    // which is fixed, and the guard covers truncation, so a change can garble a parse and no more.
+    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(file)? }))
+}
+
+fn install_truncation_guard() {
+    // SAFETY: a zeroed `sigaction` is valid, and the handler has the signature that SA_SIGINFO calls.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = read_as_zeros as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
+    }
+}
+
+extern "C" fn read_as_zeros(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    // SAFETY: the kernel passes a valid `siginfo`. The page that is replaced has no contents any more,
+    // and these calls are safe in a signal handler.
+    unsafe {
+        let size = libc::getauxval(libc::AT_PAGESZ) as usize;
+        let page = (*info).si_addr().map_addr(|address| address & !(size - 1));
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        if (*info).si_code != libc::BUS_ADRERR
+            || libc::mmap(page, size, libc::PROT_READ, flags, -1, 0) == libc::MAP_FAILED
+        {
+            libc::signal(libc::SIGBUS, libc::SIG_DFL);
+        }
+    }
+}

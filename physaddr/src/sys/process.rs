@@ -1,0 +1,81 @@
+//! System calls about processes that no safe crate wraps.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use super::checked;
+
+/// Makes `command` run as another user, with that user's groups.
+pub fn run_as(command: &mut Command, uid: u32, gid: u32, groups: Vec<u32>) {
+    let change_user = move || {
+        // SAFETY: `groups` is as long as stated, and the other calls take numbers.
+        unsafe {
+            checked(libc::setgroups(groups.len(), groups.as_ptr()))?;
+            checked(libc::setgid(gid))?;
+            checked(libc::setuid(uid)).map(drop)
+        }
+    };
+    // SAFETY: the closure allocates nothing and takes no locks.
+    unsafe { command.pre_exec(change_user) };
+}
+
+pub fn limit_files(command: &mut Command, limit: rustix::process::Rlimit) {
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || Ok(rustix::process::setrlimit(rustix::process::Resource::Nofile, limit)?))
+    };
+}
+
+/// The kernel's `struct procmap_query`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct MapQuery {
+    size: u64,
+    query_flags: u64,
+    query_address: u64,
+    pub start: u64,
+    pub end: u64,
+    pub flags: u64,
+    pub page_size: u64,
+    pub offset: u64,
+    pub inode: u64,
+    pub major: u32,
+    pub minor: u32,
+    name_size: u32,
+    build_id_size: u32,
+    name_address: u64,
+    build_id_address: u64,
+}
+
+/// The mapping at or after `address` in an open `/proc/PID/maps`, and its name (Linux 6.11 and later).
+pub fn next_mapping<'a>(
+    maps: &File,
+    address: u64,
+    name: &'a mut [u8; 4096],
+) -> io::Result<(MapQuery, &'a [u8])> {
+    const PROCMAP_QUERY: u32 = 0xc068_6611;
+    const COVERING_OR_NEXT: u64 = 0x10;
+    let mut query = MapQuery {
+        size: size_of::<MapQuery>() as u64,
+        query_flags: COVERING_OR_NEXT,
+        query_address: address,
+        name_size: name.len() as u32,
+        name_address: name.as_mut_ptr() as u64,
+        ..MapQuery::default()
+    };
+    // SAFETY: the kernel writes `query` and at most `name_size` bytes of `name`.
+    checked(unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY as _, &raw mut query) })?;
+    Ok((query, name.get(..query.name_size.saturating_sub(1) as usize).unwrap_or_default()))
+}
+
+pub fn ignores_hangup() -> bool {
+    // SAFETY: a zeroed `sigaction` is valid, and with no new action the call only fills it in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -1,0 +1,79 @@
+//! `--format csv`: JSON's names, with nested ones joined by a dot, and one line for each access.
+
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use super::text::plain;
+use crate::analysis::report::{By, Report};
+
+const BACKING: &str = "backing.kind backing.path backing.inode backing.offset";
+const ACCESS: &str = "pid tid comm container virt line_offset size op samples sightings weight data function file source_line code \
+                      stack.function stack.file stack.source_line";
+const LEVELS: &str = "l1 fill-buffer l2 l3 l4 other-cache ram pmem cxl io uncached miss unknown";
+
+/// Fixed for each view, so that a script can rely on them even when there are no rows.
+fn columns(report: &Report) -> Vec<String> {
+    let own = match report.by {
+        By::Line => format!(
+            "phys page_size node memory tier moved verdict verdict_reason advice {BACKING} confirmed handoffs_per_s"
+        ),
+        By::Field => "data name lines verdict".into(),
+        By::Function => "function file binary".into(),
+        By::Process => "pid comm container".into(),
+        By::Mapping => format!("{BACKING} pid virt huge_share remote_share advice"),
+        By::Region => format!("{BACKING} pid virt page_size distinct_pages advice"),
+        By::Page => format!("phys page_size {BACKING}"),
+        By::PageSize => "page_size".into(),
+        By::Node => "cpu_node node".into(),
+        By::Memory => "memory tier".into(),
+        By::Channel => "channel".into(),
+    };
+    let mut columns: Vec<String> =
+        format!("samples weight share {own}").split(' ').map(str::to_owned).collect();
+    if report.by == By::Line && report.source.is_hardware() {
+        columns.extend(
+            ["hitm", "latency_cycles"]
+                .map(str::to_owned)
+                .into_iter()
+                .chain(LEVELS.split(' ').map(|level| format!("levels.{level}"))),
+        );
+    }
+    if matches!(report.by, By::Line | By::Field) {
+        columns.extend(ACCESS.split_whitespace().map(|name| format!("accesses.{name}")));
+    }
+    columns
+}
+
+fn cell(row: &Value, access: &Value, column: &str) -> String {
+    let (root, path) = column.strip_prefix("accesses.").map_or((row, column), |path| (access, path));
+    // Of a stack, the first caller.
+    match path.split('.').fold(root, |value, name| &value.get(0).unwrap_or(value)[name]) {
+        Value::Null => String::new(),
+        // A spreadsheet would run these as formulas.
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", plain(text))
+        }
+        Value::String(text) => plain(text),
+        other => other.to_string(),
+    }
+}
+
+pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let columns = columns(report);
+    let mut writer = ::csv::Writer::from_writer(out);
+    let keep_cause = |error: ::csv::Error| match error.into_kind() {
+        ::csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    writer.write_record(&columns).map_err(keep_cause)?;
+    for row in &report.rows {
+        let row = serde_json::to_value(row)?;
+        for access in row["accesses"].as_array().map_or([Value::Null].as_slice(), Vec::as_slice) {
+            writer
+                .write_record(columns.iter().map(|column| cell(&row, access, column)))
+                .map_err(keep_cause)?;
+        }
+    }
+    writer.flush()
+}

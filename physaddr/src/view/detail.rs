@@ -1,0 +1,165 @@
+//! The evidence for one line: who touched which bytes, and how.
+
+use std::collections::BTreeMap;
+
+use super::grid::{Grid, data_label, short_container, users};
+use super::text::{counted, file_name, grouped, or_dash, percent, plain, short_function};
+use crate::analysis::report::{Access, LineRow, Report};
+use crate::profile::chunk::Frame;
+
+pub fn place(frame: &Frame) -> String {
+    match (&frame.function, &frame.file, frame.source_line) {
+        (Some(function), Some(file), Some(line)) => {
+            format!("{} {}:{line}", short_function(function), file_name(file))
+        }
+        (Some(function), ..) => short_function(function),
+        (None, ..) => frame.code.to_string(),
+    }
+}
+
+/// In a library's function, the caller is what the user needs to see.
+fn code(access: &Access) -> String {
+    let is_foreign = access.frame.file.as_deref().is_none_or(|file| file.starts_with("./"))
+        || crate::names::is_library(&access.frame);
+    match (access.stack.first(), &access.frame.function) {
+        (Some(caller), Some(function)) if is_foreign => {
+            format!("{} from {}", short_function(function), place(caller))
+        }
+        (Some(caller), None) => format!("{} from {}", access.frame.code, place(caller)),
+        _ => place(&access.frame),
+    }
+}
+
+/// Users that do the same thing share a row, unless `per_thread`. At most `most` rows, by offset.
+pub fn evidence(accesses: &[Access], report: &Report, per_thread: bool, most: usize) -> (Grid, usize) {
+    let mut groups = BTreeMap::<_, Vec<&Access>>::new();
+    for access in accesses {
+        let key = (
+            access.line_offset,
+            access.size,
+            access.op,
+            &access.data,
+            code(access),
+            per_thread.then_some(access.tid),
+        );
+        groups.entry(key).or_default().push(access);
+    }
+    let weigh = |members: &[&Access]| {
+        members
+            .iter()
+            .fold((0u64, 0), |sum, access| (sum.0.saturating_add(access.weight), sum.1 + access.sightings))
+    };
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, members)| std::cmp::Reverse(weigh(members)));
+    let omitted = groups.len().saturating_sub(most);
+    groups.truncate(most);
+    groups.sort_by_key(|((offset, ..), _)| *offset);
+    let mut grid = Grid::new(&["", ">", "", ">", "~", "~", "~"]);
+    for ((offset, size, op, data, code, _), members) in groups {
+        let first = members[0];
+        let who = match (members.iter().all(|access| access.tid == first.tid), &first.container) {
+            (true, Some(container)) => {
+                format!("{} {} in {}", first.comm, first.tid, short_container(container))
+            }
+            (true, None) => format!("{} {}", first.comm, first.tid),
+            (false, _) => format!("×{}", users(&members)),
+        };
+        let share = match weigh(&members).0 {
+            0 => "seen".to_owned(),
+            weight => percent(weight as f64 / report.weight.max(1) as f64),
+        };
+        let size = size.map_or_else(|| "? B".to_owned(), |size| format!("{size} B"));
+        grid.push([
+            format!("+{offset}"),
+            size,
+            or_dash(op),
+            share,
+            data.as_deref().unwrap_or_default().to_owned(),
+            who,
+            code,
+        ]);
+    }
+    (grid, omitted)
+}
+
+pub fn title(line: &LineRow) -> String {
+    plain(&format!("{} in {}", line.verdict.words(), data_label(line)))
+}
+
+/// Where the line is mapped, and what watchpoints or the PMU said of it.
+pub fn facts(line: &LineRow, line_size: u64) -> String {
+    let mut addresses: Vec<_> =
+        line.accesses.iter().map(|access| access.virt.align_down(line_size)).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    let mapped = match addresses.as_slice() {
+        [only] => only.to_string(),
+        [first, second] => format!("{first} and {second}"),
+        several => counted(several.len(), "address", "addresses"),
+    };
+    let mut facts =
+        vec![format!("{} at {mapped}", crate::analysis::report::Backing::label(line.backing.as_ref()))];
+    facts.extend(line.confirmation.map(|watched| {
+        format!(
+            "{}confirmed: {} handoffs/s under watchpoints",
+            if watched.confirmed { "" } else { "not " },
+            grouped(watched.handoffs_per_s as u64)
+        )
+    }));
+    if let Some(hardware) = &line.hardware {
+        facts.push(format!("{} HITM", grouped(hardware.hitm)));
+        facts.extend(hardware.latency_cycles.map(|cycles| format!("{cycles:.0} cycles")));
+        facts.extend(hardware.levels.iter().map(|(level, samples)| format!("{level} {}", grouped(*samples))));
+    }
+    plain(&facts.join(" · "))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Owner {
+    #[default]
+    Nobody,
+    /// An index into [`ByteMap::threads`].
+    Thread(usize),
+    Several,
+}
+
+pub struct ByteMap {
+    /// Each byte's users, and whether any wrote it.
+    pub bytes: Vec<(Owner, bool)>,
+    /// Busiest first.
+    pub threads: Vec<String>,
+}
+
+impl ByteMap {
+    pub fn of(accesses: &[Access], line_size: u64) -> Self {
+        let mut map = Self { bytes: vec![(Owner::Nobody, false); line_size as usize], threads: Vec::new() };
+        let mut indices = BTreeMap::<u32, usize>::new();
+        for access in accesses {
+            let index = *indices.entry(access.tid).or_insert_with(|| {
+                map.threads.push(plain(&format!("{} {}", access.comm, access.tid)));
+                map.threads.len() - 1
+            });
+            for (owner, is_written) in
+                map.bytes.iter_mut().skip(access.line_offset as usize).take(access.size.unwrap_or(0).into())
+            {
+                *owner = if [Owner::Nobody, Owner::Thread(index)].contains(owner) {
+                    Owner::Thread(index)
+                } else {
+                    Owner::Several
+                };
+                *is_written |= matches!(access.op, Some("write" | "atomic"));
+            }
+        }
+        map
+    }
+
+    /// A letter for each thread, capital where it writes, so that the map reads without colour too.
+    pub fn letter((owner, is_written): (Owner, bool)) -> char {
+        match owner {
+            Owner::Nobody => '·',
+            Owner::Several if is_written => '#',
+            Owner::Several => '=',
+            Owner::Thread(index) => char::from((index % 26) as u8 + if is_written { b'A' } else { b'a' }),
+        }
+    }
+}

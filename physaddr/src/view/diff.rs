@@ -1,0 +1,56 @@
+//! `physaddr diff` as a table.
+
+use std::io::{self, Write};
+
+use super::grid::Grid;
+use super::table::WIDTH;
+use super::text::{counted, percent};
+use crate::analysis::diff::{Change, Diff, DiffRow, Side};
+
+fn change_in_words(row: &DiffRow) -> String {
+    let verdict = |side: Option<Side>| side.map_or("", |side| side.verdict.words());
+    match row.change {
+        Change::NewFinding => format!("new {}", verdict(row.new)),
+        Change::FindingGone => format!("{} is gone", verdict(row.old)),
+        Change::Verdict => "new verdict".to_owned(),
+        Change::Hotter => "hotter".to_owned(),
+        Change::Colder => "colder".to_owned(),
+        Change::None => String::new(),
+    }
+}
+
+pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
+    let count = |change: Change| diff.rows.iter().filter(|row| row.change == change).count();
+    let parts = [
+        (count(Change::NewFinding), "New false sharing in"),
+        (count(Change::FindingGone), "False sharing is gone from"),
+        (count(Change::Verdict), "Another verdict for"),
+    ];
+    let sentences: Vec<String> = parts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{what} {}.", counted(*count, "field", "fields")))
+        .collect();
+    writeln!(
+        out,
+        "{}",
+        if sentences.is_empty() { "No change of verdict.".to_owned() } else { sentences.join(" ") }
+    )?;
+    writeln!(out, "Shares are of each run's own total, and changes within sampling noise are not marked.\n")?;
+    let mut grid = Grid::new(&["~NAME", ">OLD", "", ">NEW", "", "CHANGE"]);
+    for row in &diff.rows {
+        let cells = |side: Option<Side>| {
+            side.map_or(["-".to_owned(), String::new()], |side| {
+                [percent(side.share), side.verdict.words().to_owned()]
+            })
+        };
+        grid.push(
+            [row.name.to_string()]
+                .into_iter()
+                .chain(cells(row.old))
+                .chain(cells(row.new))
+                .chain([change_in_words(row)]),
+        );
+    }
+    grid.lines(WIDTH).iter().try_for_each(|line| writeln!(out, "{line}"))
+}

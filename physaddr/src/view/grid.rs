@@ -1,0 +1,222 @@
+//! A report's rows as cells of text, for the table, the live view and HTML.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use unicode_width::UnicodeWidthStr;
+
+use super::text::{counted, file_name, fit, grouped, or_dash, percent, plain, short_function};
+use crate::analysis::report::{Access, Backing, By, Key, LineRow, Report, Row};
+use crate::profile::facts::json_name;
+
+#[derive(Default)]
+pub struct Grid {
+    pub headings: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+/// Headings that start with `>` are aligned right, and those that start with `~` may be cut.
+impl Grid {
+    pub fn new(headings: &[&str]) -> Self {
+        Self { headings: headings.iter().map(|heading| (*heading).to_owned()).collect(), rows: Vec::new() }
+    }
+
+    pub fn push(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().map(|cell| plain(&cell)).collect());
+    }
+
+    pub fn titles(&self) -> Vec<String> {
+        self.headings.iter().map(|heading| heading.trim_start_matches(['>', '~']).to_owned()).collect()
+    }
+
+    /// The headings, then each row, padded and within `width` where cutting allows.
+    pub fn lines(&self, width: usize) -> Vec<String> {
+        let titles = self.titles();
+        let all = || [&titles].into_iter().chain(&self.rows);
+        let mut widths: Vec<usize> =
+            (0..titles.len()).map(|column| all().map(|row| row[column].width()).max().unwrap_or(0)).collect();
+        let total = |widths: &[usize]| {
+            widths.iter().filter(|width| **width > 0).map(|width| width + 2).sum::<usize>().saturating_sub(2)
+        };
+        let can_shrink = |widths: &[usize], column: &usize| {
+            self.headings[*column].starts_with('~') && widths[*column] > 10
+        };
+        widths.iter_mut().for_each(|column| *column = width.min(*column));
+        while total(&widths) > width
+            && let Some(widest) = (0..widths.len())
+                .filter(|column| can_shrink(&widths, column))
+                .max_by_key(|column| widths[*column])
+        {
+            widths[widest] -= 1;
+        }
+        let pad = |((cell, heading), width): ((&String, &String), &usize)| {
+            let cell = fit(cell, *width);
+            let padding = " ".repeat(width.saturating_sub(cell.width()));
+            if heading.starts_with('>') { padding + &cell } else { cell + &padding }
+        };
+        let line = |row: &Vec<String>| {
+            let cells: Vec<String> = row
+                .iter()
+                .zip(&self.headings)
+                .zip(&widths)
+                .filter(|(_, width)| **width > 0)
+                .map(pad)
+                .collect();
+            cells.join("  ").trim_end().to_owned()
+        };
+        all().map(line).collect()
+    }
+}
+
+pub fn users(accesses: &[&Access]) -> String {
+    let containers: BTreeSet<_> = accesses.iter().filter_map(|access| access.container.as_ref()).collect();
+    let [pids, tids] = [|access: &&Access| access.pid, |access: &&Access| access.tid]
+        .map(|id| accesses.iter().map(id).collect::<BTreeSet<u32>>().len());
+    match (containers.len(), pids) {
+        (2.., _) => counted(containers.len(), "container", "containers"),
+        (_, 2..) => counted(pids, "process", "processes"),
+        _ => counted(tids, "thread", "threads"),
+    }
+}
+
+/// The busiest name on the line, and the second where the two have little in common.
+pub fn data_label(line: &LineRow) -> String {
+    let mut names: Vec<&str> = Vec::new();
+    for name in line.accesses.iter().filter_map(|access| access.data.as_deref()) {
+        names.extend((!names.contains(&name) && names.len() < 3).then_some(name));
+    }
+    match names.as_slice() {
+        [] => Backing::label(line.backing.as_ref()),
+        [only] => (*only).to_owned(),
+        [first, second, rest @ ..] => {
+            let (first, second) = (first.min(second), first.max(second));
+            let shorter = first
+                .rsplit_once('.')
+                .and_then(|(owner, _)| second.strip_prefix(owner))
+                .filter(|rest| rest.starts_with('.'));
+            format!("{first}, {}{}", shorter.unwrap_or(second), if rest.is_empty() { "" } else { ", …" })
+        }
+    }
+}
+
+fn headings(by: By) -> &'static [&'static str] {
+    match by {
+        By::Line => &["PHYSICAL LINE", "PAGE", "NODE", "VERDICT", "~DATA", "USERS"],
+        By::Field => &["~DATA", ">LINES", "VERDICT", "USERS"],
+        By::Function => &["~FUNCTION", "~FILE", ">SAMPLES"],
+        By::Process => &[">PID", "~COMMAND", "CONTAINER", ">SAMPLES"],
+        By::Mapping => &["~MAPPING", "START", ">PID", ">HUGE", ">REMOTE", "ADVICE"],
+        By::Region => &["~MAPPING", "REGION", ">PID", "PAGE", ">PAGES SEEN", "ADVICE"],
+        By::Page => &["PHYSICAL PAGE", "PAGE", "~DATA", ">SAMPLES"],
+        By::PageSize => &["PAGE", ">SAMPLES"],
+        By::Node => &["CPU NODE", "MEMORY NODE", ">SAMPLES"],
+        By::Memory => &["MEMORY", "TIER", ">SAMPLES"],
+        By::Channel => &["CHANNEL", ">SAMPLES"],
+    }
+}
+
+pub fn short_container(id: &str) -> &str {
+    &id[..id.floor_char_boundary(12)]
+}
+
+fn cells(row: &Row) -> Vec<String> {
+    let samples = grouped(row.samples);
+    let name =
+        |backing: &Option<Backing>| backing.as_ref().map_or_else(|| "[unknown]".to_owned(), Backing::name);
+    let gist = |advice: &Option<String>| {
+        advice.as_deref().and_then(|advice| advice.split(':').next()).unwrap_or_default().to_owned()
+    };
+    let all_users = |accesses: &[Access]| users(&accesses.iter().collect::<Vec<_>>());
+    match &row.key {
+        Key::Line(line) => {
+            let phys = or_dash(line.phys) + if line.moved { " moved" } else { "" };
+            vec![
+                phys,
+                or_dash(line.page_size),
+                or_dash(line.node),
+                line.verdict.words().into(),
+                data_label(line),
+                all_users(&line.accesses),
+            ]
+        }
+        Key::Field(field) => vec![
+            field.name.to_string(),
+            grouped(field.lines as u64),
+            field.verdict.words().into(),
+            all_users(&field.accesses),
+        ],
+        Key::Function { function, file, binary } => {
+            vec![
+                short_function(function.as_deref().unwrap_or("[unnamed]")),
+                file_name(file.as_deref().unwrap_or(binary)).into(),
+                samples,
+            ]
+        }
+        Key::Process { pid, comm, container } => vec![
+            pid.to_string(),
+            comm.to_string(),
+            or_dash(container.as_deref().map(short_container)),
+            samples,
+        ],
+        Key::Mapping { backing, pid, virt, huge_share, remote_share, advice } => {
+            vec![
+                name(backing),
+                virt.to_string(),
+                or_dash(*pid),
+                or_dash(huge_share.map(percent)),
+                or_dash(remote_share.map(percent)),
+                gist(advice),
+            ]
+        }
+        Key::Region { backing, pid, virt, page_size, distinct_pages, advice } => {
+            vec![
+                name(backing),
+                virt.to_string(),
+                pid.to_string(),
+                or_dash(*page_size),
+                distinct_pages.to_string(),
+                gist(advice),
+            ]
+        }
+        Key::Page { phys, page_size, backing } => {
+            vec![or_dash(*phys), or_dash(*page_size), Backing::label(backing.as_ref()), samples]
+        }
+        Key::PageSize { page_size } => vec![or_dash(*page_size), samples],
+        Key::Node { cpu_node, node } => vec![or_dash(*cpu_node), or_dash(*node), samples],
+        Key::Memory { memory, tier } => vec![or_dash(memory.map(json_name)), or_dash(*tier), samples],
+        Key::Channel { channel } => vec![or_dash(*channel), samples],
+    }
+}
+
+pub fn of(report: &Report) -> Grid {
+    let mut grid = Grid::new(&[&[">#", ">SHARE"], headings(report.by)].concat());
+    for (index, row) in report.rows.iter().enumerate() {
+        grid.push([(index + 1).to_string(), percent(row.share)].into_iter().chain(cells(row)));
+    }
+    grid
+}
+
+/// The CPUs' nodes down, and the memory's across. Also gives the remote share.
+pub fn node_matrix(report: &Report) -> (Grid, Option<f64>) {
+    let cell = |row: &Row| {
+        if let Key::Node { cpu_node, node } = row.key { Some(((cpu_node, node), row.share)) } else { None }
+    };
+    let cells: BTreeMap<(Option<u16>, Option<u16>), f64> = report.rows.iter().filter_map(cell).collect();
+    let (cpu_nodes, nodes): (BTreeSet<Option<u16>>, BTreeSet<Option<u16>>) = cells.keys().copied().unzip();
+    let columns = nodes.iter().map(|node| format!(">MEMORY ON {}", or_dash(*node)));
+    let mut grid =
+        Grid { headings: ["CPU NODE".to_owned()].into_iter().chain(columns).collect(), rows: Vec::new() };
+    for cpu_node in cpu_nodes {
+        grid.push(
+            [or_dash(cpu_node)].into_iter().chain(
+                nodes.iter().map(|node| percent(cells.get(&(cpu_node, *node)).copied().unwrap_or(0.0))),
+            ),
+        );
+    }
+    let known = || cells.iter().filter(|((cpu_node, node), _)| cpu_node.is_some() && node.is_some());
+    let remote =
+        known().filter(|((cpu_node, node), _)| cpu_node != node).fold(0.0, |sum, (_, share)| sum + share);
+    (
+        grid,
+        Some(known().map(|(_, share)| share).sum::<f64>()).filter(|all| *all > 0.0).map(|all| remote / all),
+    )
+}

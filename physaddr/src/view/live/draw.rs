@@ -1,0 +1,173 @@
+//! Draws the live view. It works from 80×24 up, and clips below that.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Paragraph;
+
+use super::Browser;
+use crate::analysis::report::{Access, Key, Report, Row};
+use crate::analysis::verdict::Verdict;
+use crate::profile::facts::json_name;
+use crate::view::detail::{self, ByteMap, Owner};
+use crate::view::summary;
+use crate::view::text::{percent, plain, wrap};
+
+const THREAD_COLOURS: [Color; 5] =
+    [Color::Cyan, Color::Yellow, Color::Green, Color::Magenta, Color::LightBlue];
+
+pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser, report: &Report) {
+    let width = usize::from(frame.area().width).max(20);
+    let warning = report.warnings.last().map(|warning| Line::from(plain(&warning.message)).yellow());
+    let mut header: Vec<Line<'_>> =
+        wrap(&summary::measured(report), width).into_iter().map(Line::from).collect();
+    header.extend(
+        [Line::from(summary::meaning(report)).dim()].into_iter().chain(warning).chain([Line::default()]),
+    );
+    let areas = Layout::vertical([
+        Constraint::Length(header.len() as u16),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ]);
+    let [top, body, bottom] = areas.areas(frame.area());
+    let lines = match &browser.opened {
+        Some(row) => {
+            let lines = opened(row, report, browser.per_thread, width);
+            browser.scroll = browser.scroll.min(lines.len().saturating_sub(body.height.into()) as u16);
+            lines.into_iter().skip(browser.scroll.into()).collect()
+        }
+        None => rows(browser, report, width, body.height.into()),
+    };
+    frame.render_widget(Paragraph::new(header), top);
+    frame.render_widget(Paragraph::new(lines), body);
+    frame.render_widget(Paragraph::new(footer(browser)).reversed(), bottom);
+}
+
+fn footer(browser: &Browser) -> String {
+    let state = match (browser.is_sampling, browser.is_paused) {
+        (true, true) => " PAUSED",
+        (true, false) => " live",
+        (false, _) => "",
+    };
+    let filter =
+        if browser.filter.is_empty() { String::new() } else { format!(" /{}", plain(&browser.filter)) };
+    match (&browser.opened, browser.is_typing) {
+        (_, true) => format!(" filter: {}▏ Enter keeps it, Esc clears it", plain(&browser.filter)),
+        (Some(_), _) => format!("{state} Esc back · ↑↓ scroll · t threads · p pause · q quit"),
+        _ => format!(
+            "{state} by {}{filter} · Tab view · Enter open · / filter · p pause · q quit",
+            json_name(browser.query.by)
+        ),
+    }
+}
+
+fn rows(browser: &Browser, report: &Report, width: usize, height: usize) -> Vec<Line<'static>> {
+    let (mut grid, positions) = browser.visible(report);
+    if positions.is_empty() {
+        return vec![Line::from(if browser.is_sampling && report.samples.total == 0 {
+            "Waiting for samples…"
+        } else {
+            summary::emptiness(report)
+        })];
+    }
+    // On a narrow screen, the name matters more than the node.
+    if let Some(column) = grid.headings.iter().position(|heading| heading == "NODE").filter(|_| width < 100) {
+        grid.rows.iter_mut().chain([&mut grid.headings]).for_each(|cells| drop(cells.remove(column)));
+    }
+    let selected = browser.selected.min(positions.len() - 1);
+    let mut texts = grid.lines(width).into_iter();
+    let heading = texts.next().map(|text| Line::from(text).bold());
+    let styled = texts.zip(positions).enumerate().map(|(index, (text, position))| {
+        let style = match &report.rows[position].key {
+            Key::Line(line) => verdict_style(line.verdict),
+            Key::Field(field) => verdict_style(field.verdict),
+            _ => Style::new(),
+        };
+        Line::styled(text, if index == selected { style.reversed() } else { style })
+    });
+    heading.into_iter().chain(styled.skip((selected + 2).saturating_sub(height))).collect()
+}
+
+fn verdict_style(verdict: Verdict) -> Style {
+    match verdict {
+        Verdict::FalseSharing | Verdict::Mixed => Style::new().red(),
+        Verdict::TrueSharing => Style::new().yellow(),
+        _ => Style::new(),
+    }
+}
+
+fn byte_span(byte: (Owner, bool)) -> Span<'static> {
+    let style = match byte.0 {
+        Owner::Nobody => Style::new().dim(),
+        Owner::Several => Style::new().white().on_red(),
+        Owner::Thread(index) => Style::new().black().bg(THREAD_COLOURS[index % THREAD_COLOURS.len()]),
+    };
+    Span::styled(ByteMap::letter(byte).to_string(), style)
+}
+
+fn byte_map(accesses: &[Access], line_size: u64) -> Vec<Line<'static>> {
+    let map = ByteMap::of(accesses, line_size);
+    let mut lines = Vec::new();
+    for (row, bytes) in map.bytes.chunks(64).enumerate() {
+        lines.push(
+            Line::from(
+                (0..8).map(|word| format!("{:<9}", format!("+{}", row * 64 + word * 8))).collect::<String>(),
+            )
+            .dim(),
+        );
+        lines.push(
+            bytes
+                .chunks(8)
+                .flat_map(|word| word.iter().copied().map(byte_span).chain([Span::raw(" ")]))
+                .collect(),
+        );
+    }
+    let legend =
+        map.threads.iter().enumerate().take(4).flat_map(|(index, name)| {
+            [byte_span((Owner::Thread(index), true)), Span::raw(format!(" {name}  "))]
+        });
+    lines.extend([
+        legend.collect(),
+        Line::from("Capitals are written. # and = are used by several threads.").dim(),
+        Line::default(),
+    ]);
+    lines
+}
+
+fn opened(row: &Row, report: &Report, per_thread: bool, width: usize) -> Vec<Line<'static>> {
+    let paragraph = |text: &str| wrap(&plain(text), width).into_iter().map(Line::from).collect::<Vec<_>>();
+    let evidence = |accesses: &[Access]| {
+        detail::evidence(accesses, report, per_thread, 500)
+            .0
+            .lines(width)
+            .into_iter()
+            .skip(1)
+            .map(Line::from)
+            .collect()
+    };
+    let title = |text: &str, verdict: Verdict| {
+        vec![Line::styled(format!("{}  {}", percent(row.share), plain(text)), verdict_style(verdict).bold())]
+    };
+    match &row.key {
+        Key::Line(line) => {
+            let advice = paragraph(line.advice.as_deref().unwrap_or_default());
+            let facts = paragraph(&detail::facts(line, report.line_size));
+            let gap = vec![Line::default()];
+            [
+                title(&detail::title(line), line.verdict),
+                facts,
+                advice,
+                gap,
+                byte_map(&line.accesses, report.line_size),
+                evidence(&line.accesses),
+            ]
+            .concat()
+        }
+        Key::Field(field) => [title(&field.name, field.verdict), evidence(&field.accesses)].concat(),
+        Key::Mapping { advice: Some(advice), .. } | Key::Region { advice: Some(advice), .. } => {
+            paragraph(advice)
+        }
+        _ => paragraph("This row has no more detail. The line and field views have."),
+    }
+}

@@ -1,0 +1,123 @@
+//! The live view's state, and what each key does to it.
+
+mod draw;
+
+use clap::ValueEnum;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+pub use self::draw::draw;
+use super::grid::{self, Grid};
+use crate::analysis::Query;
+use crate::analysis::report::{By, Report, Row};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reaction {
+    Redraw,
+    /// The query has changed.
+    Recompute,
+    Quit,
+}
+
+pub struct Browser {
+    pub query: Query,
+    pub is_paused: bool,
+    pub is_sampling: bool,
+    has_channels: bool,
+    per_thread: bool,
+    filter: String,
+    is_typing: bool,
+    /// Among the rows that pass the filter.
+    selected: usize,
+    /// A copy, so that it stays while the rows change under it.
+    opened: Option<Row>,
+    scroll: u16,
+}
+
+impl Browser {
+    pub fn new(query: Query, has_channels: bool, per_thread: bool) -> Self {
+        let filter = String::new();
+        Self {
+            query,
+            is_paused: false,
+            is_sampling: false,
+            has_channels,
+            per_thread,
+            filter,
+            is_typing: false,
+            selected: 0,
+            opened: None,
+            scroll: 0,
+        }
+    }
+
+    /// The grid of the rows that pass the filter, and their positions in the report.
+    fn visible(&self, report: &Report) -> (Grid, Vec<usize>) {
+        let mut grid = grid::of(report);
+        let wanted = self.filter.to_lowercase();
+        let rows = std::mem::take(&mut grid.rows).into_iter().enumerate();
+        let positions;
+        (positions, grid.rows) = rows
+            .filter(|(_, cells)| cells[2..].iter().any(|cell| cell.to_lowercase().contains(&wanted)))
+            .unzip();
+        (grid, positions)
+    }
+
+    /// Keeps the open row up to date.
+    pub fn follow(&mut self, report: &Report) {
+        use crate::analysis::report::Key::{Field, Line};
+        let is_same = |row: &&Row| match (&row.key, self.opened.as_ref().map(|opened| &opened.key)) {
+            (Line(a), Some(Line(b))) => (a.phys, &a.backing) == (b.phys, &b.backing),
+            (Field(a), Some(Field(b))) => a.name == b.name,
+            _ => false,
+        };
+        self.opened = report.rows.iter().find(is_same).cloned().or(self.opened.take());
+    }
+
+    fn switch(&mut self, step: isize) -> Reaction {
+        let views: Vec<By> = By::value_variants()
+            .iter()
+            .copied()
+            .filter(|by| *by != By::Channel || self.has_channels)
+            .collect();
+        let current = views.iter().position(|by| *by == self.query.by).unwrap_or(0);
+        self.query.by = views[(current as isize + step).rem_euclid(views.len() as isize) as usize];
+        (self.selected, self.opened) = (0, None);
+        Reaction::Recompute
+    }
+
+    fn move_by(&mut self, step: i16, rows: usize) {
+        if self.opened.is_some() {
+            self.scroll = self.scroll.saturating_add_signed(step);
+        } else {
+            self.selected = self.selected.saturating_add_signed(step.into()).min(rows.saturating_sub(1));
+        }
+    }
+
+    pub fn press(&mut self, key: KeyEvent, report: &Report) -> Reaction {
+        let positions = self.visible(report).1;
+        match key.code {
+            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Reaction::Quit,
+            KeyCode::Char(letter) if self.is_typing => self.filter.push(letter),
+            KeyCode::Backspace if self.is_typing => drop(self.filter.pop()),
+            KeyCode::Enter if self.is_typing => (self.is_typing, self.selected) = (false, 0),
+            KeyCode::Esc | KeyCode::Enter if self.opened.is_some() => self.opened = None,
+            KeyCode::Esc => (self.filter, self.is_typing) = (String::new(), false),
+            KeyCode::Char('q') => return Reaction::Quit,
+            KeyCode::Char('/') => (self.is_typing, self.opened) = (true, None),
+            KeyCode::Char('p' | ' ') => self.is_paused = !self.is_paused,
+            KeyCode::Char('t') => self.per_thread = !self.per_thread,
+            KeyCode::Tab | KeyCode::Right | KeyCode::Char('b') => return self.switch(1),
+            KeyCode::BackTab | KeyCode::Left => return self.switch(-1),
+            KeyCode::Down | KeyCode::Char('j') => self.move_by(1, positions.len()),
+            KeyCode::Up | KeyCode::Char('k') => self.move_by(-1, positions.len()),
+            KeyCode::PageDown => self.move_by(15, positions.len()),
+            KeyCode::PageUp => self.move_by(-15, positions.len()),
+            KeyCode::Enter => {
+                let position = positions.get(self.selected).or(positions.last());
+                (self.opened, self.scroll) = (position.map(|position| report.rows[*position].clone()), 0);
+            }
+            _ => {}
+        }
+        Reaction::Redraw
+    }
+}

@@ -1,0 +1,174 @@
+//! Prometheus metrics for each workload. Labels are bounded, and hold no addresses.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::grid::short_container;
+use super::text::plain;
+use crate::analysis::lines::Lines;
+use crate::analysis::verdict::Verdict;
+use crate::profile::Profile;
+use crate::profile::chunk::Process;
+use crate::profile::facts::json_name;
+use crate::profile::line::{Tally, Use};
+
+const MOST_WORKLOADS: usize = 200;
+const OTHER: &str = "[other]";
+
+/// Each family's name, its own label, and its help.
+const FAMILIES: [(&str, &str, &str); 5] = [
+    ("physaddr_sampled_seconds_total", "", "Sampled CPU time."),
+    ("physaddr_page_size_seconds_total", "page_size", "Sampled time at data, by the size of its page."),
+    (
+        "physaddr_locality_seconds_total",
+        "locality",
+        "Sampled time at data, by whether it is on the CPU's node.",
+    ),
+    ("physaddr_memory_seconds_total", "memory", "Sampled time at data, by the kind of memory."),
+    ("physaddr_verdict_seconds_total", "verdict", "Sampled time at data, by the verdict on its cache line."),
+];
+
+#[derive(Default)]
+struct Workload {
+    /// By family and label value.
+    seconds: BTreeMap<(usize, String), f64>,
+    seen_ns: u64,
+}
+
+/// What physaddr itself has used.
+pub struct Cost {
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub open_files: usize,
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    /// By command name and container.
+    workloads: BTreeMap<(String, String), Workload>,
+    samples: u64,
+    lost: u64,
+    skipped: BTreeMap<&'static str, u64>,
+    source: String,
+}
+
+impl Metrics {
+    fn workload(&mut self, process: &Process, now_ns: u64) -> &mut Workload {
+        // Kernel workers are named like `kworker/3:1`.
+        let name = if process.comm.starts_with("kworker/") { "kworker" } else { &process.comm };
+        let mut key = (
+            name.to_owned(),
+            process.container.as_deref().map(short_container).unwrap_or_default().to_owned(),
+        );
+        if self.workloads.len() >= MOST_WORKLOADS && !self.workloads.contains_key(&key) {
+            key = (OTHER.to_owned(), String::new());
+        }
+        let workload = self.workloads.entry(key).or_default();
+        workload.seen_ns = now_ns;
+        workload
+    }
+
+    /// Adds one interval's profile, and drops the workloads that have not run for `expiry_ns`.
+    pub fn add(&mut self, profile: &Profile, now_ns: u64, expiry_ns: u64) {
+        self.workloads.retain(|_, workload| now_ns.saturating_sub(workload.seen_ns) < expiry_ns);
+        let (totals, tables) = (&profile.totals, &profile.tables);
+        self.source = json_name(profile.run.source);
+        self.samples += totals.samples();
+        self.lost += totals.lost;
+        totals
+            .skipped
+            .iter()
+            .for_each(|(reason, samples)| *self.skipped.entry(reason.name()).or_default() += samples);
+        let seconds = |samples: u64| samples as f64 / profile.run.frequency.unwrap_or(1).max(1) as f64;
+        let mut processes: Vec<_> = totals.by_process.iter().filter(|(_, samples)| **samples > 0).collect();
+        processes.sort_unstable_by_key(|(id, samples)| (std::cmp::Reverse(**samples), **id));
+        for (process, samples) in processes {
+            let workload = self.workload(&tables.processes[*process], now_ns);
+            *workload.seconds.entry((0, String::new())).or_default() += seconds(*samples);
+            // An alert's rate needs the series to exist before it first grows.
+            workload.seconds.entry((4, json_name(Verdict::FalseSharing))).or_default();
+        }
+        let lines = Lines::of(profile);
+        let judged = lines
+            .judged
+            .iter()
+            .flat_map(|line| lines.uses_of(line).iter().map(|entry| (*entry, line.verdict)));
+        let all = judged.chain(lines.folded().iter().map(|entry| (*entry, Verdict::Unknown)));
+        for ((key, Tally { samples, .. }), verdict) in all.filter(|((_, tally), _)| tally.samples > 0) {
+            let workload = self.workload(tables.process_of(key.thread), now_ns);
+            for (index, value) in label_values(key, verdict).into_iter().enumerate() {
+                *workload
+                    .seconds
+                    .entry((index + 1, value.unwrap_or_else(|| "unknown".to_owned())))
+                    .or_default() += seconds(*samples);
+            }
+        }
+    }
+
+    pub fn render(&self, cost: &Cost) -> String {
+        let mut text = String::new();
+        for (index, (name, label, help)) in FAMILIES.into_iter().enumerate() {
+            let series = self.workloads.iter().flat_map(|((workload, container), own)| {
+                own.seconds.iter().filter(move |((family, _), _)| *family == index).map(
+                    move |((_, value), seconds)| {
+                        (
+                            labels(&[("workload", workload), ("container_id", container), (label, value)]),
+                            *seconds,
+                        )
+                    },
+                )
+            });
+            family(&mut text, name, help, series);
+        }
+        let skipped =
+            self.skipped.iter().map(|(reason, samples)| (labels(&[("reason", reason)]), *samples as f64));
+        family(&mut text, "physaddr_skipped_samples_total", "Samples with no address, by reason.", skipped);
+        let build = labels(&[("version", env!("CARGO_PKG_VERSION")), ("source", &self.source)]);
+        family(&mut text, "physaddr_build_info", "The version, and the source of samples.", [(build, 1.0)]);
+        for (name, help, value) in [
+            ("physaddr_samples_total", "Samples counted.", self.samples as f64),
+            ("physaddr_lost_samples_total", "Samples taken and never counted.", self.lost as f64),
+            ("process_cpu_seconds_total", "CPU time of physaddr's own process.", cost.cpu_seconds),
+            (
+                "process_resident_memory_bytes",
+                "Resident memory of physaddr's own process.",
+                cost.resident_bytes as f64,
+            ),
+            ("process_open_fds", "Files that physaddr has open.", cost.open_files as f64),
+        ] {
+            family(&mut text, name, help, [(String::new(), value)]);
+        }
+        text
+    }
+}
+
+fn label_values(key: &Use, verdict: Verdict) -> [Option<String>; 4] {
+    let locality = key
+        .cpu_node
+        .zip(key.place.node)
+        .map(|(cpu, memory)| if cpu == memory { "local" } else { "remote" }.to_owned());
+    [
+        key.page_size.map(|size| size.to_string()),
+        locality,
+        key.place.memory.map(json_name),
+        Some(json_name(verdict)),
+    ]
+}
+
+fn labels(pairs: &[(&str, &str)]) -> String {
+    // Backslashes are doubled first as well, so that two different names never become one label.
+    let quote = |value: &str| plain(&value.replace('\\', "\\\\")).replace('\\', "\\\\").replace('"', "\\\"");
+    let present: Vec<String> = pairs
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| format!("{name}=\"{}\"", quote(value)))
+        .collect();
+    if present.is_empty() { String::new() } else { format!("{{{}}}", present.join(",")) }
+}
+
+fn family(text: &mut String, name: &str, help: &str, series: impl IntoIterator<Item = (String, f64)>) {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    // Writing to a string cannot fail.
+    let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+    series.into_iter().for_each(|(labels, value)| text.push_str(&format!("{name}{labels} {value}\n")));
+}

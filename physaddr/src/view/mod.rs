@@ -1,0 +1,47 @@
+//! One file for each output. All are pure functions of a report or a profile.
+
+mod csv;
+pub mod detail;
+pub mod diff;
+pub mod grid;
+mod html;
+pub mod json;
+pub mod live;
+pub mod metrics;
+mod pprof;
+pub mod script;
+pub mod summary;
+mod table;
+pub mod text;
+
+use std::io::{self, Write};
+
+use crate::analysis::report::Report;
+use crate::profile::Profile;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Html,
+    Pprof,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    pub format: Format,
+    pub per_thread: bool,
+    pub colour: bool,
+}
+
+pub fn write(out: &mut dyn Write, profile: &Profile, report: &Report, style: Style) -> io::Result<()> {
+    match style.format {
+        Format::Table => table::write(out, report, style),
+        Format::Json => json::write(out, report),
+        Format::Csv => csv::write(out, report),
+        Format::Html => html::write(out, profile, report),
+        Format::Pprof => pprof::write(out, profile, report),
+    }
+}

@@ -1,0 +1,146 @@
+//! `--format pprof`: every access with its stack, labelled with its data and verdict.
+
+use std::io::{self, Write};
+
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::text::plain;
+use crate::analysis::report::{Backing, Key, Report};
+use crate::profile::Profile;
+use crate::profile::chunk::Frame;
+use crate::profile::facts::json_name;
+
+/// The parts of pprof's `profile.proto` that are used here, by their field numbers.
+#[derive(Message)]
+struct Document {
+    #[prost(message, repeated, tag = 1)]
+    sample_types: Vec<Pair>,
+    #[prost(message, repeated, tag = 2)]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = 4)]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = 5)]
+    functions: Vec<Function>,
+    #[prost(string, repeated, tag = 6)]
+    strings: Vec<String>,
+    #[prost(uint64, tag = 10)]
+    duration_ns: u64,
+}
+
+/// A type and its unit, a label and its text, or a function and a line in it.
+#[derive(Message)]
+struct Pair {
+    #[prost(uint64, tag = 1)]
+    first: u64,
+    #[prost(uint64, tag = 2)]
+    second: u64,
+}
+
+#[derive(Message)]
+struct Sample {
+    #[prost(uint64, repeated, tag = 1)]
+    locations: Vec<u64>,
+    #[prost(uint64, repeated, tag = 2)]
+    values: Vec<u64>,
+    #[prost(message, repeated, tag = 3)]
+    labels: Vec<Pair>,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = 1)]
+    id: u64,
+    #[prost(message, repeated, tag = 4)]
+    lines: Vec<Pair>,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = 1)]
+    id: u64,
+    #[prost(uint64, tag = 2)]
+    name: u64,
+    #[prost(uint64, tag = 4)]
+    file: u64,
+}
+
+#[derive(Default)]
+struct Builder<'a> {
+    document: Document,
+    strings: FxHashMap<String, u64>,
+    locations: FxHashMap<&'a Frame, u64>,
+}
+
+impl<'a> Builder<'a> {
+    fn string(&mut self, text: &str) -> u64 {
+        *self.strings.entry(plain(text)).or_insert_with_key(|text| {
+            self.document.strings.push(text.clone());
+            self.document.strings.len() as u64 - 1
+        })
+    }
+
+    fn pair(&mut self, (first, second): (&str, &str)) -> Pair {
+        Pair { first: self.string(first), second: self.string(second) }
+    }
+
+    fn location(&mut self, frame: &'a Frame) -> u64 {
+        let next = self.locations.len() as u64 + 1;
+        let id = *self.locations.entry(frame).or_insert(next);
+        if id == next {
+            let (name, file) = (
+                self.string(frame.function.as_ref().unwrap_or(&frame.code)),
+                self.string(frame.file.as_deref().unwrap_or_default()),
+            );
+            self.document.functions.push(Function { id, name, file });
+            self.document.locations.push(Location {
+                id,
+                lines: vec![Pair { first: id, second: frame.source_line.unwrap_or(0).into() }],
+            });
+        }
+        id
+    }
+}
+
+pub fn write(out: &mut dyn Write, profile: &Profile, report: &Report) -> io::Result<()> {
+    let mut builder = Builder::default();
+    builder.string("");
+    let weight = if report.weight_unit == "ns" { ("time", "nanoseconds") } else { ("events", "count") };
+    builder.document.sample_types = [("samples", "count"), weight].map(|kind| builder.pair(kind)).into();
+    builder.document.duration_ns = profile.duration_ns;
+    for line in
+        report.rows.iter().filter_map(|row| if let Key::Line(line) = &row.key { Some(line) } else { None })
+    {
+        let (verdict, backing) = (json_name(line.verdict), line.backing.as_ref().map(Backing::name));
+        let [page_size, node] =
+            [line.page_size.map(|size| size.to_string()), line.node.map(|node| node.to_string())];
+        for access in line.accesses.iter().filter(|access| access.samples > 0) {
+            let labels = [
+                ("data", access.data.as_deref().or(backing.as_deref())),
+                ("verdict", Some(&verdict)),
+                ("op", access.op),
+                ("page_size", page_size.as_deref()),
+                ("node", node.as_deref()),
+                ("thread", Some(&access.comm)),
+                ("container", access.container.as_deref()),
+            ];
+            let labels =
+                labels.into_iter().filter_map(|(name, text)| Some(builder.pair((name, text?)))).collect();
+            let locations = access
+                .inlined
+                .iter()
+                .chain([&access.frame])
+                .chain(&access.stack)
+                .map(|frame| builder.location(frame))
+                .collect();
+            builder.document.samples.push(Sample {
+                locations,
+                values: vec![access.samples, access.weight],
+                labels,
+            });
+        }
+    }
+    let mut packed = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+    packed.write_all(&builder.document.encode_to_vec())?;
+    packed.finish().map(drop)
+}

@@ -1,0 +1,69 @@
+//! The lines above every view: what was measured, and what that means.
+
+use physaddr_common::skip::Skip;
+
+use super::text::{grouped, percent};
+use crate::analysis::report::Report;
+use crate::profile::facts::{AddressSpace, Source};
+
+pub fn measured(report: &Report) -> String {
+    let name = match report.source {
+        Source::Pebs => "PEBS",
+        Source::Ibs => "IBS",
+        Source::Timer => "timer",
+        Source::Faults => "page faults",
+        Source::Watch => "watchpoint",
+        Source::Other => "perf event",
+    };
+    let rate = report.frequency.map(|frequency| format!(" at {} Hz", grouped(frequency))).unwrap_or_default();
+    let samples = &report.samples;
+    let part = |count: u64| percent(count as f64 / samples.total.max(1) as f64);
+    let not_memory: u64 = [Skip::NoMemoryAccess, Skip::NoAddress]
+        .iter()
+        .filter_map(|reason| samples.skipped.get(reason.name()))
+        .sum();
+    let unresolved = part(samples.total - samples.translated - not_memory);
+    let split = match report.source {
+        Source::Faults | Source::Watch => format!("{} translated", part(samples.translated)),
+        _ => format!(
+            "{} on memory, {} not, {unresolved} unresolved",
+            part(samples.translated),
+            part(not_memory)
+        ),
+    };
+    format!(
+        "{:.1} s · {name}{rate} · {} samples: {split}, {} lost",
+        report.duration_s,
+        grouped(samples.total),
+        grouped(samples.lost)
+    )
+}
+
+pub fn meaning(report: &Report) -> String {
+    let shares = match report.source {
+        Source::Timer => "Shares are of CPU time.",
+        Source::Faults => "Shares are of first touches, not of heat.",
+        Source::Watch => "Shares are of accesses.",
+        Source::Pebs | Source::Ibs | Source::Other => "Shares are of sampled events.",
+    };
+    let addresses = match report.address_space {
+        AddressSpace::Physical => "Addresses are physical.",
+        AddressSpace::GuestPhysical => "Addresses are guest-physical.",
+        AddressSpace::Virtual => "The file has no physical addresses.",
+    };
+    let is_unverified = report.warnings.iter().any(|warning| warning.code == "source-unverified");
+    format!(
+        "{shares} {addresses}{}",
+        if is_unverified { " This source is not yet verified on hardware." } else { "" }
+    )
+}
+
+/// Why a view has no rows.
+pub fn emptiness(report: &Report) -> &'static str {
+    match (report.samples.total, report.samples.translated) {
+        (0, _) if report.source == Source::Watch => "Nothing accessed those bytes.",
+        (0, _) => "No samples: the target hardly ran. Sample for longer, or raise -F.",
+        (_, 0) => "No sample was on memory. --format json lists the reasons.",
+        _ => "No row passes the filters.",
+    }
+}

@@ -1,0 +1,184 @@
+//! `--format table`: the answer first, in 100 columns.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style as Ink};
+
+use super::text::{counted, percent, plain, wrap};
+use super::{Style, detail, grid, summary};
+use crate::analysis::report::{By, Key, LineRow, Report, Row};
+use crate::analysis::verdict::Verdict;
+
+pub const WIDTH: usize = 100;
+const INDENT: &str = "    ";
+const MOST_FINDINGS: usize = 5;
+const MOST_EVIDENCE: usize = 8;
+
+struct Table<'a> {
+    out: &'a mut dyn Write,
+    report: &'a Report,
+    style: Style,
+}
+
+pub fn write(out: &mut dyn Write, report: &Report, style: Style) -> io::Result<()> {
+    let mut table = Table { out, report, style };
+    table.paragraph(&summary::measured(report), "")?;
+    table.paragraph(&summary::meaning(report), "")?;
+    writeln!(table.out)?;
+    match report.by {
+        _ if report.rows.is_empty() => table.paragraph(summary::emptiness(report), "")?,
+        By::Node => table.matrix()?,
+        _ => table.rows()?,
+    }
+    match report.by {
+        By::Line | By::Field => table.details()?,
+        By::Mapping | By::Region => table.advice()?,
+        _ => {}
+    }
+    for (index, hint) in report.hints.iter().enumerate() {
+        write!(table.out, "{}", if index == 0 { "\n" } else { "" })?;
+        table.paragraph(&format!("hint: {hint}"), "")?;
+    }
+    Ok(())
+}
+
+fn verdict_of(row: &Row) -> Option<Verdict> {
+    match &row.key {
+        Key::Line(line) => Some(line.verdict),
+        Key::Field(field) => Some(field.verdict),
+        _ => None,
+    }
+}
+
+impl Table<'_> {
+    fn line(&mut self, text: &str, ink: Ink) -> io::Result<()> {
+        let ink = if self.style.colour { ink } else { Ink::new() };
+        writeln!(self.out, "{ink}{text}{ink:#}")
+    }
+
+    fn paragraph(&mut self, text: &str, indent: &str) -> io::Result<()> {
+        wrap(&plain(text), WIDTH - indent.len())
+            .iter()
+            .try_for_each(|line| writeln!(self.out, "{indent}{line}"))
+    }
+
+    fn rows(&mut self) -> io::Result<()> {
+        let inks = self.report.rows.iter().map(|row| match verdict_of(row) {
+            Some(verdict) if verdict.is_finding() => AnsiColor::Red.on_default(),
+            Some(Verdict::TrueSharing) => AnsiColor::Yellow.on_default(),
+            _ => Ink::new(),
+        });
+        for (line, ink) in
+            grid::of(self.report).lines(WIDTH).iter().zip([Ink::new().bold()].into_iter().chain(inks))
+        {
+            self.line(line, ink)?;
+        }
+        match self.report.row_count - self.report.rows.len() {
+            0 => Ok(()),
+            more => self.line(
+                &format!("… and {}; -n 0 shows all", counted(more, "more row", "more rows")),
+                Ink::new().dimmed(),
+            ),
+        }
+    }
+
+    fn matrix(&mut self) -> io::Result<()> {
+        let (matrix, remote) = grid::node_matrix(self.report);
+        matrix.lines(WIDTH).iter().try_for_each(|line| writeln!(self.out, "{line}"))?;
+        let Some(remote) = remote else { return Ok(()) };
+        writeln!(self.out)?;
+        let caution = "That counts samples at addresses homed on another node, cache hits included, and is not remote traffic.";
+        let next = if remote > 0.0 { " --by mapping names the memory." } else { "" };
+        self.paragraph(&format!("Remote share: {}. {caution}{next}", percent(remote)), "")
+    }
+
+    /// Each finding once, then the hottest rows that are in none.
+    fn details(&mut self) -> io::Result<()> {
+        let report = self.report;
+        let lines = || {
+            report.rows.iter().enumerate().filter_map(|(index, row)| {
+                if let Key::Line(line) = &row.key { Some((index + 1, &**line)) } else { None }
+            })
+        };
+        let shows_findings = report.by == By::Field
+            || lines().any(|(_, line)| line.verdict.is_finding())
+            || report.row_count > report.rows.len();
+        for finding in report.findings.iter().filter(|_| shows_findings).take(MOST_FINDINGS) {
+            let Key::Line(hottest) = &finding.hottest.key else { continue };
+            let number = lines()
+                .find(|(_, line)| (line.phys, &line.backing) == (hottest.phys, &hottest.backing))
+                .map(|(number, _)| number);
+            let spread = (finding.lines > 1).then(|| {
+                format!(
+                    ", and on {} ({} in all)",
+                    counted(finding.lines - 1, "more line", "more lines"),
+                    percent(finding.share)
+                )
+            });
+            self.detail(number, hottest, &spread.unwrap_or_default())?;
+        }
+        let is_worth_showing = |(number, line): &(usize, &LineRow)| {
+            !line.verdict.is_finding()
+                && (*number == 1 || (*number <= 5 && line.advice.is_some()) || self.style.per_thread)
+        };
+        let others: Vec<(usize, &LineRow)> = lines().filter(is_worth_showing).collect();
+        others.into_iter().try_for_each(|(number, line)| self.detail(Some(number), line, ""))
+    }
+
+    fn detail(&mut self, number: Option<usize>, line: &LineRow, spread: &str) -> io::Result<()> {
+        writeln!(self.out)?;
+        let label = number.map_or_else(|| "*".to_owned(), |number| format!("#{number}"));
+        let title = if line.verdict == Verdict::Unknown
+            || line.verdict == Verdict::Private
+            || line.verdict == Verdict::ReadOnly
+        {
+            plain(&format!(
+                "{} ({})",
+                grid::data_label(line),
+                crate::profile::facts::json_name(line.verdict_reason).replace('-', " ")
+            ))
+        } else {
+            detail::title(line)
+        };
+        for part in wrap(&format!("{label:<3} {title}{spread}"), WIDTH) {
+            self.line(&part, Ink::new().bold())?;
+        }
+        self.paragraph(&detail::facts(line, self.report.line_size), INDENT)?;
+        let most = if self.style.per_thread { usize::MAX } else { MOST_EVIDENCE };
+        let (evidence, omitted) = detail::evidence(&line.accesses, self.report, self.style.per_thread, most);
+        evidence
+            .lines(WIDTH - INDENT.len())
+            .iter()
+            .skip(1)
+            .try_for_each(|row| writeln!(self.out, "{INDENT}{row}"))?;
+        if omitted > 0 {
+            self.paragraph(&format!("… and {omitted} more; --per-thread lists all"), INDENT)?;
+        }
+        line.advice.iter().try_for_each(|advice| self.paragraph(advice, INDENT))
+    }
+
+    fn advice(&mut self) -> io::Result<()> {
+        let mut numbers_by_advice: Vec<(&str, Vec<String>)> = Vec::new();
+        for (index, row) in self.report.rows.iter().enumerate() {
+            let (Key::Mapping { advice: Some(advice), .. } | Key::Region { advice: Some(advice), .. }) =
+                &row.key
+            else {
+                continue;
+            };
+            match numbers_by_advice.iter_mut().find(|(known, _)| known == advice) {
+                Some((_, numbers)) => numbers.push(format!("#{}", index + 1)),
+                None => numbers_by_advice.push((advice, vec![format!("#{}", index + 1)])),
+            }
+        }
+        for (advice, numbers) in numbers_by_advice {
+            writeln!(self.out)?;
+            let which = if numbers.len() > 4 {
+                format!("{} and {} more", numbers[0], numbers.len() - 1)
+            } else {
+                numbers.join(", ")
+            };
+            self.paragraph(&format!("{which}  {advice}."), "")?;
+        }
+        Ok(())
+    }
+}

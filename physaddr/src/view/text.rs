@@ -1,0 +1,91 @@
+//! Makes text from the target safe to show, and formats numbers.
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Could move a terminal's cursor, break a line, or reorder the text around it.
+pub fn is_unsafe(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn plain(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for letter in text.chars() {
+        match letter {
+            '\n' | '\r' | '\t' => safe.extend(letter.escape_default()),
+            _ if is_unsafe(letter) && letter.is_ascii() => {
+                safe.push_str(&format!("\\x{:02x}", letter as u32))
+            }
+            _ if is_unsafe(letter) => safe.extend(letter.escape_unicode()),
+            _ => safe.push(letter),
+        }
+    }
+    safe
+}
+
+/// Cuts from the front: a path's or a name's end says the most.
+pub fn fit(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let mut room = width.saturating_sub(1);
+    let fits =
+        |letter: &char| room.checked_sub(letter.width().unwrap_or(0)).map(|left| room = left).is_some();
+    let kept: Vec<char> = text.chars().rev().take_while(fits).collect();
+    std::iter::once('…').chain(kept.into_iter().rev()).collect()
+}
+
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut().filter(|line| line.width() + 1 + word.width() <= width) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
+
+pub fn grouped(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+pub fn percent(share: f64) -> String {
+    match share * 100.0 {
+        0.0 => "0%".to_owned(),
+        points if points < 0.05 => "<0.1%".to_owned(),
+        points if points < 9.95 => format!("{points:.1}%"),
+        points => format!("{points:.0}%"),
+    }
+}
+
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{} {}", grouped(count as u64), if count == 1 { one } else { many })
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Without generic arguments, which can run to pages.
+pub fn short_function(name: &str) -> String {
+    let mut depth = 0;
+    let mut short = String::new();
+    for (at, letter) in name.char_indices() {
+        match letter {
+            '<' if depth > 0 || (at > 0 && !short.ends_with("operator") && !short.ends_with('<')) => {
+                depth += 1
+            }
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push(letter),
+            _ => {}
+        }
+    }
+    short.replace("::{{closure}}", "::λ")
+}

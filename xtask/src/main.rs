@@ -1,0 +1,87 @@
+//! physaddr's developer commands. Each installs, or names, what it needs.
+
+mod bpf;
+mod build;
+mod dist;
+mod shell;
+mod test;
+mod tools;
+mod vm;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::build::Arch;
+use crate::shell::{Run, as_root, root};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build and run physaddr, through sudo unless root. With no arguments, profile the demo
+    Run { arguments: Vec<OsString> },
+    /// Run every test that this machine can, kernel tests included
+    Test(test::Args),
+    /// Run the kernel tests in QEMU guests
+    Vm(vm::Args),
+    /// Rebuild the BPF object
+    Bpf {
+        /// Fail if the committed object differs, and leave it alone
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run rustfmt, clippy and cargo check on every crate
+    Lint,
+    /// Measure verdict accuracy, and cost beside perf
+    Bench {
+        /// Which: accuracy, cost or programs, and its own arguments. All three by default
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Write the static binary and its OCI image to target/dist
+    Dist {
+        #[arg(long, value_enum, default_value_t = Arch::HOST)]
+        arch: Arch,
+    },
+}
+
+fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
+    let physaddr = build::physaddr(Arch::HOST)?;
+    if arguments.is_empty() {
+        let demo = root().join("target/counters");
+        build::c_compiler(Arch::HOST)?
+            .args(["-O2", "-g", "-pthread", "demo/counters.c", "-o"])
+            .arg(&demo)
+            .run()?;
+        arguments = vec!["top".into(), "--".into(), demo.into()];
+    }
+    let status = as_root(physaddr).args(arguments).current_dir(std::env::current_dir()?).status()?;
+    Ok(ExitCode::from(status.code().unwrap_or(1) as u8))
+}
+
+fn lint() -> Result<()> {
+    shell::cargo().args(["fmt", "--all", "--check"]).run()?;
+    shell::cargo()
+        .args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"])
+        .run()?;
+    bpf::cargo("clippy")?.args(["--", "-D", "warnings"]).run()?;
+    shell::cargo().args(["check", "--locked", "--workspace"]).run()
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Run { arguments } => run(arguments),
+        Task::Test(args) => test::run(&args).map(|()| ExitCode::SUCCESS),
+        Task::Vm(args) => vm::run(&args).map(|()| ExitCode::SUCCESS),
+        Task::Bpf { check } => bpf::rebuild(check).map(|()| ExitCode::SUCCESS),
+        Task::Lint => lint().map(|()| ExitCode::SUCCESS),
+        Task::Bench { arguments } => test::bench(&arguments).map(|()| ExitCode::SUCCESS),
+        Task::Dist { arch } => dist::write(arch).map(|_| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,103 @@
+//! Builds the tests and benchmarks as the user, and runs as root only those that need the kernel.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::build::{self, Arch};
+use crate::shell::{Run, as_root, command, root};
+use crate::{dist, tools};
+
+/// Oracles, peers, and programs to profile.
+const PACKAGES: [&str; 12] = [
+    "g++",
+    "binutils",
+    "linux-perf",
+    "sqlite3",
+    "xz-utils",
+    "bzip2",
+    "python3",
+    "golang-go",
+    "tmux",
+    "runc",
+    "chromium",
+    "qemu-user",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the tests that take many minutes: installing from a package, and the soak
+    #[arg(long)]
+    long: bool,
+    /// Only the tests whose names contain one of these
+    filters: Vec<String>,
+}
+
+/// A command that runs as root with what the tests need to find their way.
+fn privileged(program: &Path, physaddr: &Path, tool_folders: &[PathBuf]) -> Result<Command> {
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::join_paths(
+        std::env::split_paths(&inherited).chain(tool_folders.iter().cloned()).chain(["/usr/sbin".into()]),
+    )?;
+    let home = std::env::home_dir().unwrap_or_default();
+    let passed = std::env::vars_os()
+        .filter(|(name, _)| name == "CI" || name.to_string_lossy().starts_with("PHYSADDR_"));
+    let homes = [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")].map(|(name, default)| {
+        (name.into(), std::env::var_os(name).unwrap_or_else(|| home.join(default).into()))
+    });
+    let own = [("PHYSADDR_BIN".into(), physaddr.into()), ("PATH".into(), path)];
+    let settings = passed
+        .chain(homes)
+        .chain(own)
+        .map(|(name, value): (OsString, OsString)| [name, value].join("=".as_ref()));
+    let mut env = as_root("env");
+    // Without these, physaddr would hand the workloads back to the user, who cannot read pagemap.
+    env.args(["-u", "SUDO_UID", "-u", "SUDO_GID"])
+        .args(settings)
+        .arg(program)
+        .current_dir(root().join("tests"));
+    Ok(env)
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    tools::packages(&PACKAGES)?;
+    build::c_compiler(Arch::Arm64)?;
+    let tool_folders =
+        ["prometheus", "promtool"].map(|name| tools::unpacked(name).map(|folder| folder.join("usr/bin")));
+    // Debian 12 has both programs in the first package.
+    let tool_folders: Vec<PathBuf> = tool_folders.into_iter().flatten().collect();
+    let physaddr = dist::write(Arch::HOST)?;
+    let unprivileged = build::executables(
+        Arch::HOST,
+        &["test", "--no-run", "--lib", "--test", "*", "-p", "physaddr", "-p", "physaddr-common"],
+    )?;
+    let kernel =
+        build::executables(Arch::HOST, &["test", "--no-run", "--test", "*", "-p", "physaddr-tests"])?;
+    let mut failed = Vec::new();
+    for (suites, needs_root) in [(unprivileged, false), (kernel, true)] {
+        for (name, path) in suites.iter().filter(|(name, _)| name.ends_with(" tests")) {
+            eprintln!("\nxtask: {name}");
+            let mut suite =
+                if needs_root { privileged(path, &physaddr, &tool_folders)? } else { command(path) };
+            // Sharing shows only while a workload has the CPUs to itself.
+            suite
+                .args(needs_root.then_some("--test-threads=1"))
+                .args(args.long.then_some("--ignored"))
+                .args(&args.filters);
+            failed.extend(suite.run().is_err().then(|| name.clone()));
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+pub fn bench(arguments: &[String]) -> Result<()> {
+    tools::packages(&["linux-perf", "sqlite3", "xz-utils", "python3", "stress-ng", "libpq5"])?;
+    let postgres = ["postgresql-15", "postgresql-client-15"]
+        .map(|name| tools::unpacked(name).map(|folder| folder.join("usr/lib/postgresql/15/bin")));
+    let physaddr = dist::write(Arch::HOST)?;
+    let bench = build::pick(&build::executables(Arch::HOST, &["build", "-p", "physaddr-tests"])?, "bench")?;
+    privileged(&bench, &physaddr, &postgres.into_iter().flatten().collect::<Vec<_>>())?.args(arguments).run()
+}

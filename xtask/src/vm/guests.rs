@@ -1,0 +1,65 @@
+//! The machines that the kernel tests run on.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::build::Arch;
+use crate::shell::command;
+
+pub struct Guest {
+    pub name: String,
+    pub series: &'static str,
+    pub flavour: &'static str,
+    arch: Arch,
+    cpu: &'static str,
+    has_kaslr: bool,
+}
+
+pub fn all(arch: Arch) -> Vec<Guest> {
+    let (kernels, cpus, kaslr): (&[(&str, &str)], _, &[bool]) = match arch {
+        Arch::X86_64 => (
+            &[("6.1", "amd64"), ("6.12", "amd64")],
+            [("5-level", "max"), ("4-level", "max,la57=off")],
+            &[true, false],
+        ),
+        Arch::Arm64 => (
+            &[("6.1", "arm64"), ("6.12", "arm64"), ("6.12", "arm64-16k")],
+            [("52-bit-cpu", "max,pauth-impdef=on,sve=off"), ("48-bit-cpu", "neoverse-n1")],
+            &[true],
+        ),
+    };
+    let mut guests = Vec::new();
+    for &(series, flavour) in kernels {
+        for ((shape, cpu), &has_kaslr) in
+            cpus.iter().flat_map(|cpu| kaslr.iter().map(move |has_kaslr| (cpu, has_kaslr)))
+        {
+            let name = format!("{series}-{flavour}-{shape}-{}", if has_kaslr { "kaslr" } else { "nokaslr" });
+            guests.push(Guest { name, series, flavour, arch, cpu, has_kaslr });
+        }
+    }
+    guests
+}
+
+impl Guest {
+    /// Two nodes of one CPU each, a 1G page, and on x86 a range of persistent memory.
+    pub fn qemu(&self, kernel: &Path, initramfs: &Path, filters: &[String]) -> Command {
+        let (machine, own_words) = match self.arch {
+            Arch::X86_64 => ("q35", "console=ttyS0 memmap=64M!4G iomem=relaxed"),
+            Arch::Arm64 => ("virt", "console=ttyAMA0"),
+        };
+        let kaslr = if self.has_kaslr { "" } else { "nokaslr" };
+        let words = format!(
+            "{own_words} {kaslr} quiet panic=-1 numa_balancing=disable hugepagesz=1G hugepages=1 -- {}",
+            filters.join(" ")
+        );
+        let mut qemu = command(format!("qemu-system-{}", self.arch.gnu()));
+        qemu.args(["-accel", "tcg", "-M", machine, "-cpu", self.cpu, "-smp", "2,sockets=2", "-m", "6G"]);
+        qemu.args(["-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"]);
+        for node in 0..2 {
+            qemu.args(["-object", &format!("memory-backend-ram,id=ram{node},size=3G")]);
+            qemu.args(["-numa", &format!("node,nodeid={node},cpus={node},memdev=ram{node}")]);
+        }
+        qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs).args(["-append", &words]);
+        qemu
+    }
+}
