@@ -19,6 +19,7 @@ pub const TABLE_WAYS: usize = 4;
 /// The bits in [`Count::slots`].
 pub const SLOTS: u64 = 128;
 pub const MAILBOX_WORDS: usize = 512;
+pub const MOST_CGROUPS: u32 = 8;
 pub const NO_STACK: u32 = u32::MAX;
 /// In [`Offsets`], a member that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;

@@ -29,7 +29,9 @@ pub fn read_into<const N: usize>(into: &mut [u64; N], bytes: u32, address: u64) 
 #[inline(always)]
 pub fn read_task_memory(address: u64, bytes: u32) -> Option<u64> {
     let mut word = 0u64;
-    let (into, bytes, from) = ((&raw mut word).cast(), bytes.min(8), address as *const c_void);
+    // The compiler would drop a bound that it can prove, and Linux 6.1's verifier cannot.
+    let bytes = core::hint::black_box(u64::from(bytes)).min(8) as u32;
+    let (into, from) = ((&raw mut word).cast(), address as *const c_void);
     // SAFETY: `bytes` fits `word`, and both helpers survive a bad address.
     let status = unsafe {
         if is_kernel(address) {

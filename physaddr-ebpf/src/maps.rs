@@ -4,7 +4,7 @@ use aya_ebpf::Global;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, RingBuf, StackTrace};
-use physaddr_common::abi::{Config, Control, Count, CpuState, Mailbox, TABLE_WAYS};
+use physaddr_common::abi::{Config, Control, Count, CpuState, MOST_CGROUPS, Mailbox, TABLE_WAYS};
 use physaddr_common::arch::Arch;
 
 use crate::sample::Sample;
@@ -34,7 +34,7 @@ pub static RING: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 #[map]
 pub static TARGETS: HashMap<u32, u32> = HashMap::with_max_entries(1, 0);
 #[map]
-pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
+pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(MOST_CGROUPS, 0);
 #[map]
 pub static STACKS: StackTrace = StackTrace::with_max_entries(1, 0);
 

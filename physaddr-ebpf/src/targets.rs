@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use physaddr_common::abi::{Control, filter, flag, target};
+use physaddr_common::abi::{Control, MOST_CGROUPS, filter, flag, target};
 
 use crate::helpers::{current_cpu, current_ids, member, read};
 use crate::maps::{CGROUP, TARGETS, config, control, cpu_state, enabled};
@@ -56,7 +56,7 @@ pub fn current_target(control: &Control, task: u64) -> Option<Ids> {
     let wanted = match config!(filter) {
         filter::PROCESSES => role_of(ids.pid) == Some(target::SAMPLED),
         filter::THREADS => role_of(ids.tid) == Some(target::SAMPLED),
-        filter::CGROUP => CGROUP.current_task_under_cgroup(0) == Ok(true),
+        filter::CGROUP => (0..MOST_CGROUPS).any(|index| CGROUP.current_task_under_cgroup(index) == Ok(true)),
         _ => true,
     };
     wanted.then_some(ids)

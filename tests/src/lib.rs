@@ -1,1 +1,67 @@
+//! What the tests and benchmarks share. They treat physaddr as a user does: as a program.
+//!
+//! **Internal.** Every item here may change in any release.
+#![doc(hidden)]
 
+pub mod build;
+pub mod process;
+pub mod suite;
+
+use std::io::Write;
+
+use serde_json::Value;
+
+pub fn number(value: &Value) -> u64 {
+    let hex = || u64::from_str_radix(value.as_str()?.strip_prefix("0x")?, 16).ok();
+    value.as_u64().or_else(hex).unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+}
+
+/// Every access of a report, with its row.
+pub fn accesses(report: &Value) -> impl Iterator<Item = (&Value, &Value)> {
+    items(&report["rows"])
+        .iter()
+        .flat_map(|row| items(&row["accesses"]).iter().map(move |access| (row, access)))
+}
+
+/// For a report with `-n 0` and no filter.
+pub fn assert_adds_up(report: &Value) {
+    let samples = &report["samples"];
+    let skipped: u64 = samples["skipped"].as_object().unwrap().values().map(number).sum();
+    assert_eq!(number(&samples["total"]), number(&samples["translated"]) + skipped);
+    let in_rows: u64 = items(&report["rows"]).iter().map(|row| number(&row["samples"])).sum();
+    assert_eq!(in_rows + number(&samples["folded"]), number(&samples["translated"]));
+}
+
+pub fn has_warning(report: &Value, code: &str) -> bool {
+    items(&report["warnings"]).iter().any(|warning| warning["code"] == code)
+}
+
+/// Prints past the test harness's capture.
+pub fn note(text: &str) {
+    std::io::stderr().write_all(format!("[{text}] ").as_bytes()).unwrap();
+}
+
+/// Whether a test that lacks `requirement` should return. In CI, only the listed ones may be lacking.
+pub fn lacks(requirement: &str, is_present: bool) -> bool {
+    if !is_present {
+        note(&format!("SKIPPED: needs {requirement}"));
+        let expected = std::env::var("PHYSADDR_EXPECTED_SKIPS").unwrap_or_default();
+        assert!(
+            std::env::var_os("CI").is_none() || expected.split(',').any(|name| name == requirement),
+            "unexpected skip"
+        );
+    }
+    !is_present
+}
+
+pub fn is_in_guest() -> bool {
+    std::env::var_os("PHYSADDR_IN_GUEST").is_some()
+}
+
+/// For `sqlite3`: fills an indexed table.
+pub const FILL_TABLE: &str = "create table t(a, b); create index i on t(b); with recursive c(x) as \
+    (select 1 union all select x + 1 from c where x < 1000000) insert into t select x, hex(randomblob(12)) from c;";

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::describe::share;
 use super::fields;
 use super::lines::Lines;
+use super::report::Finding;
 use super::verdict::Verdict;
 use crate::profile::Profile;
 use crate::profile::chunk::Warning;
@@ -49,9 +50,6 @@ pub struct Diff {
     pub warnings: Vec<Warning>,
     /// Changes first.
     pub rows: Vec<DiffRow>,
-    /// The names that were part of a finding in the old run.
-    #[serde(skip)]
-    pub known_findings: Vec<Rc<str>>,
 }
 
 fn sides(profile: &Profile) -> BTreeMap<Rc<str>, Side> {
@@ -103,9 +101,16 @@ pub fn compare(old: &Profile, new: &Profile) -> Diff {
             "the runs have different sources, so their shares measure different things",
         ));
     }
-    let known_findings =
-        before.into_iter().filter(|(_, side)| side.verdict.is_finding()).map(|(name, _)| name).collect();
-    Diff { schema: super::report::SCHEMA, warnings, rows, known_findings }
+    Diff { schema: super::report::SCHEMA, warnings, rows }
+}
+
+/// The findings of `new` that write a field which no finding of `old` wrote.
+pub fn new_findings(old: &Profile, new: &Profile, ignore: &[String]) -> Vec<Finding> {
+    let [known, mut found] =
+        [old, new].map(|profile| super::findings::of(profile, &Lines::of(profile), ignore));
+    let is_known = |field: &Rc<str>| known.iter().any(|finding| finding.fields.contains(field));
+    found.retain(|finding| !finding.fields.iter().all(is_known) || known.is_empty());
+    found
 }
 
 fn change(old: Option<Side>, new: Option<Side>, totals: [f64; 2], could_see: [bool; 2]) -> Change {

@@ -9,8 +9,9 @@ use super::advice::sides;
 use super::describe::{backing, line_row, share, without_indices};
 use super::lines::{JudgedLine, Lines};
 use super::report::{Backing, Finding, Key};
-use super::verdict::{Reason, Verdict};
+use super::verdict::{Reason, Verdict, bytes_of};
 use crate::profile::Profile;
+use crate::profile::contact::Bytes;
 use crate::profile::facts::Source;
 use crate::profile::line::Tally;
 
@@ -27,6 +28,17 @@ fn names(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> Vec<Rc<
         .into_iter()
         .map(|side| side.name.unwrap_or_else(|| fallback(side.offset)))
         .collect()
+}
+
+fn written_fields(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> Vec<Rc<str>> {
+    let is_victim = |bytes: Bytes| {
+        bytes.written && line.detail.as_ref().is_some_and(|detail| detail.victims.contains(&bytes))
+    };
+    // A use that was hardly seen may not be seen at all in the next run.
+    let contested = lines.uses_of(line).iter().filter(|(key, tally)| {
+        tally.sightings * 50 >= line.tally.sightings && is_victim(bytes_of(key, profile.line_size))
+    });
+    contested.map(|(key, _)| super::fields::name_of(profile, key).0).collect()
 }
 
 pub fn of(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Finding> {
@@ -57,11 +69,7 @@ pub fn of(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Findin
             ignored: names.iter().all(|names| {
                 names.iter().any(is_ignored) && names.iter().filter(|name| !is_ignored(name)).count() < 2
             }),
-            fields: lines
-                .uses_of(members[0])
-                .iter()
-                .map(|(key, _)| super::fields::name_of(profile, key).0)
-                .collect(),
+            fields: members.iter().flat_map(|line| written_fields(profile, lines, line)).collect(),
             hottest,
         }
     };
@@ -100,6 +108,7 @@ pub fn blindness(profile: &Profile) -> Option<&'static str> {
         Skip::Compat,
         Skip::Unreadable,
         Skip::OutsidePidNamespace,
+        Skip::NoPhysicalAddress,
         Skip::UnsupportedInstruction,
     ]);
     let is_undecidable = |line: &JudgedLine<'_>| {
@@ -115,6 +124,8 @@ pub fn blindness(profile: &Profile) -> Option<&'static str> {
         Some("there were too few samples or windows; run the workload for a second or more")
     } else if totals.lost > totals.samples() / 10 || unread > totals.samples() / 2 {
         Some("too many samples were lost or not decoded; lower the rate, or run for longer")
+    } else if profile.lines.is_empty() {
+        Some("no line was seen; drop --phys, --node and --memory, or use another --source")
     } else if profile.contacts.parallel_slots < LEAST_PARALLEL_SLOTS {
         Some("the target hardly ran on two CPUs at once; give it two CPUs and two busy threads")
     } else if Lines::of(profile).judged.iter().any(is_undecidable) {

@@ -233,9 +233,9 @@ pub struct Finding {
     pub advice: String,
     /// By `--ignore`.
     pub ignored: bool,
-    /// The rows of `--by field` that it covers, which are what `diff` matches.
+    /// The rows of `--by field` that it writes, which are what `diff` matches.
     #[serde(skip)]
-    pub fields: Vec<Rc<str>>,
+    pub fields: std::collections::BTreeSet<Rc<str>>,
     #[serde(skip)]
     pub hottest: Row,
 }

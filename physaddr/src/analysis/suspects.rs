@@ -6,14 +6,13 @@ use physaddr_common::arch::is_kernel;
 
 use super::describe::share;
 use super::lines::{JudgedLine, Lines};
+use super::verdict::MOST_ARMED_NS;
 use crate::capture::Suspect;
 use crate::profile::Profile;
 use crate::profile::line::Tally;
 
 const MOST_AT_ONCE: usize = 4;
 const LEAST_SHARE: f64 = 0.01;
-/// A line that has not been seen to change hands is tried again, up to this much watching.
-const MOST_ARMED_NS: u64 = 60_000_000;
 
 fn busiest_first<K: Ord>(counts: BTreeMap<K, u64>) -> Vec<K> {
     let mut counts: Vec<(K, u64)> = counts.into_iter().collect();

@@ -18,6 +18,8 @@ const LEAST_SHARE: f64 = 0.01;
 /// Of the meetings that chance predicts: over the first, uses are concurrent; under the second, apart.
 const CONCURRENT: f64 = 0.6;
 const APART: f64 = 0.25;
+/// A line that has not been seen to change hands is watched again, up to this much in all.
+pub const MOST_ARMED_NS: u64 = 60_000_000;
 /// Slots longer than this cannot tell threads that run together from those that take turns.
 const LONGEST_SLOT_NS: u64 = 12_000_000;
 
@@ -62,6 +64,8 @@ pub enum Reason {
     BytesUnknown,
     WindowTooLong,
     FirstTouchesOnly,
+    /// `-p` or `-C` on a report may have left the line's other users out.
+    Filtered,
 }
 
 /// The case for false sharing. Lines that the same code uses can pool theirs.
@@ -72,6 +76,8 @@ pub struct Case {
     written: u64,
     /// The sightings of all but the busiest byte range.
     others: u64,
+    /// The sightings of ranges that several threads use, too seldom to show whether at the same time.
+    unclear: u64,
     samples: u64,
     /// All the samples of the processes on the line.
     target_samples: u64,
@@ -83,6 +89,7 @@ impl Case {
         self.windows = self.windows.max(other.windows);
         self.written += other.written;
         self.others += other.others;
+        self.unclear += other.unclear;
         self.samples += other.samples;
         self.target_samples = self.target_samples.max(other.target_samples);
         self
@@ -99,6 +106,7 @@ impl Case {
             Some(Reason::TakeTurns)
         } else if self.written.min(self.others) < LEAST_SIGHTINGS
             || self.windows < LEAST_WINDOWS
+            || self.unclear * 10 > self.written
             || observed < LEAST_MEETINGS.max(CONCURRENT * expected)
         {
             Some(Reason::TooFewSamples)
@@ -135,6 +143,10 @@ pub fn bytes_of(key: &Use, line_size: u64) -> Bytes {
 
 pub fn judge(profile: &Profile, line: LineNumber, uses: &[(&Use, &Tally)]) -> Judgement {
     let sampled = judge_samples(profile, line, uses);
+    let is_filtered = !profile.shaping.pids.is_empty() || !profile.shaping.cpus.is_empty();
+    if is_filtered && matches!(sampled.verdict, Verdict::Private | Verdict::ReadOnly) {
+        return Judgement::plain(Verdict::Unknown, Reason::Filtered);
+    }
     match profile
         .handoffs
         .get(&line)
@@ -206,6 +218,13 @@ fn judge_samples(profile: &Profile, line: LineNumber, uses: &[(&Use, &Tally)]) -
         |centre: &Bytes| victims.iter().filter(|bytes| bytes.overlaps(*centre)).map(seen).sum::<u64>();
     case.written = victims.iter().filter(|bytes| bytes.written).map(seen).sum();
     case.others = victims.iter().map(seen).sum::<u64>() - victims.iter().map(around).max().unwrap_or(0);
+    // In a large table whose every element all threads update, no two are ever seen on one element together.
+    let windows = profile.duration_ns / profile.run.window_ns.max(1);
+    let is_unclear = |bytes: &&Bytes| {
+        ranges.get(bytes).is_some_and(|threads| threads.len() > 1)
+            && seen(bytes).saturating_pow(2) / 16 < windows
+    };
+    case.unclear = victims.iter().filter(|bytes| bytes.written).filter(is_unclear).map(seen).sum();
     case.samples = uses.iter().map(|(_, tally)| tally.samples).sum();
     case.target_samples = target_samples(profile, uses);
 
@@ -354,6 +373,12 @@ fn weigh_handoffs(
         }
         _ if is_busy(handoffs.overlapping) => {
             confirmed(Judgement::plain(Verdict::TrueSharing, Reason::OverlappingHandoffs))
+        }
+        _ if handoffs.armed_ns >= MOST_ARMED_NS
+            && (handoffs.disjoint + handoffs.overlapping) * 100 < handoffs.hits
+            && sampled.case.is_some() =>
+        {
+            Judgement { confirmed: Some(false), ..Judgement::plain(Verdict::Unknown, Reason::TakeTurns) }
         }
         // A few milliseconds can fall in a pause. That fails to confirm, and does not refute strong evidence.
         _ => Judgement { confirmed: Some(false), ..sampled },

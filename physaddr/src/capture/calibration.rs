@@ -143,7 +143,8 @@ fn shapes(direct_map: u64) -> impl Iterator<Item = Paging> {
     let (formats, widths): (&[u32], &[u32]) = match (crate::isa::host_arch(), page_shift) {
         (Arch::X86_64, _) => (&[format::X86_64], &[48, 57]),
         (Arch::Arm64, 16) => (&[format::ARM64_LPA], &[42, 48, 52]),
-        (Arch::Arm64, _) => (&[format::ARM64_LPA2, format::ARM64], &[36, 39, 47, 48, 52]),
+        (Arch::Arm64, 14) => (&[format::ARM64_LPA2, format::ARM64], &[36, 47, 48, 52]),
+        (Arch::Arm64, _) => (&[format::ARM64_LPA2, format::ARM64], &[39, 48, 52]),
     };
     let encryption = [0].into_iter().chain((32..52).rev().map(|bit| 1 << bit));
     encryption.flat_map(move |encryption_bits| {
@@ -180,8 +181,10 @@ fn find_kernel_table(
         .map(|pages| (init_task & !(page_size - 1)).wrapping_sub(pages * page_size))
         .find_map(|root| {
             // Most candidates are garbage. Following it outside the direct map could read a device.
-            let is_safe =
-                |address: u64| address.wrapping_sub(root) < page_size || address.abs_diff(target) < 1 << 37;
+            let is_safe = |address: u64| {
+                address.wrapping_sub(root) < page_size
+                    || address.abs_diff(target) < 1 << (user.virtual_bits - 2).min(42)
+            };
             let read = |address: u64| is_safe(address).then(|| programs.peek(address)).flatten();
             let mut candidates = widths.iter().map(|&virtual_bits| Paging { virtual_bits, ..*user });
             Some((

@@ -49,6 +49,10 @@ impl Launched {
         }))
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     /// As a shell gives it.
     pub fn exit_status(&mut self) -> Option<i32> {
         let status = self.child.try_wait().ok()??;

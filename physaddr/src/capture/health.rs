@@ -1,5 +1,6 @@
 //! Warnings about a run: what was lost or cannot be known, and what to change.
 
+use physaddr_common::abi::Control;
 use physaddr_common::skip::Skip;
 
 use super::Capture;
@@ -37,6 +38,11 @@ impl Capture {
         let is_thrashing = self.recipes.as_ref().is_some_and(|recipes| recipes.evictions > 0)
             && health.undecoded * 10 > health.samples;
         let conditions = [
+            (
+                self.programs.control.read::<Control>(0).kernel_root == 0,
+                "kernel-table-unknown",
+                "the kernel's own page tables were not found, so its samples are unreadable; use --all-user",
+            ),
             (
                 dropped > 0,
                 "samples-lost",

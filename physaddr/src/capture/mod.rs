@@ -152,7 +152,7 @@ impl Capture {
             Attributor::new(Binaries::new(Origin::Live, DebugSearch::new(plan.debug_dirs.clone())));
         attributor.spaces.known_only =
             matches!(plan.target, Target::Processes(_) | Target::Threads(_) | Target::Command);
-        attributor.spaces.launcher = (plan.target == Target::Command).then(std::process::id);
+
         let mut tracker = Tracker::new(Sideband::open(&online, plan.target == Target::Command)?, attributor);
         let events = Events::open(&plan, &chosen, &cpus, &mut programs)?;
         events.opened.iter().for_each(|(cpu, event)| tracker.sideband.hear_throttling(*cpu, event));
@@ -171,8 +171,14 @@ impl Capture {
         if !chosen.is_inherited {
             events.enable(chosen.source == Source::Timer)?;
         }
+        log::info!("sampling has begun");
+        let command = Launched::start(&plan, files)?;
+        if let Some(command) = command.as_ref().filter(|_| plan.target == Target::Command) {
+            // Its records begin at `exec`, with no fork to introduce it.
+            tracker.adopt(command.pid());
+        }
         Ok(Self {
-            command: Launched::start(&plan, files)?,
+            command,
             converter: Converter {
                 source: chosen.source,
                 start_ns,
@@ -214,12 +220,16 @@ impl Capture {
 
     /// Answers the kernel until `deadline`, or until a storm has brought a chunk's worth of counts.
     async fn serve_until(&mut self, deadline: Instant) {
-        while Instant::now() < deadline && !self.ring.is_crowded() {
-            let _ = tokio::time::timeout_at(
-                deadline.min(Instant::now() + SIDEBAND_INTERVAL).into(),
-                self.ring.woken(),
-            )
-            .await;
+        // At least once, so that a consumer that has fallen behind still answers.
+        let mut is_due = false;
+        while !is_due {
+            if !self.ring.is_crowded() {
+                let _ = tokio::time::timeout_at(
+                    deadline.min(Instant::now() + SIDEBAND_INTERVAL).into(),
+                    self.ring.woken(),
+                )
+                .await;
+            }
             self.ring.read();
             let misses = std::mem::take(&mut self.ring.misses);
             self.tracker
@@ -229,6 +239,7 @@ impl Capture {
                     .iter()
                     .for_each(|miss| recipes.answer(miss, &self.programs, &mut self.tracker.attributor));
             }
+            is_due = Instant::now() >= deadline || self.ring.is_crowded();
         }
     }
 

@@ -15,7 +15,7 @@ pub enum Target {
     Machine,
     Processes(Vec<u32>),
     Threads(Vec<u32>),
-    Cgroup(PathBuf),
+    Cgroups(Vec<PathBuf>),
     Command,
 }
 

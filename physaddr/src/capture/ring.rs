@@ -58,7 +58,7 @@ impl Ring {
             if let Ok(count) = Count::read_from_bytes(&record) {
                 self.delivered += u64::from(count.samples);
                 self.counts.push(count);
-            } else {
+            } else if self.misses.len() < MOST_COUNTS {
                 self.misses.extend(Miss::read_from_bytes(&record));
             }
             if self.counts.len() > MOST_COUNTS + 2 * self.capacity {

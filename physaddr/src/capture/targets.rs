@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{CgroupArray, HashMap};
+use aya::maps::{CgroupArray, HashMap, MapData};
 use physaddr_common::abi::{filter, target};
 
 use super::plan::{Plan, Target};
@@ -18,7 +18,7 @@ pub fn filter_for(plan: &Plan, is_inherited: bool) -> u32 {
         Target::Machine => filter::NONE,
         Target::Command if is_inherited && plan.inherit => filter::NONE,
         Target::Threads(_) => filter::THREADS,
-        Target::Cgroup(path) if cgroups::is_unified(path) => filter::CGROUP,
+        Target::Cgroups(paths) if paths.iter().all(|path| cgroups::is_unified(path)) => filter::CGROUP,
         _ => filter::PROCESSES,
     }
 }
@@ -39,6 +39,29 @@ pub fn processes_of(ids: &[u32]) -> Result<Vec<u32>> {
 
 /// Fills the kernel's map of targets, and gives the processes that are known to be among them.
 pub fn install(plan: &Plan, chosen_filter: u32, programs: &mut Programs) -> Result<Vec<u32>> {
+    let processes = add_targets(plan, chosen_filter, programs)?;
+    let mut map = target_map(programs)?;
+    // The kernel's hook will never remove a task that has exited already.
+    let has_exited = |id: &u32| {
+        if chosen_filter == filter::THREADS {
+            procfs::has_exited(*id)
+        } else {
+            procfs::has_exited(*id) && procfs::threads(*id).len() <= 1
+        }
+    };
+    for id in
+        map.keys().flatten().filter(|id| *id != std::process::id()).filter(has_exited).collect::<Vec<u32>>()
+    {
+        let _ = map.remove(&id);
+    }
+    Ok(processes)
+}
+
+fn target_map(programs: &mut Programs) -> Result<HashMap<&mut MapData, u32, u32>> {
+    Ok(programs.ebpf.map_mut("TARGETS").context("no TARGETS map")?.try_into()?)
+}
+
+fn add_targets(plan: &Plan, chosen_filter: u32, programs: &mut Programs) -> Result<Vec<u32>> {
     if chosen_filter == filter::PROCESSES {
         // Before the search for descendants, so that none is born unseen.
         programs.hook("on_fork", "sched_process_fork")?;
@@ -46,18 +69,23 @@ pub fn install(plan: &Plan, chosen_filter: u32, programs: &mut Programs) -> Resu
     if matches!(chosen_filter, filter::PROCESSES | filter::THREADS) {
         programs.hook("on_exit", "sched_process_exit")?;
     }
-    if let (filter::CGROUP, Target::Cgroup(path)) = (chosen_filter, &plan.target) {
+    let unified = match &plan.target {
+        Target::Cgroups(paths) if chosen_filter == filter::CGROUP => paths.as_slice(),
+        _ => &[],
+    };
+    for (index, path) in (0..).zip(unified) {
         let folder = std::fs::File::open(path)
             .with_context(|| format!("cannot open {}; check that the cgroup still exists", path.display()))?;
         CgroupArray::try_from(programs.ebpf.map_mut("CGROUP").context("no CGROUP map")?)?
-            .set(0, folder, 0)?;
+            .set(index, folder, 0)?;
     }
-    let mut map: HashMap<_, u32, u32> =
-        programs.ebpf.map_mut("TARGETS").context("no TARGETS map")?.try_into()?;
+    let mut map = target_map(programs)?;
     let mut add = |id: u32, role: u32| {
         map.insert(id, role, 0)
             .with_context(|| format!("the target has over {MOST_TARGETS} tasks; use --cgroup or -a"))
     };
+    let members_of =
+        |paths: &[std::path::PathBuf]| paths.iter().flat_map(|path| cgroups::processes_under(path)).collect();
     let roots = match &plan.target {
         Target::Machine => return Ok(Vec::new()),
         Target::Command => return add(std::process::id(), target::LAUNCHER).map(|()| Vec::new()),
@@ -67,8 +95,8 @@ pub fn install(plan: &Plan, chosen_filter: u32, programs: &mut Programs) -> Resu
                 .try_for_each(|tid| add(*tid, target::SAMPLED))
                 .and_then(|()| processes_of(tids));
         }
-        Target::Cgroup(path) if chosen_filter == filter::CGROUP => return Ok(cgroups::processes_under(path)),
-        Target::Cgroup(path) => cgroups::processes_under(path),
+        Target::Cgroups(paths) if chosen_filter == filter::CGROUP => return Ok(members_of(paths)),
+        Target::Cgroups(paths) => members_of(paths),
         Target::Processes(pids) => processes_of(pids)?,
     };
     let mut members = BTreeSet::new();

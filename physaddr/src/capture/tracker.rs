@@ -40,6 +40,10 @@ impl Tracker {
         Self { sideband, attributor, roots: FxHashMap::default(), was_denied: false }
     }
 
+    pub fn adopt(&mut self, pid: u32) {
+        describe(self.attributor.spaces.latest(pid), &mut self.roots);
+    }
+
     pub fn poll(&mut self) {
         self.sideband.poll(&mut self.attributor.spaces);
     }

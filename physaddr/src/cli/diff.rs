@@ -7,8 +7,9 @@ use super::options::{DebugArgs, GateArgs, PlainOutputArgs};
 use super::present::gate_status;
 use crate::analysis::diff::{self, Change};
 use crate::analysis::report::By;
-use crate::analysis::{self, Query, findings};
+use crate::analysis::{Query, findings};
 use crate::driver::input::FileInput;
+use crate::driver::output::keep_apart;
 use crate::driver::warn;
 use crate::profile::Profile;
 use crate::profile::filter::Shaping;
@@ -33,6 +34,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
+    [&args.old, &args.new]
+        .into_iter()
+        .try_for_each(|input| keep_apart(input, args.output.output.as_deref()))?;
     let query = Query { by: By::Field, rows: 1, verdict: None, ignore: args.gate.ignore.clone() };
     let read = |path: &Path| -> Result<Profile> {
         let mut input = FileInput::open(path, &args.debug.debug_dir)?;
@@ -47,8 +51,6 @@ pub fn run(args: Args) -> Result<Status> {
     warn(&diff.warnings);
     args.output.write(&diff, |out| view::diff::write(out, &diff))?;
     let Some(least_share) = args.gate.fail_on else { return Ok(Status::Done) };
-    let mut fresh = analysis::report(&new, &query).findings;
-    let is_known = |name: &std::rc::Rc<str>| diff.known_findings.contains(name);
-    fresh.retain(|finding| !finding.fields.iter().any(is_known));
+    let fresh = diff::new_findings(&old, &new, &args.gate.ignore);
     Ok(gate_status(findings::gate(&new, &fresh, least_share)))
 }

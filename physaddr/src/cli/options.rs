@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use physaddr_common::abi::MOST_CGROUPS;
 
 use super::parse::{self, ChannelMasks, Numbers};
 use crate::analysis::report::By;
@@ -37,10 +38,10 @@ pub struct TargetArgs {
     pub tid: Vec<Numbers>,
     /// A cgroup and those below it
     #[arg(short = 'G', long, value_name = "PATH", group = "what")]
-    pub cgroup: Option<String>,
-    /// A container, by a unique prefix of its id
-    #[arg(long, value_name = "ID", group = "what")]
-    pub container: Option<String>,
+    pub cgroup: Vec<String>,
+    /// Containers, each by a unique prefix of its id
+    #[arg(long, value_name = "ID[,ID]", value_delimiter = ',', group = "what")]
+    pub container: Vec<String>,
     /// Leave descendants out
     #[arg(long)]
     pub no_inherit: bool,
@@ -60,9 +61,16 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     pub fn plan(&self) -> Result<Plan> {
-        let target = match self {
-            Self { cgroup: Some(path), .. } => Target::Cgroup(cgroups::find_cgroup(&Root::host(), path)?),
-            Self { container: Some(id), .. } => Target::Cgroup(cgroups::find_container(&Root::host(), id)?),
+        let root = Root::host();
+        let by_path = self.cgroup.iter().map(|path| cgroups::find_cgroup(&root, path));
+        let folders = by_path
+            .chain(self.container.iter().map(|id| cgroups::find_container(&root, id)))
+            .collect::<Result<Vec<_>>>()?;
+        let target = match folders.len() as u32 {
+            1..=MOST_CGROUPS => Target::Cgroups(folders),
+            count if count > MOST_CGROUPS => anyhow::bail!(crate::Usage(format!(
+                "at most {MOST_CGROUPS} cgroups can be sampled; give --cgroup a parent of them"
+            ))),
             _ if !self.pid.is_empty() => Target::Processes(flatten(&self.pid)),
             _ if !self.tid.is_empty() => Target::Threads(flatten(&self.tid)),
             _ if self.all || self.command.is_empty() || !self.cpu.is_empty() => Target::Machine,
@@ -227,7 +235,7 @@ pub struct PlainOutputArgs {
     format: PlainFormat,
     /// Write to FILE
     #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
 }
 
 impl PlainOutputArgs {

@@ -9,6 +9,7 @@ use super::present::Presenter;
 use crate::driver::block_on;
 use crate::driver::input::FileInput;
 use crate::driver::live::{self, Feed};
+use crate::driver::output::keep_apart;
 use crate::profile::filter::Shaping;
 
 #[derive(clap::Args)]
@@ -31,8 +32,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let presenter = Presenter::new(&args.view)?;
-    let mut input =
-        FileInput::open(&args.file.or(args.input).unwrap_or_default(), &args.view.debug.debug_dir)?;
+    let path = args.file.or(args.input).unwrap_or_default();
+    keep_apart(&path, args.view.output.as_deref().filter(|output| output.as_os_str() != "-"))?;
+    let mut input = FileInput::open(&path, &args.view.debug.debug_dir)?;
     let mut profile = input.read_profile(Shaping {
         pids: flatten(&args.pid),
         cpus: flatten(&args.cpu),

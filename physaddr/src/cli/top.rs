@@ -8,6 +8,7 @@ use super::options::{SamplingArgs, TargetArgs, ViewArgs};
 use super::present::{Presenter, command_status};
 use crate::capture::plan::CommandOutput;
 use crate::driver::live::{self, Feed};
+use crate::driver::output::keep_apart;
 use crate::driver::recorder::Recorder;
 use crate::driver::sampling::Sampling;
 use crate::driver::{block_on, once};
@@ -35,6 +36,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     let presenter = Presenter::new(&args.view)?;
+    args.record
+        .iter()
+        .try_for_each(|path| keep_apart(path, Some(args.view.output.as_deref().unwrap_or("-".as_ref()))))?;
     let command_output = if args.view.live { CommandOutput::Discard } else { presenter.command_output() };
     let plan = args.sampling.plan(&args.target, &args.view.debug, command_output)?;
     block_on(async {

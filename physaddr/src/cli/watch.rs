@@ -64,7 +64,8 @@ fn resolve(args: &Args) -> Result<(VirtAddr, u64)> {
     };
     let (start, size) = match (Vec::from_iter(found).as_slice(), parse::address(base)) {
         ([only], _) => *only,
-        ([], Ok(address)) => (address, u64::MAX),
+        // A short name such as `acc` reads as hexadecimal too.
+        ([], Ok(address)) if !is_name || base.len() >= 12 => (address, u64::MAX),
         ([], Err(cause)) if !is_name => bail!(Usage(cause)),
         ([], _) => bail!(
             "process {} has no symbol {base}; give SYMBOL+OFFSET for a field, an address, or --debug-dir if it is stripped",

@@ -11,7 +11,9 @@ use crate::invoker::Invoker;
 
 pub enum Output {
     Stdout,
-    /// A device or a pipe, or a file in a folder that we may not write.
+    /// A device, a pipe or an open descriptor.
+    Stream(PathBuf, File),
+    /// A file in a folder that we may not write.
     InPlace(PathBuf, File),
     Replace(PathBuf),
 }
@@ -35,6 +37,18 @@ pub fn give_to_invoker(file: &File) {
     }
 }
 
+/// Refuses to put a report where a recording is.
+pub fn keep_apart(recording: &Path, output: Option<&Path>) -> Result<()> {
+    let resolve = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    if output.is_some_and(|output| resolve(output) == resolve(recording)) {
+        anyhow::bail!(crate::Usage(format!(
+            "the report would replace the recording {}; give -o another path",
+            recording.display()
+        )));
+    }
+    Ok(())
+}
+
 fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     tempfile::Builder::new()
@@ -49,11 +63,14 @@ impl Output {
         else {
             return Ok(Self::Stdout);
         };
-        let attempt = || match OpenOptions::new().write(true).open(path) {
+        // A descriptor's file is the shell's to truncate or to append to.
+        let is_descriptor = ["/dev/stderr", "/dev/fd", "/proc"].iter().any(|prefix| path.starts_with(prefix));
+        let attempt = || match OpenOptions::new().write(true).append(is_descriptor).open(path) {
+            Ok(file) if is_descriptor || !file.metadata()?.is_file() => {
+                Ok(Self::Stream(path.to_owned(), file))
+            }
             Ok(file) => match path.canonicalize() {
-                Ok(target) if file.metadata()?.is_file() && temporary_beside(&target).is_ok() => {
-                    Ok(Self::Replace(target))
-                }
+                Ok(target) if temporary_beside(&target).is_ok() => Ok(Self::Replace(target)),
                 _ => Ok(Self::InPlace(path.to_owned(), file)),
             },
             Err(error)
@@ -87,11 +104,8 @@ impl Output {
         };
         let (path, result) = match self {
             Self::Stdout => ("the output".into(), buffered(&mut io::stdout().lock())),
-            Self::InPlace(path, mut file) => {
-                // A device or a pipe has no length to set.
-                let _ = file.set_len(0);
-                (path, buffered(&mut file))
-            }
+            Self::Stream(path, mut file) => (path, buffered(&mut file)),
+            Self::InPlace(path, mut file) => (path, file.set_len(0).and_then(|()| buffered(&mut file))),
             Self::Replace(path) => {
                 let result = temporary_beside(&path).and_then(|mut file| {
                     if let Ok(old) = path.metadata() {

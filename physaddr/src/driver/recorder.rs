@@ -57,7 +57,7 @@ impl Recorder {
             Output::Stdout => {
                 ("the output".into(), io::stdout().as_fd().try_clone_to_owned()?.into(), None, false)
             }
-            Output::InPlace(path, file) if !file.metadata()?.is_file() => (path, file, None, false),
+            Output::Stream(path, file) => (path, file, None, false),
             Output::Replace(path) if path.symlink_metadata().is_err() => {
                 let file = create(&path).map_err(|error| cannot_write(&path, &error))?;
                 (path, file, None, true)

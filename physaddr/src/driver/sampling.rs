@@ -19,6 +19,7 @@ pub struct Interrupts([Signal; 3]);
 
 impl Interrupts {
     pub fn listen() -> std::io::Result<Self> {
+        [libc::SIGINT, libc::SIGTERM].into_iter().try_for_each(crate::sys::process::exit_on_repeat)?;
         // `nohup` asks that a hang-up be ignored.
         let hangup = if crate::sys::process::ignores_hangup() {
             SignalKind::terminate()

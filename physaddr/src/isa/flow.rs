@@ -103,6 +103,22 @@ impl Listing {
             found.extend(self.cases(relative).chain(self.cases(absolute)));
         }
         self.entries.extend(found);
+        self.distrust_computed_jumps();
+    }
+
+    /// A64 jumps to a label plus a scaled table entry, so any instruction of the function may be a case.
+    fn distrust_computed_jumps(&mut self) {
+        const LOOK_BACK: usize = 4;
+        let is_computed = |window: &&[Instruction]| {
+            let takes_label = |instruction: &Instruction| {
+                named_addresses(instruction).any(|label| self.position(label).is_some())
+            };
+            window.last().is_some_and(|last| last.flow == Flow::IndirectJump)
+                && window.iter().any(takes_label)
+        };
+        if self.instructions.windows(LOOK_BACK).any(|window| is_computed(&window)) {
+            self.entries.extend(self.instructions.iter().map(|instruction| instruction.address));
+        }
     }
 
     /// A table's length is unknown, and some of its cases may lie in a cold part elsewhere.

@@ -13,7 +13,7 @@ use super::debug_files::DebugSearch;
 use super::procfs;
 use super::spaces::{Placed, Space};
 use super::target_files::{FileRoot, open_regular};
-use crate::profile::chunk::{Binary, BinaryId, BinaryKind};
+use crate::profile::chunk::{Binary, BinaryId, BinaryKind, ProcessId};
 use crate::sys::monotonic_ns;
 
 #[derive(Clone)]
@@ -24,6 +24,8 @@ pub struct Opened {
     /// Where its debug file or its perf map may be.
     pub root: Option<Rc<FileRoot>>,
     pub perf_map: Option<PerfMap>,
+    /// The latest process through which it would not open.
+    tried: std::cell::Cell<ProcessId>,
 }
 
 #[derive(Clone)]
@@ -102,7 +104,14 @@ impl Binaries {
 
     fn without_file(kind: BinaryKind, path: &str) -> Opened {
         let definition = Binary { kind, path: path.into(), build_id: None };
-        Opened { id: BinaryId(0), definition, elf: None, root: None, perf_map: None }
+        Opened {
+            id: BinaryId(0),
+            definition,
+            elf: None,
+            root: None,
+            perf_map: None,
+            tried: Default::default(),
+        }
     }
 
     pub fn kernel(&mut self) -> Rc<Opened> {
@@ -130,9 +139,16 @@ impl Binaries {
     pub fn of_region(&mut self, space: &Space, placed: &Placed) -> Rc<Opened> {
         let region = &placed.region;
         let key = Key::File(region.device, region.inode, region.path().to_owned(), region.build_id.clone());
-        if let Some(known) =
-            self.known(&key).filter(|known| known.elf.as_ref().is_none_or(|elf| elf.is_unchanged()))
-        {
+        // The first process to run a file may have gone before it could be opened, and a later one be alive.
+        let is_live = matches!(self.origin, Origin::Live) && space.is_alive();
+        let is_readable_now = |known: &Opened| {
+            is_live
+                && known.tried.replace(space.id) != space.id
+                && open_live(space, placed).is_some_and(|file| Elf::open(&file).is_some())
+        };
+        if let Some(known) = self.known(&key).filter(|known| {
+            known.elf.as_ref().map_or_else(|| !is_readable_now(known), |elf| elf.is_unchanged())
+        }) {
             return known;
         }
         let (elf, recorded_id) = match &self.origin {
@@ -155,6 +171,7 @@ impl Binaries {
                 elf: elf.map(Rc::new),
                 root: space.root.clone(),
                 perf_map: None,
+                tried: Default::default(),
             },
         )
     }
@@ -177,6 +194,7 @@ impl Binaries {
                     elf: Some(Rc::new(elf)),
                     root: None,
                     perf_map: None,
+                    tried: Default::default(),
                 }),
             );
         }

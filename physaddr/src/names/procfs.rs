@@ -108,6 +108,11 @@ fn stat_field(pid: u32, number: usize) -> Option<u64> {
     text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse().ok()
 }
 
+pub fn has_exited(tid: u32) -> bool {
+    text(tid, "stat")
+        .is_none_or(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['Z', 'X'])))
+}
+
 pub fn heap_start(pid: u32) -> Option<u64> {
     stat_field(pid, 47).filter(|start| *start != 0)
 }

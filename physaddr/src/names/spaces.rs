@@ -155,8 +155,6 @@ pub struct Spaces {
     distrusted_ns: u64,
     /// Ignore the records of processes that are neither known nor children of known ones.
     pub known_only: bool,
-    /// The children of this process count as known.
-    pub launcher: Option<u32>,
 }
 
 impl Spaces {
@@ -186,10 +184,7 @@ impl Spaces {
 
     pub fn apply(&mut self, TaskEvent { time_ns, pid, tid, change }: TaskEvent) {
         let owner = if let Change::Fork { parent_pid, .. } = change { parent_pid } else { pid };
-        if !self.by_pid.contains_key(&owner)
-            && self.launcher != Some(owner)
-            && (self.known_only || matches!(change, Change::Exit))
-        {
+        if !self.by_pid.contains_key(&owner) && (self.known_only || matches!(change, Change::Exit)) {
             // The pid of a process that we knew now belongs to a stranger.
             if owner != pid && self.by_pid.contains_key(&pid) {
                 self.begin(pid, time_ns, Space::default());

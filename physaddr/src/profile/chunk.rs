@@ -81,6 +81,12 @@ impl Mapping {
         FileOffset(virt.0.wrapping_sub(self.start.0).wrapping_add(self.offset.0))
     }
 
+    /// A device can give each opener other memory at one offset.
+    pub fn is_device(&self) -> bool {
+        let has_prefix = |path: &str| path.starts_with("/dev/") || path.starts_with("anon_inode:");
+        self.kind == Some(BackingKind::File) && self.path.as_deref().is_some_and(has_prefix)
+    }
+
     pub fn variable_at(&self, virt: VirtAddr) -> Option<Location> {
         self.image.map(|image| Location {
             binary: image.binary,

@@ -21,12 +21,12 @@ impl Profile {
 
     /// Frees about half of the room. Folded uses lose their address, and keep their task, code and place.
     pub(super) fn fold(&mut self) {
-        let mut samples: Vec<u64> = self.lines.values().map(|line| line.samples).collect();
-        let middle = samples.len() / 2;
-        let threshold = if samples.is_empty() { 0 } else { *samples.select_nth_unstable(middle).1 };
+        let mut sightings: Vec<u64> = self.lines.values().map(|line| line.sightings).collect();
+        let middle = sightings.len() / 2;
+        let threshold = if sightings.is_empty() { 0 } else { *sightings.select_nth_unstable(middle).1 };
         // A line that is dropped and comes back has lost at most this much, each time.
         self.fold_error += threshold;
-        let lines: Vec<_> = self.lines.drain().filter(|(_, line)| line.samples > threshold).collect();
+        let lines: Vec<_> = self.lines.drain().filter(|(_, line)| line.sightings > threshold).collect();
         self.lines.extend(lines);
         let kept: FxHashSet<LineNumber> = self.lines.values().map(|line| line.number).collect();
         self.contacts.retain(|line| kept.contains(&line));

@@ -16,7 +16,7 @@ pub enum LineId {
     Private(ProcessId, VirtAddr),
     /// The number is the file's, from [`FileNumbers`].
     Shared(u32, FileOffset),
-    /// A read-only private mapping may show the page cache or its own copy. Only the frame tells which.
+    /// Only the frame tells whether a device or a read-only private mapping shows everyone the same memory.
     Cached(u32, FileOffset, u64),
     /// By physical address where known, since the kernel maps memory more than once.
     Kernel(u64),
@@ -39,6 +39,9 @@ impl FileNumbers {
         match (mapping.file, phys) {
             _ if mapping.kind == Some(BackingKind::Kernel) => {
                 LineId::Kernel(phys.map_or(virt.0, |phys| phys.0))
+            }
+            (Some(file), Some(phys)) if mapping.is_device() => {
+                LineId::Cached(number(file), mapping.offset_of(virt), phys.0)
             }
             (Some(file), _) if mapping.shared => LineId::Shared(number(file), mapping.offset_of(virt)),
             (Some(file), Some(phys)) if !mapping.writable => {
@@ -104,7 +107,7 @@ pub struct Line {
     pub page_size: Option<PageSize>,
     pub seen_ns: u64,
     pub moved: bool,
-    pub samples: u64,
+    pub sightings: u64,
 }
 
 /// What only a PMU can say.

@@ -181,7 +181,7 @@ impl Profile {
         if self.is_full() {
             self.fold();
         }
-        let line = self.note_line(process, count, tally.samples);
+        let line = self.note_line(process, count);
         let Count { thread, site, mapping, virt, size, op, page_size, cpu, slots, .. } = *count;
         let cpu_node = self.cpu_nodes.get(&cpu.into()).copied();
         *self
@@ -208,7 +208,7 @@ impl Profile {
         }
     }
 
-    fn note_line(&mut self, process: ProcessId, count: &Count, samples: u64) -> LineNumber {
+    fn note_line(&mut self, process: ProcessId, count: &Count) -> LineNumber {
         let id = self.identify(process, count.mapping, count.virt, count.phys);
         let phys = count.phys.map(|phys| phys.align_down(self.line_size));
         let line = self.lines.entry(id).or_insert_with(|| {
@@ -219,11 +219,11 @@ impl Profile {
                 page_size: None,
                 seen_ns: 0,
                 moved: false,
-                samples: 0,
+                sightings: 0,
             }
         });
         line.moved |= line.phys != phys;
-        line.samples += samples;
+        line.sightings += u64::from(count.sightings.max(count.samples));
         if count.time_ns >= line.seen_ns {
             (line.phys, line.page_size, line.seen_ns) = (phys, count.page_size, count.time_ns);
         }

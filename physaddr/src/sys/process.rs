@@ -79,3 +79,23 @@ pub fn ignores_hangup() -> bool {
             && current.sa_sigaction == libc::SIG_IGN
     }
 }
+
+/// Lets a repeat of the signal end the process, even while it is blocked on a reader that has stalled.
+pub fn exit_on_repeat(signal: libc::c_int) -> io::Result<()> {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    static FIRST_NS: AtomicU64 = AtomicU64::new(0);
+    // `timeout` sends one request twice in quick succession.
+    const PATIENCE_NS: u64 = 1_000_000_000;
+    let on_signal = move || {
+        let now = super::monotonic_ns();
+        if FIRST_NS
+            .compare_exchange(0, now, Relaxed, Relaxed)
+            .is_err_and(|first| now.saturating_sub(first) > PATIENCE_NS)
+        {
+            // SAFETY: `_exit` is safe in a signal handler.
+            unsafe { libc::_exit(1) };
+        }
+    };
+    // SAFETY: the handler only reads a clock and an atomic.
+    unsafe { signal_hook_registry::register(signal, on_signal) }.map(drop)
+}

@@ -61,7 +61,7 @@ impl Debug {
             let scope = scopes.last()?;
             match node.entry.tag() {
                 dw::DW_TAG_variable | dw::DW_TAG_formal_parameter => {
-                    drop(self.add_local(&node, scope, frame_base, locals))
+                    self.add_local(&node, scope, frame_base, locals);
                 }
                 tag @ (dw::DW_TAG_lexical_block | dw::DW_TAG_inlined_subroutine | dw::DW_TAG_subprogram) => {
                     let is_inlined = scope.is_inlined || tag == dw::DW_TAG_inlined_subroutine;

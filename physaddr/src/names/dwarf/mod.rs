@@ -93,7 +93,6 @@ fn unit_starts(dwarf: &gimli::Dwarf<Reader>) -> Vec<usize> {
 }
 
 impl Debug {
-    #[expect(clippy::arc_with_non_send_sync, reason = "gimli and addr2line take an Arc")]
     pub fn load(elf: &Elf, supplement: Option<&Elf>) -> Option<Self> {
         let mut dwarf = load(elf)?;
         if let Some(supplement) = supplement.and_then(load) {

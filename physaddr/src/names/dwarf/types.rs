@@ -123,6 +123,8 @@ impl Debug {
     /// `stride` is what the offset may be off by a multiple of. An array that explains it sets it to 0.
     fn descend(&self, outer: &Type, offset: u64, stride: &mut u64) -> Option<Descent> {
         match &outer.shape {
+            // Steps as long as the whole array lead out of it, to a neighbour.
+            Shape::Array(..) if outer.size != 0 && *stride >= outer.size => None,
             Shape::Array(element, strides) => {
                 let (mut label, mut offset, mut is_exact) = (String::new(), offset, *stride == 0);
                 for step in strides {

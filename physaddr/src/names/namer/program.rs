@@ -16,13 +16,15 @@ use crate::profile::chunk::Frame;
 
 const MOST_CACHED_FUNCTIONS: usize = 256;
 
+/// By the function's start, and whether types were used.
+type PointerCache = FxHashMap<(u64, bool), Option<Rc<Pointers>>>;
+
 pub struct Program {
     pub elf: Rc<Elf>,
     debug_file: Option<Elf>,
     debug: Option<Debug>,
     go: Option<go::Table>,
-    /// By the function's start, and whether types were used.
-    pointers: RefCell<FxHashMap<(u64, bool), Option<Rc<Pointers>>>>,
+    pointers: RefCell<PointerCache>,
 }
 
 impl Program {

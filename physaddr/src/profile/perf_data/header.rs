@@ -167,6 +167,14 @@ impl Header {
         }
     }
 
+    /// The event that says the most about memory. The file is read as that event's kind alone.
+    pub fn best_event(&self) -> Option<(Source, &Attr)> {
+        self.attrs
+            .iter()
+            .filter_map(|attr| Some((self.source_of(attr)?, attr)))
+            .min_by_key(|(source, _)| *source as u8)
+    }
+
     /// `None` for an event whose samples have no data address.
     pub fn source_of(&self, attr: &Attr) -> Option<Source> {
         let faults = [

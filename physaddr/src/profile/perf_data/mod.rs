@@ -78,7 +78,10 @@ impl Sorter {
         let mut item = None;
         match record.kind {
             perf::PERF_RECORD_SAMPLE => match sample::attr_of(header, body) {
-                Some(attr) if header.source_of(attr).is_none() => {}
+                // Other events' periods are in other units.
+                Some(attr)
+                    if header.source_of(attr).is_none()
+                        || header.source_of(attr) != header.best_event().map(|(source, _)| source) => {}
                 attr => {
                     item = attr.and_then(|attr| sample::parse(attr, body)).map(Item::Sample);
                     self.lost = self.lost.saturating_add(item.is_none().into());
@@ -180,8 +183,7 @@ impl Reader {
             sorter.read_record();
         }
         let header = &mut sorter.header;
-        let useful = header.attrs.iter().filter_map(|attr| Some((header.source_of(attr)?, attr)));
-        let Some((source, attr)) = useful.min_by_key(|(source, _)| *source as u8) else {
+        let Some((source, attr)) = header.best_event() else {
             bail!("the perf.data has no data addresses; {HOW_TO_RECORD}");
         };
         let mut machine = header.machine.clone();

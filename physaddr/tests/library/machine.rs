@@ -1,0 +1,152 @@
+//! Machine facts, from real sysfs trees and the shapes that `/proc/iomem` takes.
+
+use physaddr::machine::{Root, cgroups};
+use physaddr::profile::facts::{MachineFacts, MemoryKind};
+use physaddr::profile::recording::{Reader, Writer};
+use physaddr::units::PhysAddr;
+
+use crate::{reference_data, tree};
+
+/// As a reader of a recording gets them.
+fn recorded_facts(root: &Root) -> MachineFacts {
+    let mut file = Vec::new();
+    Writer::new(
+        &mut file,
+        &physaddr::profile::facts::Run { machine: root.facts(), ..crate::verdicts::run() },
+    )
+    .unwrap();
+    Reader::new(&file[8..]).unwrap().run.machine
+}
+
+/// Also checks every memory block against the node whose folder lists it.
+fn real_machine(name: &str) -> Option<MachineFacts> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut tar = std::process::Command::new("tar");
+    assert!(
+        tar.args(["--strip-components=1", "-xf"])
+            .arg(reference_data(name)?)
+            .current_dir(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let root = Root::at(folder.path());
+    let facts = recorded_facts(&root);
+    let size = root
+        .text("sys/devices/system/memory/block_size_bytes")
+        .map(|size| u64::from_str_radix(&size, 16).unwrap());
+    for (node, size) in facts.nodes.iter().filter_map(|node| Some((node, size?))) {
+        for block in root.numbered(&format!("sys/devices/system/node/node{}", node.id), "memory") {
+            assert_eq!(
+                facts.node_of(PhysAddr(u64::from(block) * size + size / 2)),
+                Some(node.id),
+                "block {block}"
+            );
+        }
+    }
+    Some(facts)
+}
+
+#[test]
+fn a_xeon_with_interleaved_cpus() {
+    let Some(facts) = real_machine("xeon-4-nodes.sysfs.tar.bz2") else { return };
+    assert_eq!(
+        facts.nodes.iter().map(|node| (node.id, node.cpus.len(), node.cpus[1])).collect::<Vec<_>>(),
+        [(0, 20, 4), (1, 20, 5), (2, 20, 6), (3, 20, 7)]
+    );
+    assert!((0..4).all(|node| facts.node_ranges.iter().any(|range| range.value == node)));
+}
+
+#[test]
+fn a_guest_with_memory_tiers() {
+    let Some(facts) = real_machine("qemu-memory-tiers.sysfs.tar.bz2") else { return };
+    let shapes: Vec<_> = facts.nodes.iter().map(|node| (node.id, node.cpus.len())).collect();
+    assert_eq!(shapes, [(0, 2), (1, 2), (2, 2), (4, 0), (6, 0), (8, 0), (9, 0)]);
+}
+
+#[test]
+fn sparse_nodes_without_memory_blocks() {
+    let zone = |node: u32, first: u32| {
+        format!(
+            "Node {node}, zone Normal\n  pages free 1\n        spanned  256\n  start_pfn:           {first}\n"
+        )
+    };
+    let zoneinfo =
+        [zone(0, 0), "Node 8, zone Normal\n        spanned  0\n".into(), zone(250, 256), zone(255, 500)]
+            .concat();
+    let nodes = [(0, "0-1"), (8, "2"), (250, ""), (255, "")]
+        .map(|(node, cpus)| (format!("sys/devices/system/node/node{node}/cpulist"), cpus));
+    let others = [
+        ("proc/zoneinfo".to_owned(), zoneinfo.as_str()),
+        ("sys/devices/virtual/memory_tiering/memory_tier22/nodelist".to_owned(), "250,255"),
+    ];
+    let facts = recorded_facts(&Root::at(tree(nodes.into_iter().chain(others)).path()));
+    // Pages 500 to 511 lie in two nodes' spans.
+    assert_eq!(
+        [10, 300, 505, 600, 900].map(|page| facts.node_of(PhysAddr(page * facts.page_size))),
+        [Some(0), Some(250), None, Some(255), None]
+    );
+    assert_eq!([0, 250].map(|node| facts.tier_of(Some(node))), [None, Some(22)]);
+}
+
+#[test]
+fn every_iomem_shape() {
+    for (nesting, kind) in [
+        ("Persistent Memory>namespace0.0", Some(MemoryKind::Pmem)),
+        ("Persistent Memory>dax3.0>System RAM (kmem)", Some(MemoryKind::Pmem)),
+        ("CXL Window 0>region0>dax0.0>System RAM (kmem)", Some(MemoryKind::Cxl)),
+        ("Soft Reserved>CXL Window 1>dax4.0>System RAM (kmem)", Some(MemoryKind::Cxl)),
+        ("CXL Window 9>region9>Soft Reserved>dax18.0>System RAM (kmem)", Some(MemoryKind::Cxl)),
+        ("System RAM>Kernel data", Some(MemoryKind::Dram)),
+        ("System RAM>reserved", Some(MemoryKind::Dram)),
+        ("PCI Bus 0000:00>0000:00:02.0", Some(MemoryKind::Device)),
+        ("reserved", None),
+    ] {
+        let nested = nesting
+            .split('>')
+            .enumerate()
+            .map(|(depth, name)| format!("{}1000{depth}0400-1ffffffff : {name}\n", "  ".repeat(depth)));
+        let iomem = format!(
+            "00001000-0009fbff : System RAM\n{}200000000-2ffffffff : System RAM\n",
+            nested.collect::<String>()
+        );
+        let facts = recorded_facts(&Root::at(tree([("proc/iomem", iomem)]).path()));
+        let dram = Some(MemoryKind::Dram);
+        assert_eq!(
+            [0x9fbff, 0x9fc00, 0x1_8000_0000, 0x2_0000_0000].map(|at| facts.memory_of(PhysAddr(at))),
+            [dram, None, kind, dram],
+            "{nesting}"
+        );
+    }
+    assert!(physaddr::machine::iomem::parse("00000000-00000000 : System RAM\n").is_empty());
+}
+
+#[test]
+fn containers_are_found_in_each_runtimes_layout() {
+    let layouts = [
+        "docker/ID",
+        "system.slice/docker-ID.scope",
+        "kubepods.slice/pod.slice/cri-containerd-ID.scope",
+        "kubepods/besteffort/pod/crio-ID.scope",
+        "machine.slice/libpod-ID.scope",
+    ];
+    let ids: Vec<String> = (0..layouts.len()).map(|index| format!("ab{index}{}", "0".repeat(61))).collect();
+    let paths: Vec<String> = layouts.iter().zip(&ids).map(|(layout, id)| layout.replace("ID", id)).collect();
+    let monitor = format!("machine.slice/libpod-conmon-{}.scope", ids[4]);
+    let folder = tree(
+        paths
+            .iter()
+            .chain([&monitor, &String::new()])
+            .map(|path| (format!("sys/fs/cgroup/{path}/cgroup.procs"), "")),
+    );
+    let root = Root::at(folder.path());
+    for (path, id) in paths.iter().zip(&ids) {
+        assert!(
+            cgroups::find_container(&root, &format!("containerd://{}", &id[..3].to_uppercase()))
+                .unwrap()
+                .ends_with(path)
+        );
+        assert_eq!(cgroups::container_in(&format!("0::/{path}/init")), Some(id.as_str()));
+    }
+    assert!(cgroups::find_container(&root, "ab").unwrap_err().to_string().contains("5 containers"));
+}

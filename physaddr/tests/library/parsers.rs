@@ -1,0 +1,182 @@
+//! Released recordings still open, and no damage to any input makes a parser panic.
+
+use physaddr::analysis::report::{By, Key};
+use physaddr::analysis::verdict::Verdict;
+use physaddr::analysis::{self, Query};
+use physaddr::driver::input::FileInput;
+use physaddr::machine::{btf, iomem, numa, pmu};
+use physaddr::profile::Profile;
+use physaddr::profile::filter::Shaping;
+use physaddr::profile::recording::{self, Reader, Writer};
+use physaddr::view::{self, Format, Style};
+use physaddr_common::arch::Arch;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::{fixture, reference_data};
+
+fn read(bytes: &[u8]) -> anyhow::Result<Profile> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    FileInput::open(file.path(), &[])?.read_profile(Shaping::default())
+}
+
+fn released(name: &str) -> Vec<u8> {
+    std::fs::read(fixture(name)).unwrap()
+}
+
+fn show_every_way(profile: &Profile) {
+    for by in <By as clap::ValueEnum>::value_variants() {
+        let report = analysis::report(profile, &Query { by: *by, rows: 5, ..Query::default() });
+        for format in [Format::Table, Format::Json, Format::Csv, Format::Html, Format::Pprof] {
+            let mut out = Vec::new();
+            view::write(&mut out, profile, &report, Style { format, ..Style::default() }).unwrap();
+            assert!(!out.is_empty());
+        }
+    }
+}
+
+#[test]
+fn a_recording_of_every_format_version_opens_whole() {
+    for version in 1..=recording::VERSION {
+        let profile = read(&released(&format!("v{version}-x86_64.physaddr"))).unwrap();
+        let report = analysis::report(&profile, &Query::default());
+        let Key::Line(line) = &report.rows[0].key else { panic!() };
+        assert!(report.warnings.is_empty() && line.verdict == Verdict::FalseSharing);
+        assert_eq!(report.findings[0].data, ["stats.errors".into(), "stats.requests".into()]);
+        show_every_way(&profile);
+    }
+}
+
+#[test]
+fn a_recording_from_the_other_architecture_opens() {
+    let profile = read(&released("v1-arm64.physaddr")).unwrap();
+    let Key::Line(line) = &analysis::report(&profile, &Query::default()).rows[0].key else { panic!() };
+    assert_eq!((profile.run.machine.arch.as_str(), line.page_size.unwrap().bytes()), ("aarch64", 16384));
+    assert_eq!(line.accesses[0].frame.function.as_deref(), Some("hammer"));
+}
+
+#[test]
+fn a_cut_or_a_flipped_bit_anywhere_gives_a_warning_or_one_line() {
+    let whole = released("v1-x86_64.physaddr");
+    let total = read(&whole).unwrap().totals.samples();
+    for at in 0..whole.len() {
+        let mut flipped = whole.clone();
+        flipped[at] ^= 1 << (at % 8);
+        for damaged in [&whole[..at], &flipped] {
+            match read(damaged) {
+                Ok(part) => assert!(
+                    part.warnings[0].code == "recording-incomplete" && part.totals.samples() <= total,
+                    "{at}"
+                ),
+                Err(error) => assert!(format!("{error:#}").contains("; "), "{at}: {error:#}"),
+            }
+        }
+    }
+    let newer = [&whole[..8], &[9, 0, 0, 0], &whole[12..]].concat();
+    assert!(format!("{:#}", read(&newer).err().unwrap()).contains("install a newer physaddr"));
+}
+
+#[test]
+fn skylakes_loads_have_their_levels_and_weight() {
+    let Some(path) = reference_data("skylake-loads.perf.data") else { return };
+    let profile = read(&std::fs::read(path).unwrap()).unwrap();
+    let mut levels = std::collections::BTreeMap::new();
+    profile
+        .served
+        .values()
+        .flat_map(|served| &served.levels)
+        .for_each(|(level, samples)| *levels.entry(level.name()).or_insert(0) += samples);
+    assert_eq!(levels, [("l1", 4), ("fill-buffer", 5), ("l2", 1), ("l3", 4)].into());
+    assert_eq!(
+        (profile.totals.translated, profile.served.values().map(|served| served.latency).sum::<u64>()),
+        (14, 1725)
+    );
+    assert!(profile.lines.values().all(|line| line.phys.is_none()) && profile.run.machine.nodes.len() == 2);
+    show_every_way(&profile);
+}
+
+#[test]
+fn a_perf_data_without_addresses_is_refused_with_the_command_that_works() {
+    let Some(path) = reference_data("hybrid-no-memory-samples.perf.data") else { return };
+    assert!(
+        format!("{:#}", read(&std::fs::read(path).unwrap()).err().unwrap())
+            .contains("perf mem record --phys-data")
+    );
+}
+
+fn damage(bytes: &mut [u8], changes: &[(prop::sample::Index, u8)]) {
+    changes.iter().for_each(|(at, value)| bytes[at.index(bytes.len())] = *value);
+}
+
+fn changes() -> impl Strategy<Value = Vec<(prop::sample::Index, u8)>> {
+    prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![Just(0), Just(255), any::<u8>()]), 1..40)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    /// A checksum stops accidents. This is a file that was made to be wrong.
+    #[test]
+    fn forged_counts_still_add_up(forgeries in prop::collection::vec((0..8u8, any::<u64>()), 1..30)) {
+        let whole = released("v1-x86_64.physaddr");
+        let reader = Reader::new(&whole[8..]).unwrap();
+        let mut forged = Vec::new();
+        let mut writer = Writer::new(&mut forged, &reader.run).unwrap();
+        let mut forgeries = forgeries.into_iter();
+        for mut chunk in reader {
+            for (count, (field, value)) in chunk.counts.iter_mut().zip(forgeries.by_ref().take(3)) {
+                match field {
+                    0 => count.time_ns = value,
+                    1 => count.virt.0 = value | 0xfff0,
+                    2 => count.weight = value,
+                    3 => count.size = value as u8,
+                    4 => count.mapping.0 = value as u32,
+                    5 => count.thread.0 = value as u32,
+                    6 => count.phys = Some(physaddr::units::PhysAddr(value)),
+                    _ => count.samples = value as u32,
+                }
+            }
+            writer.add(&chunk).unwrap();
+        }
+        let profile = read(&forged).unwrap();
+        prop_assert_eq!(profile.uses.values().map(|tally| tally.samples).sum::<u64>(), profile.totals.translated);
+        show_every_way(&profile);
+    }
+
+    #[test]
+    fn a_damaged_perf_data_gives_a_profile_or_one_line(changes in changes()) {
+        let mut bytes = released("faults.perf.data");
+        damage(&mut bytes, &changes);
+        match read(&bytes) {
+            Ok(profile) => show_every_way(&profile),
+            Err(error) => prop_assert_eq!(format!("{error:#}").lines().count(), 1),
+        }
+    }
+
+    #[test]
+    fn made_up_btf_is_refused(types in prop::collection::vec(prop_oneof![0..16u32, (0..20u32, 0..3u32).prop_map(|(kind, members)| kind << 24 | members)], 0..200)) {
+        let strings = b"\0task_struct\0mm\0";
+        let header = [0x0001_eb9f, 24, 0, types.len() as u32 * 4, types.len() as u32 * 4, strings.len() as u32];
+        let bytes: Vec<u8> = header.iter().chain(&types).flat_map(|word| word.to_le_bytes()).chain(*strings).collect();
+        prop_assert!(btf::offsets(&bytes).is_err());
+    }
+
+    #[test]
+    fn any_bytes_give_recipes_that_fit(code in prop::collection::vec(any::<u8>(), 4096), sampled in 0..1024u16, is_arm: bool) {
+        let (isa, code) = (physaddr::isa::of(if is_arm { Arch::Arm64 } else { Arch::X86_64 }), code.try_into().unwrap());
+        let piece = physaddr::capture::decode::from_memory(isa, [None, Some(&code), None], !0xfff, &[sampled * 4]);
+        let record = physaddr::capture::decode::page_record(isa, &code, !0xfff, &[piece]);
+        let header = physaddr_common::recipe_store::find_recipe(0, u32::from(sampled) * 4, |at| record.get(at as usize).copied());
+        prop_assert!(header.is_some_and(|at| at as usize + usize::from(record[at as usize] as u8) < record.len()));
+    }
+
+    #[test]
+    fn kernel_text_gives_ordered_ranges(iomem in "( {0,4}[0-9af]{1,16}-[0-9af]{1,16} : (System RAM|CXL Window|é)\n){0,20}", zones in "(Node [0-9], z\n spanned [0-9]{1,20}\n start_pfn: [0-9]{1,20}\n){0,9}", format in "config[0-3]?:[0-9,-]{0,9}") {
+        let (kinds, nodes) = (iomem::parse(&iomem), numa::unambiguous(numa::zone_spans(&zones, 4096)));
+        prop_assert!(kinds.iter().flat_map(|range| [range.start, range.end]).is_sorted());
+        prop_assert!(nodes.iter().flat_map(|range| [range.start, range.end]).is_sorted());
+        let mut config = [0; 3];
+        prop_assert!(pmu::place(&mut config, &format, 1).is_none() || config.iter().map(|word| word.count_ones()).sum::<u32>() == 1);
+    }
+}

@@ -1,0 +1,230 @@
+//! Verdicts and folding, on streams of counts whose truth is known.
+
+use physaddr::analysis::findings::{Gate, gate};
+use physaddr::analysis::report::{By, Key, Report};
+use physaddr::analysis::verdict::Verdict;
+use physaddr::analysis::{self, Query};
+use physaddr::profile::Profile;
+use physaddr::profile::chunk::{Chunk, Count, MappingId, ProcessId, SiteId, Thread, ThreadId};
+use physaddr::profile::facts::{AddressSpace, Input, Run, Source};
+use physaddr::profile::filter::Shaping;
+use physaddr::units::{PageSize, PhysAddr, VirtAddr};
+use physaddr_common::abi::Op;
+
+pub fn run() -> Run {
+    let (window_ns, slot_ns, machine) = (100_000_000, 1_000_000, Default::default());
+    Run {
+        source: Source::Timer,
+        address_space: AddressSpace::Physical,
+        frequency: Some(1000),
+        window_ns,
+        slot_ns,
+        aggregated: true,
+        machine,
+    }
+}
+
+/// The thread, the address and the kind of access. Thread 9 is in a process of its own.
+type Doing = (u32, u64, Op);
+
+/// Three seconds, in which `doing` says what each CPU does at each tick.
+fn profile(shaping: Shaping, cpus: u16, doing: impl Fn(u64, u16) -> Option<Doing>) -> Profile {
+    let mut profile = Profile::new(run(), Input::Live, shaping);
+    let threads: Vec<_> = (1..300)
+        .map(|tid| {
+            (ThreadId(tid), Thread { process: ProcessId(1 + u32::from(tid == 9)), tid, comm: "t".into() })
+        })
+        .collect();
+    for window in 0..30 {
+        let count = |(tick, cpu): (u64, u16)| {
+            let (thread, address, op) = doing(tick, cpu)?;
+            Some(Count {
+                time_ns: tick * 1_000_000,
+                thread: ThreadId(thread),
+                site: SiteId(1),
+                mapping: MappingId(0),
+                cpu,
+                ip: VirtAddr(0),
+                virt: VirtAddr(address),
+                phys: Some(PhysAddr(address)),
+                page_size: PageSize::from_shift(12),
+                size: 8,
+                op,
+                skip: None,
+                confirming: false,
+                samples: 1,
+                sightings: 1,
+                weight: 1,
+                slots: 1 << (tick % 128),
+                latency: 0,
+                data_src: 0,
+                disjoint_handoffs: 0,
+                overlapping_handoffs: 0,
+            })
+        };
+        let counts = (window * 100..(window + 1) * 100)
+            .flat_map(|tick| (0..cpus).map(move |cpu| (tick, cpu)))
+            .filter_map(count)
+            .collect();
+        profile.add(&Chunk {
+            counts,
+            threads: threads.clone(),
+            end_ns: (window + 1) * 100_000_000,
+            is_last: window == 29,
+            ..Chunk::default()
+        });
+    }
+    profile
+}
+
+fn verdicts(report: &Report) -> Vec<Verdict> {
+    report
+        .rows
+        .iter()
+        .filter_map(|row| if let Key::Line(line) = &row.key { Some(line.verdict) } else { None })
+        .collect()
+}
+
+fn judge(cpus: u16, doing: impl Fn(u64, u32) -> Option<Doing>) -> Vec<Verdict> {
+    verdicts(&analysis::report(
+        &profile(Shaping::default(), cpus, |tick, cpu| doing(tick, cpu.into())),
+        &Query::default(),
+    ))
+}
+
+fn own_word(cpu: u32) -> Doing {
+    (cpu + 1, u64::from(cpu) * 8, Op::Write)
+}
+
+fn scramble(tick: u64, cpu: u32) -> u64 {
+    std::hash::BuildHasher::hash_one(
+        &std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default(),
+        (tick, cpu),
+    )
+}
+
+#[test]
+fn each_verdict() {
+    use Verdict::*;
+    assert_eq!(judge(2, |_, cpu| Some(own_word(cpu))), [FalseSharing]);
+    assert_eq!(
+        judge(2, |_, cpu| Some((cpu + 1, u64::from(cpu) * 8, [Op::Write, Op::Read][cpu as usize]))),
+        [FalseSharing]
+    );
+    assert_eq!(judge(2, |_, cpu| Some((cpu + 1, 0, Op::Atomic))), [TrueSharing]);
+    assert_eq!(
+        judge(2, |tick, cpu| Some(if scramble(tick, cpu) % 2 == 0 {
+            own_word(cpu)
+        } else {
+            (cpu + 1, 32, Op::Atomic)
+        })),
+        [Mixed]
+    );
+    assert_eq!(judge(2, |_, cpu| Some((cpu + 1, 0, Op::Read))), [ReadOnly]);
+    assert_eq!(judge(2, |_, cpu| Some((cpu + 1, u64::from(cpu) * 64, Op::Write))), [Private, Private]);
+}
+
+#[test]
+fn look_alikes_are_not_false_sharing() {
+    // Turns of one tick; one CPU; a lock whose users all read its other words; one frame with two owners.
+    assert_eq!(judge(2, |tick, cpu| (tick % 2 == u64::from(cpu)).then(|| own_word(cpu))), [Verdict::Unknown]);
+    assert_eq!(judge(1, |tick, _| Some(own_word(tick as u32 % 2))), [Verdict::Unknown]);
+    assert_eq!(
+        judge(2, |tick, cpu| Some(
+            [(cpu + 1, 0, Op::Atomic), (cpu + 1, 16, Op::Read)][scramble(tick, cpu) as usize % 2]
+        )),
+        [Verdict::TrueSharing]
+    );
+    assert_eq!(
+        judge(2, |_, cpu| Some((1 + cpu * 8, u64::from(cpu) * 8, Op::Write))),
+        [Verdict::Private, Verdict::Private]
+    );
+}
+
+#[test]
+fn tasks_that_hop_between_threads_carry_their_bytes() {
+    assert_eq!(
+        judge(2, |tick, cpu| Some((cpu + 1, (tick / 7 + u64::from(cpu)) % 2 * 8, Op::Write))),
+        [Verdict::FalseSharing]
+    );
+    assert_eq!(
+        judge(2, |tick, cpu| Some((cpu + 1, (tick / 7 + u64::from(cpu)) % 2 * 64, Op::Write))),
+        [Verdict::Unknown; 2]
+    );
+}
+
+#[test]
+fn one_bug_over_many_objects_is_one_finding() {
+    let spread = profile(Shaping::default(), 2, |tick, cpu| {
+        Some((u32::from(cpu) + 1, scramble(tick, cpu.into()) % 128 * 64 + u64::from(cpu) * 8, Op::Write))
+    });
+    let findings = analysis::report(&spread, &Query::default()).findings;
+    assert!(matches!(findings.as_slice(), [only] if only.lines > 100), "{}", findings.len());
+}
+
+#[test]
+fn a_table_that_all_threads_update_is_no_finding() {
+    for words in [64, 512, 2048, 8192] {
+        let table = profile(Shaping::default(), 2, |tick, cpu| {
+            Some((u32::from(cpu) + 1, scramble(tick, cpu.into()) % words * 8, Op::Atomic))
+        });
+        assert_eq!(analysis::report(&table, &Query::default()).findings.len(), 0, "{words} words");
+    }
+}
+
+#[test]
+fn adjacent_lines_are_one_at_128_bytes() {
+    let wide = profile(Shaping { line_size: Some(128), ..Shaping::default() }, 2, |_, cpu| {
+        Some((u32::from(cpu) + 1, u64::from(cpu) * 64, Op::Write))
+    });
+    assert_eq!(verdicts(&analysis::report(&wide, &Query::default())), [Verdict::FalseSharing]);
+}
+
+#[test]
+fn a_gate_that_saw_one_cpu_cannot_tell() {
+    let gate_on = |cpus| {
+        gate(
+            &profile(Shaping::default(), cpus, |_, cpu| {
+                Some((u32::from(cpu) + 1, u64::from(cpu) * 64, Op::Write))
+            }),
+            &[],
+            0.0,
+        )
+    };
+    assert!(matches!([gate_on(1), gate_on(2)], [Gate::CannotTell(_), Gate::Passed]));
+}
+
+#[test]
+fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
+    let doing = |tick, cpu: u16| {
+        Some(if cpu < 2 {
+            own_word(cpu.into())
+        } else {
+            (u32::from(cpu) + 10, scramble(tick, cpu.into()) >> 20 << 6, Op::Read)
+        })
+    };
+    let folded = profile(Shaping { memory_limit: 4 << 20, ..Shaping::default() }, 256, doing);
+    assert!(folded.uses.len() < 20_000);
+    let lines = analysis::report(&folded, &Query::default());
+    assert_eq!(lines.rows.iter().map(|row| row.samples).sum::<u64>() + lines.samples.folded, 256 * 3000);
+    assert_eq!(
+        (lines.rows[0].samples, verdicts(&lines)[0], lines.warnings[0].code.as_str()),
+        (6000, Verdict::FalseSharing, "folded")
+    );
+    assert_eq!(
+        analysis::report(&folded, &Query { by: By::PageSize, ..Query::default() }).rows[0].samples,
+        256 * 3000
+    );
+}
+
+#[test]
+fn channels_follow_the_given_hash() {
+    let shaping = Shaping { channel_masks: vec![0x1100, 0x2200], ..Shaping::default() };
+    let hashed =
+        profile(shaping, 3, |_, cpu| Some((1, [0x1100, 0x0100, 0x3000][usize::from(cpu)], Op::Read)));
+    let rows = analysis::report(&hashed, &Query { by: By::Channel, ..Query::default() }).rows;
+    let busy = rows.iter().filter_map(|row| {
+        if let Key::Channel { channel } = row.key { channel.filter(|_| row.samples > 0) } else { None }
+    });
+    assert_eq!((busy.collect::<Vec<u8>>(), rows.len()), (vec![0, 1, 3], 4));
+}

@@ -1,0 +1,78 @@
+//! Compiles workloads, once for each version of their source.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+pub fn text(path: impl AsRef<Path>) -> String {
+    path.as_ref().to_str().unwrap().to_owned()
+}
+
+/// `source` is a file or a folder of C files, from the project's root.
+pub fn compile(source: &str, flags: &[&str]) -> String {
+    let source = project(source);
+    let mut files: Vec<PathBuf> = source
+        .read_dir()
+        .map_or(vec![source.clone()], |entries| entries.map(|entry| entry.unwrap().path()).collect());
+    files.sort();
+    let mut hasher = DefaultHasher::new();
+    (&files, files.iter().map(|file| std::fs::read(file).unwrap()).collect::<Vec<_>>(), flags)
+        .hash(&mut hasher);
+    let folder = project("target").join(format!("workloads/{:x}", hasher.finish()));
+    let output = folder.join(source.file_stem().unwrap());
+    if !output.exists() {
+        std::fs::create_dir_all(&folder).unwrap();
+        let words: &[&str] = match source.extension().and_then(|extension| extension.to_str()) {
+            Some("rs") => &["rustc", "--edition=2024", "-g", "-Awarnings"],
+            Some("cpp") => &["c++", "-std=c++17", "-g", "-pthread"],
+            Some("go") => &["go", "build"],
+            _ => &["cc", "-g", "-pthread", "-w"],
+        };
+        files.retain(|file| file.extension() != Some("h".as_ref()));
+        let mut compiler = Command::new(words[0]);
+        let status = compiler
+            .args(&words[1..])
+            .args(flags)
+            .arg("-o")
+            .arg(&output)
+            .args(files)
+            .env("GOCACHE", folder.join("cache"))
+            .status();
+        assert!(status.is_ok_and(|status| status.success()), "{compiler:?} failed");
+    }
+    text(output)
+}
+
+/// The workloads of `workloads/probe`. A guest has them ready.
+pub fn probe() -> String {
+    std::env::var("PHYSADDR_PROBE").unwrap_or_else(|_| compile("tests/workloads/probe", &["-O2", "-static"]))
+}
+
+pub fn demo(is_padded: bool) -> String {
+    compile("demo/counters.c", if is_padded { &["-O2", "-DPADDED"] } else { &["-O2"] })
+}
+
+/// A folder that is removed when dropped.
+pub struct Scratch(tempfile::TempDir);
+
+impl Default for Scratch {
+    fn default() -> Self {
+        use std::os::unix::fs::PermissionsExt;
+        Self(tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(0o755)).tempdir().unwrap())
+    }
+}
+
+impl Scratch {
+    pub fn path(&self, name: &str) -> String {
+        text(self.0.path().join(name))
+    }
+
+    pub fn copy(&self, from: &str, name: &str) -> String {
+        std::fs::copy(from, self.path(name)).unwrap();
+        self.path(name)
+    }
+}

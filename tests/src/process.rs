@@ -1,0 +1,193 @@
+//! Runs physaddr and workloads, and ends each process that it starts.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::build::probe;
+
+pub fn binary() -> String {
+    std::env::var("PHYSADDR_BIN").expect("run this through `cargo xtask`")
+}
+
+pub fn command(words: &[&str]) -> Command {
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]).stdin(Stdio::null());
+    command
+}
+
+/// `flags` is split at spaces, and `rest` is not.
+pub fn physaddr(flags: &str, rest: &[&str]) -> Command {
+    command(&[&[binary().as_str()], flags.split_whitespace().collect::<Vec<_>>().as_slice(), rest].concat())
+}
+
+/// A script in which `$0` is physaddr.
+pub fn shell(script: &str) -> Outcome {
+    run(&mut command(&["sh", "-c", script, &binary()]))
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn run(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Outcome { status: output.status.code(), stdout, stderr }
+}
+
+/// The numbers of each line of `text` that states the fact.
+pub fn facts(text: &str, name: &str) -> Vec<Vec<u64>> {
+    let prefix = format!("fact {name} ");
+    let numbers =
+        |line: &str| line.split(' ').map(|number| u64::from_str_radix(number, 16).unwrap()).collect();
+    text.lines().filter_map(|line| line.strip_prefix(&prefix)).map(numbers).collect()
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// One line, with this in its cause, and then a fix.
+    #[track_caller]
+    pub fn assert_refusal(&self, status: i32, cause: &str) {
+        assert_eq!(
+            (self.status, self.stderr.lines().count(), self.stdout.as_str()),
+            (Some(status), 1, ""),
+            "{self:?}"
+        );
+        assert!(
+            self.stderr.contains(cause) && (self.stderr.contains("; ") || self.stderr.contains(": give")),
+            "{self:?}"
+        );
+    }
+}
+
+/// `physaddr top` on a command. Gives the report, and what the command printed.
+#[track_caller]
+pub fn top(flags: &str, command: &[&str]) -> (Value, String) {
+    let outcome = run(&mut physaddr(&format!("top --format json {flags} --"), command)).succeeded();
+    (outcome.json(), outcome.stderr)
+}
+
+#[track_caller]
+pub fn top_probe(flags: &str, arguments: &[&str]) -> (Value, String) {
+    top(flags, &[&[probe().as_str()], arguments].concat())
+}
+
+#[track_caller]
+pub fn report(flags: &str, file: &str) -> Value {
+    run(&mut physaddr(&format!("report --format json {flags}"), &[file])).succeeded().json()
+}
+
+pub struct Background {
+    child: Child,
+    /// The stream that was waited on, and what it has said.
+    stream: BufReader<Box<dyn Read + Send>>,
+    pub said: String,
+}
+
+impl Background {
+    fn start(command: &mut Command, from_stdout: bool, sign: &str) -> Self {
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let stream: Box<dyn Read + Send> = if from_stdout {
+            Box::new(child.stdout.take().unwrap())
+        } else {
+            Box::new(child.stderr.take().unwrap())
+        };
+        let mut started = Self { child, stream: BufReader::new(stream), said: String::new() };
+        while !started.said.contains(sign) {
+            if started.stream.read_line(&mut started.said).unwrap() == 0 {
+                panic!("{command:?} ended early: {:?}", started.finish());
+            }
+        }
+        started
+    }
+
+    /// Returns once the workload has said that it is ready.
+    pub fn workload(command: &mut Command) -> Self {
+        Self::start(command, true, "fact ready")
+    }
+
+    pub fn probe(arguments: &[&str]) -> Self {
+        Self::workload(command(&[&probe()]).args(arguments))
+    }
+
+    /// Returns once the program has said `sign` on stderr.
+    pub fn until(command: &mut Command, sign: &str) -> Self {
+        Self::start(command, false, sign)
+    }
+
+    /// Returns once sampling has begun.
+    pub fn physaddr(flags: &str, rest: &[&str]) -> Self {
+        Self::until(&mut physaddr(&format!("-v {flags}"), rest), "sampling has begun")
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn fact(&self, name: &str) -> Vec<u64> {
+        facts(&self.said, name).remove(0)
+    }
+
+    pub fn go(&mut self) {
+        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn finish(mut self) -> Outcome {
+        let is_stdout = self.child.stdout.is_none();
+        let mut other: Box<dyn Read + Send> = if is_stdout {
+            Box::new(self.child.stderr.take().unwrap())
+        } else {
+            Box::new(self.child.stdout.take().unwrap())
+        };
+        let reader = std::thread::spawn(move || std::io::read_to_string(&mut other).unwrap());
+        self.stream.read_to_string(&mut self.said).unwrap();
+        let (said, other) = (std::mem::take(&mut self.said), reader.join().unwrap());
+        let (stdout, stderr) = if is_stdout { (said, other) } else { (other, said) };
+        Outcome { status: self.child.wait().unwrap().code(), stdout, stderr }
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub fn sleep_ms(milliseconds: u64) {
+    std::thread::sleep(std::time::Duration::from_millis(milliseconds));
+}
+
+/// Polls for up to half a minute.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    (0..300)
+        .find_map(|_| look().or_else(|| (sleep_ms(100), None).1))
+        .unwrap_or_else(|| panic!("never saw {what}"))
+}

@@ -1,0 +1,91 @@
+//! The accuracy suite: workloads whose sharing is known.
+
+use crate::build::compile;
+use crate::items;
+use crate::process::top;
+
+const C_POSITIVES: &str = "atomics increments plain_stores reader_beside_writer heap_neighbours pointer_chase copies \
+                           neighbouring_locks regression many_objects many_threads";
+const C_NEGATIVES: &str = "one_counter one_lock read_only both_fields histogram one_cpu phases turns thread_locals fork_private \
+                           recycled_frames many_threads_one_counter many_threads_padded";
+const RUST_POSITIVES: &str = "atomics reader_beside_writer sharded_locks";
+const RUST_NEGATIVES: &str = "one_counter one_lock on_own_stack";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Build {
+    C {
+        optimised: bool,
+    },
+    Rust {
+        optimised: bool,
+    },
+    /// A program beside the benchmark's own.
+    Tokio,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    pub build: Build,
+    pub scenario: &'static str,
+    /// By construction. Whether it also costs time is measured.
+    pub shares_falsely: bool,
+}
+
+pub fn all() -> Vec<Workload> {
+    let mut groups = vec![(Build::Tokio, "neighbours", "carried one_counter")];
+    for optimised in [true, false] {
+        groups.extend([
+            (Build::C { optimised }, C_POSITIVES, C_NEGATIVES),
+            (Build::Rust { optimised }, RUST_POSITIVES, RUST_NEGATIVES),
+        ]);
+    }
+    let each = |build: Build, names: &'static str, shares_falsely: bool| {
+        names.split_whitespace().map(move |scenario| Workload { build, scenario, shares_falsely })
+    };
+    groups
+        .into_iter()
+        .flat_map(|(build, positives, negatives)| {
+            each(build, positives, true).chain(each(build, negatives, false))
+        })
+        .collect()
+}
+
+impl Workload {
+    pub fn name(&self) -> String {
+        let build = match self.build {
+            Build::C { optimised } => ["c-O0", "c-O2"][usize::from(optimised)],
+            Build::Rust { optimised } => ["rust-debug", "rust-release"][usize::from(optimised)],
+            Build::Tokio => "tokio",
+        };
+        format!("{build}/{}", self.scenario)
+    }
+
+    pub fn command(&self, is_padded: bool, milliseconds: u64) -> Vec<String> {
+        let flags = |level: &'static str, padding: &'static str| {
+            [level].into_iter().chain(is_padded.then_some(padding)).collect::<Vec<_>>()
+        };
+        let program = match self.build {
+            Build::C { optimised } => compile(
+                "tests/workloads/sharing.c",
+                &flags(if optimised { "-O2" } else { "-O0" }, "-DPADDED"),
+            ),
+            Build::Rust { optimised } => compile(
+                "tests/workloads/sharing.rs",
+                &flags(if optimised { "-O" } else { "-Copt-level=0" }, "--cfg=padded"),
+            ),
+            Build::Tokio => {
+                crate::build::text(std::env::current_exe().unwrap().with_file_name("hopping-tasks"))
+            }
+        };
+        let scenario = if is_padded && self.build == Build::Tokio { "carried" } else { self.scenario };
+        vec![program, scenario.to_owned(), milliseconds.to_string()]
+    }
+
+    pub fn profile(&self, flags: &str, milliseconds: u64) -> serde_json::Value {
+        top(flags, &self.command(false, milliseconds).iter().map(String::as_str).collect::<Vec<_>>()).0
+    }
+
+    pub fn is_flagged(&self, flags: &str, milliseconds: u64) -> bool {
+        !items(&self.profile(flags, milliseconds)["findings"]).is_empty()
+    }
+}

@@ -1,0 +1,158 @@
+use physaddr_tests::build::{Scratch, probe};
+use physaddr_tests::process::{Background, Outcome, binary, command, physaddr, run, shell};
+use physaddr_tests::{has_warning, items};
+use serde_json::{Value, json};
+
+const THREE: [&str; 3] = ["CAP_BPF", "CAP_PERFMON", "CAP_SYS_PTRACE"];
+
+/// runc, with its state and its cgroups apart from any other's.
+struct Runtime {
+    scratch: Scratch,
+    group: String,
+    started: Vec<String>,
+}
+
+impl Runtime {
+    fn new() -> Self {
+        let scratch = Scratch::default();
+        let unpack = format!(
+            "cd {} && mkdir image workload && tar -xf {}.oci.tar && tar -xf $(ls -S blobs/sha256/* | head -1) -C image && ls image",
+            scratch.path(""),
+            binary()
+        );
+        assert_eq!(shell(&unpack).succeeded().stdout, "physaddr\n");
+        scratch.copy(&probe(), "workload/only-here");
+        Self { scratch, group: format!("/physaddr-test-{}", std::process::id()), started: Vec::new() }
+    }
+
+    /// `joins` is a process whose pid namespace the container shares, as a debug container does.
+    fn container(
+        &mut self,
+        root: &str,
+        uid: u32,
+        capabilities: &[&str],
+        joins: Option<String>,
+        arguments: &[&str],
+    ) -> std::process::Command {
+        let id = format!("{:02x}{:062x}", 0xc0 + self.started.len(), std::process::id());
+        let pid_namespace = joins.map_or(
+            json!({ "type": "pid" }),
+            |pid| json!({ "type": "pid", "path": format!("/proc/{pid}/ns/pid") }),
+        );
+        let config = json!({
+            "ociVersion": "1.0.2",
+            "root": { "path": self.scratch.path(root) },
+            "process": {
+                "args": arguments, "cwd": "/", "env": ["PATH=/"], "user": { "uid": uid, "gid": uid }, "noNewPrivileges": true,
+                "capabilities": { "bounding": capabilities, "effective": capabilities, "permitted": capabilities },
+            },
+            "mounts": [
+                { "destination": "/proc", "type": "proc", "source": "proc" },
+                { "destination": "/dev", "type": "tmpfs", "source": "tmpfs" },
+                { "destination": "/sys", "type": "sysfs", "source": "sysfs", "options": ["ro"] },
+                { "destination": "/dev/shm", "type": "bind", "source": "/dev/shm", "options": ["bind"] },
+            ],
+            "linux": { "cgroupsPath": format!("{}/docker-{id}.scope", self.group), "namespaces": [pid_namespace, { "type": "mount" }, { "type": "ipc" }] },
+        });
+        let bundle = self.scratch.path(&id);
+        std::fs::create_dir(&bundle).unwrap();
+        std::fs::write(format!("{bundle}/config.json"), config.to_string()).unwrap();
+        self.started.push(id.clone());
+        command(&[
+            "runc",
+            "--root",
+            &self.scratch.path("state"),
+            "run",
+            "--pid-file",
+            &format!("{bundle}/pid"),
+            "-b",
+            &bundle,
+            &id,
+        ])
+    }
+
+    fn ring(&self) -> String {
+        format!("/dev/shm{}", self.group)
+    }
+
+    fn physaddr(&mut self, capabilities: &[&str], joins: Option<String>, flags: &str) -> Outcome {
+        run(&mut self.container(
+            "image",
+            0,
+            capabilities,
+            joins,
+            &[&["physaddr"], flags.split(' ').collect::<Vec<_>>().as_slice()].concat(),
+        ))
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        for id in &self.started {
+            run(&mut command(&["runc", "--root", &self.scratch.path("state"), "delete", "--force", id]));
+        }
+        shell(&format!("rm -f {}; rmdir /sys/fs/cgroup{1} /sys/fs/cgroup/*{1}", self.ring(), self.group));
+    }
+}
+
+fn assert_ring_is_named(report: &Value) {
+    assert_eq!(
+        (&report["rows"][0]["verdict"], &report["findings"][0]["data"]),
+        (&"false-sharing".into(), &json!(["ring.head", "ring.tail"])),
+        "{report}"
+    );
+}
+
+#[test]
+fn the_image_with_three_capabilities_names_another_users_false_sharing() {
+    let mut runtime = Runtime::new();
+    let ring = runtime.ring();
+    let _pod = Background::workload(&mut runtime.container(
+        "workload",
+        1234,
+        &[],
+        None,
+        &["/only-here", "named", &ring, "one", "two", "60000"],
+    ));
+    let pid_file = runtime.scratch.path(&format!("{}/pid", runtime.started[0]));
+    let pid =
+        physaddr_tests::process::eventually("the pod's pid", || std::fs::read_to_string(&pid_file).ok());
+    let report =
+        runtime.physaddr(&THREE, Some(pid.clone()), "top -d 2 -p 1 --format json").succeeded().json();
+    assert_ring_is_named(&report);
+    assert!(items(&report["rows"][0]["accesses"]).iter().any(|access| access["pid"] == 1));
+    assert!(report["rows"][0]["memory"].is_null() && has_warning(&report, "memory-kind-unknown"));
+    let nameless = runtime.physaddr(&THREE[..2], Some(pid), "top -d 500ms -p 1").succeeded();
+    assert!(nameless.stderr.contains("CAP_SYS_PTRACE"), "{nameless:?}");
+    runtime.physaddr(&["CAP_BPF"], None, "top -p 1").assert_refusal(1, "missing CAP_PERFMON;");
+}
+
+#[test]
+fn from_the_host_a_line_that_two_containers_share_shows_both() {
+    let mut runtime = Runtime::new();
+    let ring = runtime.ring();
+    let _both = ["0", "1"].map(|end| {
+        Background::workload(&mut runtime.container(
+            "workload",
+            0,
+            &[],
+            None,
+            &["/only-here", "file_pair", &ring, end, "60000"],
+        ))
+    });
+    let top =
+        |flags: &str| run(&mut physaddr(&format!("top -d 2 --format json {flags}"), &[])).succeeded().json();
+    let containers = |report: &Value| {
+        let all = items(&report["rows"][0]["accesses"])
+            .iter()
+            .map(|access| access["container"].as_str().unwrap().to_owned());
+        Vec::from_iter(all.collect::<std::collections::BTreeSet<_>>())
+    };
+    let (first, second) = (&runtime.started[0][..12], &runtime.started[1][..12]);
+    for flags in [format!("--container {first},{second}"), format!("--cgroup {}", runtime.group)] {
+        let report = top(&flags);
+        assert_ring_is_named(&report);
+        assert_eq!(containers(&report), runtime.started);
+    }
+    assert_eq!(containers(&top(&format!("--container {first}"))), runtime.started[..1]);
+}

@@ -1,0 +1,91 @@
+use physaddr_tests::build::{Scratch, probe};
+use physaddr_tests::process::{binary, command, eventually, run, sleep_ms};
+
+/// A tmux server of our own, with one shell in it.
+struct Terminal(String);
+
+impl Terminal {
+    fn open(scratch: &Scratch, line: &str) -> Self {
+        let terminal = Self(scratch.path("tmux"));
+        terminal.tmux(&["-u", "-f", "/dev/null", "new-session", "-d", "-x", "80", "-y", "24", "sh"]);
+        terminal.keys(&[line, "Enter"]);
+        terminal
+    }
+
+    fn tmux(&self, words: &[&str]) -> String {
+        run(command(&["tmux", "-S", &self.0]).args(words).env("LC_ALL", "C.UTF-8")).stdout
+    }
+
+    fn keys(&self, keys: &[&str]) {
+        self.tmux(&[&["send-keys"], keys].concat());
+    }
+
+    #[track_caller]
+    fn await_text(&self, text: &str) -> String {
+        eventually(text, || Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text)))
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.tmux(&["kill-server"]);
+    }
+}
+
+#[test]
+fn the_live_view_updates_pauses_filters_opens_and_restores_the_terminal() {
+    let scratch = Scratch::default();
+    let workload = format!("{} named {} one two 40000", probe(), scratch.path("ring"));
+    let terminal = Terminal::open(
+        &scratch,
+        &format!(
+            "{} top --live -- timeout 40 {workload}; echo ended $? $(stty -a | grep -c ' icanon')",
+            binary()
+        ),
+    );
+    let header = || terminal.await_text("false sharing").lines().next().unwrap().to_owned();
+    let first = header();
+    eventually("an update", || (header() != first).then_some(()));
+    terminal.keys(&["p"]);
+    terminal.await_text("PAUSED");
+    let paused = header();
+    sleep_ms(1500);
+    assert_eq!(header(), paused);
+    terminal.keys(&["Enter"]);
+    assert!(terminal.await_text("AAAAAAAA").contains("BBBBBBBB"));
+    terminal.keys(&["Enter", "Tab", "/", "tail", "Enter"]);
+    let filtered = terminal.await_text("by field /tail");
+    assert!(filtered.contains("ring.tail") && !filtered.contains("ring.head"), "{filtered}");
+    for [width, height] in [["10", "3"], ["130", "40"]] {
+        terminal.tmux(&["resize-window", "-x", width, "-y", height]);
+        sleep_ms(300);
+    }
+    eventually("the footer on the last of 40 lines", || {
+        terminal.await_text("q quit").lines().nth(39)?.contains("q quit").then_some(())
+    });
+    terminal.keys(&["q"]);
+    terminal.await_text("ended 0 1");
+    assert_eq!(terminal.tmux(&["display", "-p", "#{alternate_on} #{cursor_flag}"]).trim(), "0 1");
+}
+
+#[test]
+fn a_recording_with_hostile_names_can_be_browsed() {
+    let scratch = Scratch::default();
+    let terminal = Terminal::open(
+        &scratch,
+        &format!("{} report --live {}", binary(), crate::outputs::hostile_recording(&scratch)),
+    );
+    terminal.await_text("false sharing");
+    terminal.keys(&["Enter"]);
+    assert!(terminal.await_text("\\x1b[2J<b>").contains("samples"));
+}
+
+#[test]
+fn progress_shows_on_a_terminal() {
+    let scratch = Scratch::default();
+    let terminal = Terminal::open(&scratch, &format!("{} top -- {} hot 30000", binary(), probe()));
+    terminal.await_text("Ctrl-C stops");
+    sleep_ms(300);
+    terminal.keys(&["C-c"]);
+    assert!(!terminal.await_text("PHYSICAL LINE").contains("Ctrl-C stops"));
+}

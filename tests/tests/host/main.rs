@@ -1,0 +1,15 @@
+//! Tests that need real CPUs, compilers or other programs, and so do not run in guests.
+
+mod commands;
+mod containers;
+mod docs;
+mod hardening;
+mod heat;
+mod install;
+mod live;
+mod names;
+mod outputs;
+mod perf_data;
+mod recording;
+mod serve;
+mod sharing;

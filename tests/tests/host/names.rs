@@ -1,0 +1,161 @@
+use std::collections::BTreeSet;
+
+use physaddr_tests::build::{Scratch, compile, demo, probe, project};
+use physaddr_tests::process::{facts, physaddr, report, run, shell, top};
+use physaddr_tests::{accesses, items, number};
+use serde_json::Value;
+
+fn c_scenario(flags: &[&str], scenario: &str, options: &str) -> Value {
+    top(options, &[&compile("tests/workloads/sharing.c", flags), scenario, "1200"]).0
+}
+
+/// Of the first row's accesses that took time.
+fn distinct(report: &Value, key: &str) -> Vec<String> {
+    let timed = items(&report["rows"][0]["accesses"]).iter().filter(|access| number(&access["samples"]) > 5);
+    timed
+        .map(|access| access[key].as_str().unwrap_or("null").to_owned())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}
+
+fn source_line(frame: &Value, file: &str) -> String {
+    assert!(frame["file"].as_str().unwrap().ends_with(file), "{frame}");
+    std::fs::read_to_string(project(file))
+        .unwrap()
+        .lines()
+        .nth(number(&frame["source_line"]) as usize - 1)
+        .unwrap()
+        .to_owned()
+}
+
+#[test]
+fn heap_fields_are_named_in_optimised_c_cpp_and_rust() {
+    for flags in [["-O2", "-gdwarf-4"], ["-O2", "-gdwarf-5"], ["-O0", "-no-pie"]] {
+        assert_eq!(
+            distinct(&c_scenario(&flags, "atomics", ""), "data"),
+            ["pair.left", "pair.right"],
+            "{flags:?}"
+        );
+    }
+    let cpp = top("", &[&compile("tests/workloads/fields.cpp", &["-O2"])]).0;
+    assert_eq!(distinct(&cpp, "data"), ["Queue.popped_", "Queue.pushed_"]);
+    assert!(source_line(&cpp["rows"][0]["accesses"][0], "tests/workloads/fields.cpp").contains("fetch_add"));
+    let rust = top("", &[&compile("tests/workloads/sharing.rs", &["-O"]), "atomics", "1200"]).0;
+    assert_eq!(distinct(&rust, "data"), ["Shared.hits", "Shared.misses"]);
+    assert!(source_line(&rust["rows"][0]["accesses"][0], "tests/workloads/sharing.rs").contains("fetch_add"));
+}
+
+#[test]
+fn globals_and_thread_locals_are_named_to_the_element() {
+    assert_eq!(distinct(&c_scenario(&["-O2"], "many_threads", ""), "data")[3], "slots[3].count");
+    assert_eq!(distinct(&c_scenario(&["-O2"], "thread_locals", ""), "data"), ["own_counter"]);
+    let fields = c_scenario(&["-O2"], "many_objects", "--by field -n 2");
+    assert!(
+        items(&fields["rows"])
+            .iter()
+            .all(|row| row["lines"] == 64 && row["data"].as_str().unwrap().starts_with("pair.")),
+        "{fields}"
+    );
+}
+
+#[test]
+fn neighbouring_mutexes_show_the_users_own_lines() {
+    let report = c_scenario(&["-O2"], "neighbouring_locks", "");
+    assert_eq!(report["findings"][0]["data"], serde_json::json!(["locks.first", "locks.second"]));
+    let row = items(&report["rows"]).iter().find(|row| row["verdict"] == "false-sharing").unwrap();
+    for access in items(&row["accesses"]).iter().filter(|access| number(&access["samples"]) > 5) {
+        let field = access["data"].as_str().unwrap().trim_start_matches("locks.");
+        assert!(
+            source_line(&access["stack"][0], "tests/workloads/sharing.c")
+                .contains(&format!("pthread_mutex_lock(&both->{field})")),
+            "{access}"
+        );
+    }
+}
+
+#[test]
+fn whole_stacks_reach_past_the_caller() {
+    let report = c_scenario(&["-O0"], "one_cpu", "-g");
+    let stack: Vec<_> = items(&report["rows"][0]["accesses"][0]["stack"])
+        .iter()
+        .take(2)
+        .map(|frame| frame["function"].as_str())
+        .collect();
+    assert_eq!(stack, [Some("one_cpu"), Some("work")]);
+}
+
+#[test]
+fn a_stripped_go_program_and_a_jit_have_function_names() {
+    let go = top("", &[&compile("tests/workloads/spin.go", &["-ldflags=-s -w"])]).0;
+    assert_eq!(distinct(&go, "function"), ["main.accumulate"]);
+    assert!(source_line(&go["rows"][0]["accesses"][0], "tests/workloads/spin.go").contains("i"));
+
+    let (jit, said) = top("--all-user -n 0", &[&compile("tests/workloads/jit.c", &["-O2"])]);
+    let used = facts(&said, "used").remove(0);
+    std::fs::remove_file(format!("/tmp/perf-{}.map", used[2])).unwrap();
+    let compiled = accesses(&jit).filter(|(_, access)| access["function"] == "compiled_loop");
+    assert_eq!(
+        compiled.map(|(_, access)| number(&access["virt"])).collect::<BTreeSet<_>>(),
+        [used[0], used[1]].into()
+    );
+}
+
+#[test]
+fn a_process_that_lives_50_ms_keeps_its_names() {
+    let (report, _) = top("--source faults -n 0", &["sh", "-c", "$0 hot 20; true", &probe()]);
+    assert!(accesses(&report).any(|(row, access)| access["function"] == "hot"
+        && access["comm"] == "probe"
+        && row["backing"]["kind"] == "anonymous"));
+}
+
+const FIELDS: [&str; 2] = ["stats.errors", "stats.requests"];
+
+#[test]
+fn separate_debug_files_are_found_during_the_run_and_after_it() {
+    let scratch = Scratch::default();
+    let (program, file, folder) =
+        (scratch.copy(&demo(false), "demo"), scratch.path("run"), scratch.path("debug"));
+    shell(&format!("mkdir {folder} && objcopy --only-keep-debug --compress-debug-sections {program} {folder}/any.debug && strip {program}")).succeeded();
+    let (stripped, _) = top(&format!("-d 1 --record {file}"), &[&program]);
+    assert_eq!(
+        (distinct(&stripped, "data"), distinct(&stripped, "function")),
+        (vec!["null".to_owned()], vec!["null".to_owned()])
+    );
+    assert!(
+        stripped["rows"][0]["verdict"] == "false-sharing"
+            && stripped["hints"][0].as_str().unwrap().contains("--debug-dir")
+    );
+    assert_eq!(distinct(&report(&format!("--debug-dir {folder}"), &file), "data"), FIELDS);
+    shell(&format!(
+        "mv {folder} {0} && objcopy --add-gnu-debuglink={0}/any.debug {program}",
+        scratch.path(".debug")
+    ))
+    .succeeded();
+    assert_eq!(distinct(&top("-d 1", &[&program]).0, "data"), FIELDS);
+}
+
+#[test]
+fn a_deleted_replaced_or_corrupt_binary_never_gives_a_wrong_name() {
+    let scratch = Scratch::default();
+    let (original, other) = (demo(false), compile("tests/workloads/sharing.c", &["-O2"]));
+    let garbage = "head -c 3000 /dev/urandom > $0.junk; objcopy --update-section .debug_info=$0.junk --update-section .debug_line=$0.junk $0";
+    for (script, keeps_names) in [
+        ("$0 & sleep 0.3; rm $0; wait", true),
+        ("$0 & sleep 0.3; cp $1 $0.new; mv $0.new $0; wait", true),
+        ("$0; cat $1 > $0", false),
+        ("$0; : > $0", false),
+        (&format!("{garbage}; $0"), false),
+    ] {
+        let program = scratch.copy(&original, "demo");
+        let report =
+            run(&mut physaddr("top --format json -- sh -c", &[script, &program, &other])).succeeded().json();
+        assert_eq!(report["rows"][0]["verdict"], "false-sharing", "{script}");
+        let (data, functions) = (distinct(&report, "data"), distinct(&report, "function"));
+        assert!(data == FIELDS || (!keeps_names && data == ["null"]), "{script}: {data:?}");
+        assert!(
+            functions == ["count_errors", "count_requests"] || (!keeps_names && functions == ["null"]),
+            "{script}: {functions:?}"
+        );
+    }
+}

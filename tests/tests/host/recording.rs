@@ -1,0 +1,110 @@
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+
+use physaddr_tests::build::{Scratch, demo, probe};
+use physaddr_tests::process::{Background, binary, command, physaddr, report, run, shell, sleep_ms, top};
+use physaddr_tests::{has_warning, items, number};
+use rustix::process::Signal;
+
+#[test]
+fn a_report_equals_top_in_every_view_and_script_adds_up_to_it() {
+    let scratch = Scratch::default();
+    let file = scratch.path("run");
+    for view in "line page region page-size node memory channel mapping process function field".split(' ') {
+        let flags = format!("-n 0 --channel-bits 6,7 --by {view}");
+        let (mut live, _) = top(&format!("-d 400ms --record {file} {flags}"), &[&demo(false)]);
+        live["input"] = "recording".into();
+        assert_eq!(live, report(&flags, &file), "{view}");
+    }
+    let mut scripted = BTreeMap::new();
+    for line in run(&mut physaddr("script -i", &[&file])).succeeded().json_lines() {
+        *scripted.entry(line["phys"].as_str().map(|_| number(&line["phys"]) & !63)).or_insert(0) +=
+            number(&line["samples"]);
+    }
+    let lines = report("-n 0", &file);
+    let mut reported = BTreeMap::from([(
+        None,
+        number(&lines["samples"]["total"]) - number(&lines["samples"]["translated"]),
+    )]);
+    items(&lines["rows"])
+        .iter()
+        .for_each(|row| *reported.entry(Some(number(&row["phys"]))).or_insert(0) += number(&row["samples"]));
+    reported.retain(|_, samples| *samples > 0);
+    assert_eq!(scripted, reported);
+}
+
+#[test]
+fn a_recording_is_private_and_needs_neither_privileges_nor_the_binary() {
+    let scratch = Scratch::default();
+    let (program, file, reader) =
+        (scratch.copy(&demo(false), "demo"), scratch.path("run"), scratch.copy(&binary(), "physaddr"));
+    run(&mut physaddr("record -d 1 -o", &[&file, "--", &program])).succeeded();
+    std::fs::remove_file(program).unwrap();
+    assert_eq!(std::fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    let table = run(command(&[&reader, "report", "-"])
+        .stdin(std::fs::File::open(&file).unwrap())
+        .uid(65534)
+        .current_dir("/"))
+    .succeeded()
+    .stdout;
+    assert!(table.contains("Give stats.requests and stats.errors a cache line each"), "{table}");
+    let total = |flags: &str| number(&report(flags, &file)["samples"]["total"]);
+    assert_eq!((total("-C 0") + total("-C 1-4095"), total("-p 1")), (total(""), 0));
+}
+
+#[test]
+fn window_0_gives_one_line_for_each_sample() {
+    let outcome = run(&mut physaddr("script --window 0 --", &[&probe(), "segment", "8"])).succeeded();
+    let lines = outcome.json_lines();
+    assert!(lines.iter().all(|line| line["samples"] == 1 && line["window_ns"] == 0));
+    assert!(outcome.stderr.contains(&format!("physaddr: {} samples", lines.len())), "{}", outcome.stderr);
+}
+
+#[test]
+fn diff_sees_the_fix_and_no_change_between_two_runs() {
+    let scratch = Scratch::default();
+    let [first, second, fixed] =
+        [("first", false), ("second", false), ("fixed", true)].map(|(name, is_padded)| {
+            run(&mut physaddr("record -o", &[&scratch.path(name), "--", &demo(is_padded)])).succeeded();
+            scratch.path(name)
+        });
+    let diff = |old: &str, new: &str| {
+        let outcome = run(&mut physaddr("diff --fail-on false-sharing", &[old, new]));
+        (outcome.status.unwrap(), outcome.stdout.lines().next().unwrap().to_owned())
+    };
+    assert_eq!(diff(&first, &fixed), (0, "False sharing is gone from 2 fields.".into()));
+    assert_eq!(diff(&first, &second), (0, "No change of verdict.".into()));
+    assert_eq!(diff(&fixed, &first), (3, "New false sharing in 2 fields.".into()));
+}
+
+#[test]
+fn a_killed_recorder_leaves_a_readable_prefix_and_the_older_file() {
+    let scratch = Scratch::default();
+    let (file, target) =
+        (scratch.path("run"), Background::probe(&["file_pair", &scratch.path("ring"), "0", "60000"]));
+    std::fs::write(&file, "older").unwrap();
+    let recorder = Background::physaddr(&format!("record -o {file} -p {}", target.pid()), &[]);
+    sleep_ms(1200);
+    recorder.signal(Signal::KILL);
+    recorder.finish();
+    let prefix = report("", &scratch.path("run.partial"));
+    assert!(
+        has_warning(&prefix, "recording-incomplete")
+            && prefix["rows"][0]["accesses"][0]["data"] == "ring.head"
+    );
+    assert_eq!(std::fs::read_to_string(file).unwrap(), "older");
+}
+
+#[test]
+fn a_full_disk_gives_one_line_and_keeps_what_was_written() {
+    let scratch = Scratch::default();
+    let (disk, probe) = (scratch.path(""), probe());
+    let script = format!(
+        "mount -t tmpfs -o size=64k none {disk}; $0 record --source faults -o {disk}/run -- {probe} storm 900000; status=$?
+         $0 report {disk}/run >/dev/null 2>&1 && exit $status"
+    );
+    run(&mut command(&["unshare", "-m", "sh", "-c", &script, &binary()]))
+        .assert_refusal(1, "free some space");
+    shell("$0 top -- true > /dev/full").assert_refusal(1, "free some space");
+}

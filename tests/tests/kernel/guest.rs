@@ -1,0 +1,132 @@
+//! These change the machine, or need its shape: two nodes, reserved huge pages and persistent memory.
+
+use std::fs;
+
+use physaddr_tests::build::{Scratch, probe};
+use physaddr_tests::process::{Background, facts, physaddr, report, run, sleep_ms, top_probe};
+use physaddr_tests::{accesses, assert_adds_up, has_warning, is_in_guest, items, lacks, note, number};
+
+use crate::translation::{check_faults, translate};
+
+macro_rules! in_guest {
+    ($(fn $name:ident() $body:block)*) => {$(
+        #[test]
+        fn $name() {
+            if !lacks("guest", is_in_guest()) $body
+        }
+    )*};
+}
+
+fn record_probe(scratch: &Scratch, arguments: &[&str]) -> (String, String) {
+    let file = scratch.path("run");
+    (
+        file.clone(),
+        run(physaddr(&format!("record --all-user -o {file} --"), &[&probe()]).args(arguments))
+            .succeeded()
+            .stdout,
+    )
+}
+
+fn set_second_cpu(is_online: bool) {
+    fs::write("/sys/devices/system/cpu/cpu1/online", if is_online { "1" } else { "0" }).unwrap();
+}
+
+in_guest! {
+    fn a_line_on_the_far_node_is_remote() {
+        let scratch = Scratch::default();
+        let (file, said) = record_probe(&scratch, &["placed"]);
+        let (placed, first) = (facts(&said, "node").remove(0), report("", &file)["rows"][0].clone());
+        assert_eq!((number(&first["phys"]), number(&first["node"]), placed[2]), (placed[1], 1, 1));
+        let mapping = &report("--by mapping", &file)["rows"][0];
+        assert!(mapping["remote_share"] == 1.0 && mapping["advice"].as_str().unwrap().contains("migratepages"), "{mapping}");
+        assert!(items(&report("--node 0", &file)["rows"]).iter().all(|row| row["phys"] != first["phys"]));
+    }
+
+    fn a_migrated_line_counts_under_the_node_that_it_was_on() {
+        let scratch = Scratch::default();
+        let (file, said) = record_probe(&scratch, &["placed", "migrate"]);
+        let (after, first) = (facts(&said, "node").remove(1), report("", &file)["rows"][0].clone());
+        assert_eq!((number(&first["phys"]), number(&first["node"]), after[2], &first["moved"]), (after[1], 0, 0, &true.into()));
+        let matrix = report("--by node", &file);
+        for node in [0, 1] {
+            let cell = items(&matrix["rows"]).iter().find(|row| row["cpu_node"] == 0 && row["node"] == node).unwrap();
+            assert!(number(&cell["samples"]) * 5 > number(&first["samples"]), "{matrix}");
+        }
+    }
+
+    fn every_hugetlb_size_that_can_be_had_equals_the_kernels() {
+        let mut shifts = Vec::new();
+        for folder in fs::read_dir("/sys/kernel/mm/hugepages").unwrap().map(|entry| entry.unwrap().path()) {
+            fs::write(folder.join("nr_hugepages"), "1").unwrap();
+            let kib: u64 = folder.to_str().unwrap().rsplit('-').next().unwrap().trim_end_matches("kB").parse().unwrap();
+            shifts.push((kib << 10).ilog2());
+        }
+        assert!(shifts.contains(&21) && shifts.contains(&30));
+        let words: Vec<String> = ["pages".to_owned()].into_iter().chain(shifts.iter().map(u32::to_string)).collect();
+        let (report, said) = top_probe("--source faults -n 0", &words.iter().map(String::as_str).collect::<Vec<_>>());
+        let sizes = check_faults(&report, &said, "hugetlb", &["hugetlb"]);
+        note(&format!("sizes {sizes:?}"));
+        assert_eq!(sizes, shifts.iter().map(|shift| 1 << shift).collect::<Vec<u64>>());
+    }
+
+    fn persistent_memory_is_told_apart() {
+        if lacks("persistent-memory", cfg!(target_arch = "x86_64")) {
+            return;
+        }
+        let scratch = Scratch::default();
+        let (file, _) = record_probe(&scratch, &["pages", "21", "pmem"]);
+        let kept = report("--memory pmem -n 0", &file);
+        assert_eq!(items(&kept["rows"]).iter().map(|row| (number(&row["phys"]), row["memory"].as_str())).collect::<Vec<_>>(), [((4 << 30) + 64, Some("pmem"))]);
+        assert!(items(&report("--memory dram -n 0", &file)["rows"]).iter().all(|row| row["memory"] == "dram"));
+    }
+
+    fn vmalloc_and_direct_map_addresses_equal_pagemap() {
+        fs::write("/proc/sys/kernel/kptr_restrict", "1").unwrap();
+        let owner = Background::probe(&["bpf_array"]);
+        let (page, phys) = (owner.fact("array")[0], owner.fact("array")[1]);
+        // The array's header takes a page before its values.
+        let listing = fs::read_to_string("/proc/vmallocinfo").unwrap();
+        let start = listing.lines().find(|line| line.contains(" pages=78 ")).unwrap().split('-').next().unwrap();
+        assert_eq!(number(&translate(2, number(&start.into()) + 2 * page)["phys"]), phys);
+        let log = run(&mut physaddr("translate -v -p 1 0x0", &[])).stderr;
+        let direct_map = number(&log.trim().rsplit(' ').next().unwrap().into());
+        assert_eq!(number(&translate(1, direct_map.wrapping_add(phys))["phys"]), phys);
+    }
+
+    fn each_lines_node_equals_the_kernels_on_the_whole_machine() {
+        let (report, said) = top_probe("-a -n 0", &["placed"]);
+        assert_adds_up(&report);
+        let placed = facts(&said, "node").remove(0);
+        assert_eq!((number(&report["rows"][0]["phys"]), number(&report["rows"][0]["node"])), (placed[1], placed[2]));
+        assert!(accesses(&report).all(|(_, access)| number(&access["virt"]) >> 63 == 1 || !access["comm"].as_str().unwrap().starts_with("kworker")));
+    }
+
+    fn an_offline_cpu_is_left_out() {
+        set_second_cpu(false);
+        let (named, outcome) = (run(&mut physaddr("top -C 1 -- true", &[])), std::panic::catch_unwind(|| top_probe("-n 0", &["hot", "1500"])));
+        set_second_cpu(true);
+        named.assert_refusal(1, "CPU 1 is not online");
+        let (report, said) = outcome.unwrap();
+        assert_adds_up(&report);
+        assert_eq!(number(&report["rows"][0]["phys"]), facts(&said, "hot")[0][1]);
+    }
+
+    fn a_cpu_that_goes_offline_keeps_its_counts() {
+        let top = Background::physaddr("top --format json -n 0 --window 60s -- taskset 2", &[&probe(), "hot", "3000"]);
+        sleep_ms(1500);
+        set_second_cpu(false);
+        let outcome = top.finish();
+        set_second_cpu(true);
+        let report = outcome.json();
+        assert_adds_up(&report);
+        assert!(has_warning(&report, "cpus-changed") && report["samples"]["lost"] == 0, "{}", report["samples"]);
+        assert_eq!(number(&report["rows"][0]["phys"]), facts(&outcome.stderr, "hot")[0][1]);
+    }
+
+    fn lockdown_allows_integrity_and_names_confidentiality() {
+        fs::write("/sys/kernel/security/lockdown", "integrity").unwrap();
+        assert!(number(&top_probe("--source faults", &["storm", "100"]).0["samples"]["translated"]) >= 100);
+        fs::write("/sys/kernel/security/lockdown", "confidentiality").unwrap();
+        run(&mut physaddr("top -- true", &[])).assert_refusal(1, "confidentiality lockdown");
+    }
+}

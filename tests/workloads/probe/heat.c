@@ -1,0 +1,95 @@
+/* Workloads whose hot lines are known. */
+#include "probe.h"
+#include <linux/mempolicy.h>
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+/* One hot line among 1 GiB. Of each line of that, only the word that its number picks is ever used. */
+void needle(char **arguments) {
+    const uint64_t lines = 1024 * MIB / 64;
+    volatile uint64_t *arena = (uint64_t *)map(lines * 64, MAP_PRIVATE | MAP_POPULATE, -1);
+    uint64_t *hot = (uint64_t *)map(PAGE, MAP_PRIVATE | MAP_POPULATE, -1) + 17, state = 1;
+    FACT("arena", AT(arena), lines * 64);
+    FACT("hot", AT(hot), pagemap(hot));
+    FACT("stop", AT(&stop));
+    await_go();
+    for (stop_after_ms(atol(arguments[0])); !stop;) {
+        state = state * 6364136223846793005 + 1442695040888963407;
+        uint64_t line = state >> 40;
+        __atomic_fetch_add(hot, arena[line * 8 + line % 7] + 1, __ATOMIC_RELAXED);
+    }
+}
+
+/* Dependent random reads over 1 GiB. With a second argument, it follows the promote advice. */
+void scatter(char **arguments) {
+    const uint64_t bytes = 1024 * MIB;
+    volatile uint64_t *arena = (uint64_t *)map_aligned(bytes);
+    uint64_t state = 1, reads = 0;
+    MUST(madvise((void *)arena, bytes, arguments[1] ? MADV_HUGEPAGE : MADV_NOHUGEPAGE) == 0);
+    memset((void *)arena, 1, bytes);
+    await_go();
+    for (stop_after_ms(atol(arguments[0])); !stop; reads++)
+        state = state * 6364136223846793005 + arena[state >> 37];
+    FACT("operations", reads);
+}
+
+/* With a second argument, the line is all that is used of a huge page. */
+void hot(char **arguments) {
+    volatile uint64_t *word = (uint64_t *)map_aligned(huge_bytes()) + 24;
+    MUST(!arguments[1] || madvise((void *)(word - 24), huge_bytes(), MADV_HUGEPAGE) == 0);
+    *word = 1;
+    FACT("hot", AT(word), pagemap(word));
+    stop_after_ms(atol(arguments[0]));
+    hammer(word);
+}
+
+static void say_node(volatile uint64_t *word) {
+    int node;
+    MUST(syscall(SYS_move_pages, 0, 1, &word, NULL, &node, 0) == 0);
+    FACT("node", AT(word), pagemap(word), node);
+}
+
+/* Runs on node 0 with its line on node 1. With an argument, the line then migrates home. */
+void placed(char **arguments) {
+    unsigned long near = 1, far = 2;
+    volatile uint64_t *word = (uint64_t *)map(PAGE, MAP_PRIVATE, -1);
+    pin(0);
+    MUST(syscall(SYS_mbind, word, PAGE, MPOL_BIND, &far, 64, 0) == 0);
+    *word = 1;
+    for (int phase = 0; phase < (*arguments ? 2 : 1); phase++) {
+        MUST(phase == 0 || syscall(SYS_migrate_pages, 0, 64, &far, &near) >= 0);
+        say_node(word);
+        stop_after_ms(1500);
+        hammer(word);
+    }
+}
+
+/* The hot line gets a new frame in mid-run: by "collapse", or by "copy" on write. */
+void moving(char **arguments) {
+    volatile uint64_t *word = (uint64_t *)map_aligned(huge_bytes());
+    int gate[2];
+    *word = 1;
+    FACT("before", AT(word), pagemap(word));
+    stop_after_ms(500);
+    hammer(word);
+    if (strcmp(arguments[0], "collapse") == 0)
+        MUST(madvise((void *)word, huge_bytes(), MADV_COLLAPSE) == 0);
+    else if (MUST(pipe(gate) == 0), fork() == 0)
+        close(gate[1]), _exit(read(gate[0], gate, 1));
+    stop_after_ms(500);
+    hammer(word);
+    FACT("after", AT(word), pagemap(word));
+}
+
+/* Reads one cached page of a file, over and over, into one page of its own. */
+void reader(char **arguments) {
+    char *buffer = map(PAGE, MAP_PRIVATE | MAP_POPULATE, -1);
+    int file = fileno(tmpfile());
+    MUST(write(file, buffer, PAGE) > 0);
+    FACT("buffer", AT(buffer), pagemap(buffer), PAGE);
+    FACT("cache", pagemap(map(PAGE, MAP_SHARED | MAP_POPULATE, file)));
+    for (stop_after_ms(atol(arguments[0])); !stop;)
+        MUST(pread(file, buffer, PAGE, 0) > 0);
+}

@@ -1,0 +1,151 @@
+/* Workloads of several threads or processes. */
+#include "probe.h"
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/shm.h>
+
+static void bump_for(long milliseconds, int cpu, uint64_t *word) {
+    pin(cpu);
+    FACT("bumper", getpid(), AT(word));
+    for (stop_after_ms(milliseconds); !stop;)
+        __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
+}
+
+/* A System V segment, attached twice. The argument is the distance between the two counters. */
+void segment(char **arguments) {
+    int id = shmget(IPC_PRIVATE, PAGE, 0600);
+    char *first = shmat(id, NULL, 0), *second = shmat(id, NULL, 0);
+    MUST(first != (void *)-1 && second != (void *)-1 && shmctl(id, IPC_RMID, NULL) == 0);
+    int is_child = fork() == 0;
+    bump_for(1500, is_child, (uint64_t *)(is_child ? second + 0x100 + atoi(arguments[0]) : first + 0x100));
+    wait(NULL);
+}
+
+struct ring {
+    uint64_t head, tail;
+};
+
+/* One end of a ring in a file. Arguments: the path, 0 or 1, and milliseconds. */
+void file_pair(char **arguments) {
+    int fd = open(arguments[0], O_RDWR | O_CREAT, 0666), is_consumer = atoi(arguments[1]);
+    MUST(ftruncate(fd, PAGE) == 0);
+    struct ring *ring = (struct ring *)map(PAGE, MAP_SHARED, fd);
+    pin(is_consumer);
+    FACT("ready", getpid());
+    stop_after_ms(atol(arguments[2]));
+    while (!stop && is_consumer)
+        __atomic_fetch_add(&ring->tail, 1, __ATOMIC_RELAXED);
+    while (!stop)
+        __atomic_fetch_add(&ring->head, 1, __ATOMIC_RELAXED);
+}
+
+volatile uint64_t watched[2] __attribute__((aligned(64)));
+static pthread_barrier_t gate;
+
+static void *write_some(void *count) {
+    pthread_barrier_wait(&gate);
+    for (uint64_t i = 0; i < AT(count); i++)
+        watched[1] = watched[0] = watched[1] + i;
+    return NULL;
+}
+
+/* `watched[1]` is written, and read, 1,000 times by a thread that exists already and 234 times by a later one. */
+void writes(char **arguments) {
+    (void)arguments;
+    pthread_t early, late;
+    watched[0] = 0;
+    pthread_barrier_init(&gate, NULL, 2);
+    pthread_create(&early, NULL, write_some, (void *)1000);
+    await_go();
+    pthread_create(&late, NULL, write_some, (void *)234);
+    pthread_join(early, NULL);
+    pthread_join(late, NULL);
+}
+
+static void work(long milliseconds) {
+    uint64_t word;
+    FACT("worker", getpid());
+    stop_after_ms(milliseconds);
+    hammer(&word);
+    _exit(0);
+}
+
+/* Three workers that exist already, one of them a grandchild, and one that starts later. */
+void family(char **arguments) {
+    int go[2];
+    char letter;
+    MUST(pipe(go) == 0);
+    for (int i = 0; i < 2; i++)
+        if (fork() == 0) {
+            close(go[1]);
+            MUST(i == 0 || fork() >= 0);
+            MUST(read(go[0], &letter, 1) == 0);
+            work(atol(arguments[0]));
+        }
+    usleep(100000);
+    await_go();
+    close(go[1]);
+    if (fork() == 0)
+        work(atol(arguments[0]));
+    stop_after_ms(atol(arguments[0]));
+    hammer((uint64_t *)map(PAGE, MAP_PRIVATE, -1));
+    while (wait(NULL) > 0) {}
+}
+
+/* Two processes share a line falsely in the file of the first argument, under the names of the next two. */
+void named(char **arguments) {
+    int is_child = fork() == 0;
+    prctl(PR_SET_NAME, arguments[1 + is_child]);
+    file_pair((char *[]){arguments[0], is_child ? "1" : "0", arguments[3]});
+    wait(NULL);
+}
+
+static void *touch_and_wait(void *unused) {
+    pthread_barrier_wait(&gate);
+    return unused;
+}
+
+/* "exec", "threads" or "maps", for some milliseconds. */
+void churn(char **arguments) {
+    static pthread_t threads[5000];
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 128 << 10);
+    int files[] = {memfd_create("even", 0), memfd_create("odd", 0)};
+    MUST(ftruncate(files[0], PAGE) == 0 && ftruncate(files[1], PAGE) == 0);
+    stop_after_ms(atol(arguments[1]));
+    for (int round = 0; !stop; round++) {
+        if (strcmp(arguments[0], "exec") == 0) {
+            if (fork() == 0)
+                execl("/proc/self/exe", "probe", "hot", "2", NULL);
+            wait(NULL);
+        } else if (strcmp(arguments[0], "threads") == 0) {
+            pthread_barrier_init(&gate, NULL, 5001);
+            for (int i = 0; i < 5000; i++)
+                MUST(pthread_create(&threads[i], &small, touch_and_wait, NULL) == 0);
+            pthread_barrier_wait(&gate);
+            for (int i = 0; i < 5000; i++)
+                pthread_join(threads[i], NULL);
+        } else {
+            /* The two files take turns at one address, and each is touched at an offset of its own. */
+            volatile char *page = map(PAGE, MAP_SHARED, files[round % 2]);
+            page[round % 2 * 64] = 1;
+            munmap((void *)page, PAGE);
+            usleep(50);
+        }
+    }
+}
+
+/* Runs the arguments under a seccomp filter that refuses the bpf system call. */
+void deny_bpf(char **arguments) {
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_bpf, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter}) == 0);
+    MUST(execv(arguments[0], arguments) == 0);
+}
