@@ -69,10 +69,8 @@ pub fn run(args: &Args) -> Result<()> {
     // Debian 12 has both programs in the first package.
     let tool_folders: Vec<PathBuf> = tool_folders.into_iter().flatten().collect();
     let physaddr = dist::write(Arch::HOST)?;
-    let unprivileged = build::executables(
-        Arch::HOST,
-        &["test", "--no-run", "--lib", "--test", "*", "-p", "physaddr", "-p", "physaddr-common"],
-    )?;
+    let unprivileged =
+        build::executables(Arch::HOST, &["test", "--no-run", "-p", "physaddr", "-p", "physaddr-common"])?;
     let kernel =
         build::executables(Arch::HOST, &["test", "--no-run", "--test", "*", "-p", "physaddr-tests"])?;
     let mut failed = Vec::new();

@@ -105,6 +105,8 @@ pub fn blindness(profile: &Profile) -> Option<&'static str> {
         |reasons: &[Skip]| reasons.iter().filter_map(|reason| totals.skipped.get(reason)).sum::<u64>();
     let unread = skipped(&[
         Skip::NotDecoded,
+        Skip::BranchTarget,
+        Skip::AddressOverwritten,
         Skip::Compat,
         Skip::Unreadable,
         Skip::OutsidePidNamespace,
@@ -122,8 +124,8 @@ pub fn blindness(profile: &Profile) -> Option<&'static str> {
         Some("the recording is incomplete; record it again")
     } else if totals.samples() < LEAST_SAMPLES || profile.duration_ns < 3 * profile.run.window_ns {
         Some("there were too few samples or windows; run the workload for a second or more")
-    } else if totals.lost > totals.samples() / 10 || unread > totals.samples() / 2 {
-        Some("too many samples were lost or not decoded; lower the rate, or run for longer")
+    } else if totals.lost > totals.samples() / 10 || unread > totals.samples() / 20 * 9 {
+        Some("too many samples were lost or unresolved; --format json lists the reasons")
     } else if profile.lines.is_empty() {
         Some("no line was seen; drop --phys, --node and --memory, or use another --source")
     } else if profile.contacts.parallel_slots < LEAST_PARALLEL_SLOTS {

@@ -8,21 +8,21 @@ use super::{Anchor, Flow, Formula, Instruction, Isa, Sum};
 pub struct Listing {
     /// In order of address.
     pub instructions: Vec<Instruction>,
-    /// Of the direct jumps and branches in the listing, each with the position of its source if it has just one.
-    pub targets: FxHashMap<u64, Option<usize>>,
+    /// Of the direct jumps and branches in the listing, each with the positions of its sources.
+    pub targets: FxHashMap<u64, Vec<usize>>,
     /// Where control can come from outside, or through a table.
     pub entries: FxHashSet<u64>,
 }
 
 impl Listing {
     fn new(instructions: Vec<Instruction>) -> Self {
-        let mut targets = FxHashMap::default();
+        let mut targets = FxHashMap::<u64, Vec<usize>>::default();
         for (source, target) in instructions
             .iter()
             .enumerate()
             .filter_map(|(source, instruction)| Some((source, jump_target(instruction)?)))
         {
-            targets.entry(target).and_modify(|only| *only = None).or_insert(Some(source));
+            targets.entry(target).or_default().push(source);
         }
         let called =
             |instruction: &Instruction| if let Flow::Call(target) = instruction.flow { target } else { None };
@@ -82,8 +82,10 @@ impl Listing {
         self.targets.contains_key(&address) || self.entries.contains(&address)
     }
 
-    pub fn only_source(&self, address: u64) -> Option<usize> {
-        self.targets.get(&address).copied().flatten().filter(|_| !self.entries.contains(&address))
+    /// The jumps that lead to `address`; `None` if there may be others.
+    pub fn sources(&self, address: u64) -> Option<&[usize]> {
+        (!self.entries.contains(&address))
+            .then(|| self.targets.get(&address).map(Vec::as_slice).unwrap_or_default())
     }
 
     /// Adds the cases of `switch` statements. `read` gives the file's bytes from an address on.

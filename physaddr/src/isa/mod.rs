@@ -116,6 +116,33 @@ pub struct Condition {
     /// Then add those bits to themselves shifted left by this, and mask again: two flags' exclusive or.
     pub parity: Option<(u8, u16)>,
     pub is_taken_on_zero: bool,
+    pub tests_equality: bool,
+}
+
+/// Compares the low bytes of a register, or of the memory at an offset from it, with a constant.
+#[derive(Clone, Copy, Debug)]
+pub struct Comparison {
+    pub register: Register,
+    pub slot: Option<i64>,
+    pub bytes: u8,
+    pub constant: i64,
+}
+
+impl Comparison {
+    /// A slot is a local variable, which only a store through the same register is taken to reach.
+    pub fn may_be_changed_by(&self, instruction: &Instruction) -> bool {
+        let stores = |access: &MemoryAccess| {
+            let is_near = |slot: i64| {
+                access.address.index.is_some()
+                    || access.size == 0
+                    || (1 - i64::from(access.size)..8).contains(&access.address.offset.wrapping_sub(slot))
+            };
+            access.op != Op::Read
+                && access.address.base == Some(self.register)
+                && self.slot.is_some_and(is_near)
+        };
+        instruction.writes(self.register) || instruction.accesses.iter().any(stores)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -124,6 +151,7 @@ pub struct Instruction {
     pub length: u8,
     pub flow: Flow,
     pub condition: Option<Condition>,
+    pub comparison: Option<Comparison>,
     /// The access that is likeliest to stall comes first.
     pub accesses: SmallVec<[MemoryAccess; 1]>,
     /// It may touch memory in a way that `accesses` cannot express.

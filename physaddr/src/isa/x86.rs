@@ -7,8 +7,8 @@ use iced_x86::{
 use physaddr_common::abi::Op;
 
 use super::{
-    Anchor, Assignment, Condition, Convention, Extend, Flow, Formula, Index, Instruction, Isa, MemoryAccess,
-    Register, Sum,
+    Anchor, Assignment, Comparison, Condition, Convention, Extend, Flow, Formula, Index, Instruction, Isa,
+    MemoryAccess, Register, Sum,
 };
 
 /// The words of `pt_regs`, in the order of the encoding: rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8…
@@ -87,6 +87,7 @@ fn lift(decoded: &Decoded, factory: &mut InstructionInfoFactory, is_backwards: b
         length: decoded.len() as u8,
         flow: flow(decoded),
         condition: condition(decoded),
+        comparison: comparison(decoded),
         written: written.fold(0, |mask, register| mask | 1 << register),
         fuses: matches!(decoded.mnemonic(), M::Cmp | M::Test),
         is_padding: matches!(decoded.mnemonic(), M::Nop | M::Int3),
@@ -147,8 +148,30 @@ fn condition(decoded: &Decoded) -> Option<Condition> {
         flags: FLAGS,
         mask,
         parity,
+        tests_equality: mask == zero,
         is_taken_on_zero: matches!(code, C::ne | C::ae | C::a | C::ns | C::ge | C::g),
     })
+}
+
+fn comparison(decoded: &Decoded) -> Option<Comparison> {
+    let first = decoded.op0_register();
+    let constant = match decoded.mnemonic() {
+        M::Cmp => decoded.try_immediate(1).ok()? as i64,
+        M::Test if decoded.op1_kind() == OpKind::Register && first == decoded.op1_register() => 0,
+        _ => return None,
+    };
+    if decoded.op0_kind() == OpKind::Memory {
+        let address = in_segment(operand_sum(decoded)?, decoded.memory_segment())?;
+        let bytes = decoded.memory_size().size() as u8;
+        return Some(Comparison {
+            register: address.lone_base()?,
+            slot: Some(address.offset),
+            bytes,
+            constant,
+        });
+    }
+    let register = slot(first).filter(|_| !matches!(first, R::AH | R::BH | R::CH | R::DH))?;
+    Some(Comparison { register, slot: None, bytes: first.size() as u8, constant })
 }
 
 fn sum(base: R, index: R, scale: u32, offset: u64) -> Option<Sum> {

@@ -16,6 +16,7 @@ type Record = [u64; 69];
 fn check(elf: &Elf, trace: &[Record]) -> (usize, usize) {
     let mut pieces = HashMap::new();
     let traced: HashSet<u64> = trace.iter().map(|record| record[33]).collect();
+    let arena = trace.iter().map(|record| record[0]).min().unwrap();
     let (mut derived, mut witnesses) = (0, 0);
     for (index, record) in trace.iter().enumerate() {
         let (address, ip) = (record[0], record[33]);
@@ -27,7 +28,7 @@ fn check(elf: &Elf, trace: &[Record]) -> (usize, usize) {
         for saved in [&record[1..35], &record[35..]].into_iter().filter(|saved| saved[32] < function.end) {
             for access in follow(elf.isa, piece, saved[32], saved, |_, _| None).0 {
                 // Only the accesses to the arena are in the trace.
-                let is_in_arena = access.address.abs_diff(address) < 1 << 16;
+                let is_in_arena = access.address.wrapping_sub(arena) < 1 << 16;
                 if access.ip == ip {
                     // A fault names the first byte that the emulator tried, which for a pair or a vector may be a later one.
                     assert!(

@@ -31,11 +31,13 @@ fn real_machine(name: &str) -> Option<MachineFacts> {
             .success()
     );
     let root = Root::at(folder.path());
+    // These trees list blocks and lack their size. Without it no address has a node, since none is guessed.
+    assert!(recorded_facts(&root).node_ranges.is_empty());
+    let size = 2 << 30;
+    std::fs::create_dir_all(root.path("sys/devices/system/memory")).unwrap();
+    std::fs::write(root.path("sys/devices/system/memory/block_size_bytes"), "80000000\n").unwrap();
     let facts = recorded_facts(&root);
-    let size = root
-        .text("sys/devices/system/memory/block_size_bytes")
-        .map(|size| u64::from_str_radix(&size, 16).unwrap());
-    for (node, size) in facts.nodes.iter().filter_map(|node| Some((node, size?))) {
+    for node in &facts.nodes {
         for block in root.numbered(&format!("sys/devices/system/node/node{}", node.id), "memory") {
             assert_eq!(
                 facts.node_of(PhysAddr(u64::from(block) * size + size / 2)),
@@ -54,7 +56,10 @@ fn a_xeon_with_interleaved_cpus() {
         facts.nodes.iter().map(|node| (node.id, node.cpus.len(), node.cpus[1])).collect::<Vec<_>>(),
         [(0, 20, 4), (1, 20, 5), (2, 20, 6), (3, 20, 7)]
     );
-    assert!((0..4).all(|node| facts.node_ranges.iter().any(|range| range.value == node)));
+    assert_eq!(
+        facts.node_ranges.iter().map(|range| (range.start.0 >> 31, range.value)).collect::<Vec<_>>(),
+        [(1000, 1), (1135, 3)]
+    );
 }
 
 #[test]

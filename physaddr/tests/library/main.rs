@@ -5,6 +5,7 @@ mod hardware;
 mod machine;
 mod parsers;
 mod recipes;
+mod values;
 mod verdicts;
 mod x86_model;
 

@@ -52,7 +52,7 @@ fn a_recording_of_every_format_version_opens_whole() {
 fn a_recording_from_the_other_architecture_opens() {
     let profile = read(&released("v1-arm64.physaddr")).unwrap();
     let Key::Line(line) = &analysis::report(&profile, &Query::default()).rows[0].key else { panic!() };
-    assert_eq!((profile.run.machine.arch.as_str(), line.page_size.unwrap().bytes()), ("aarch64", 16384));
+    assert_eq!((profile.run.machine.arch.as_str(), line.page_size.unwrap().bytes()), ("aarch64", 32 << 20));
     assert_eq!(line.accesses[0].frame.function.as_deref(), Some("hammer"));
 }
 

@@ -87,6 +87,19 @@ fn a_loop_entered_at_its_test_is_charged_only_for_an_address_that_does_not_chang
 }
 
 #[test]
+fn the_end_of_an_if_else_is_charged_when_the_test_can_be_made_again() {
+    // test rcx,rcx; je else; inc [rdi]; jmp end; else: inc [rsi]; end:
+    let code = "48 85 c9 74 05 48 ff 07 eb 03 48 ff 06 | c3";
+    assert_eq!(
+        [0, 1, 1 << 63, u64::MAX].map(|rcx| interrupt(code, rcx, 0).0.ok()),
+        [Some((RSI, 8)), None, None, None]
+    );
+    assert_eq!([0, 1].map(|rcx| interrupt(&code.replace("74", "75"), rcx, 0).0.ok()), [None, Some((RSI, 8))]);
+    // One arm changes rcx.
+    assert_eq!(interrupt("48 85 c9 74 05 48 ff c9 eb 03 48 ff 06 | c3", 0, 0).0, Err(Skip::BranchTarget));
+}
+
+#[test]
 fn segments_copies_and_masks() {
     assert_eq!(interrupt("64 48 ff 04 25 f0 ff ff ff | c3", 0, 0).0, Ok((FS_BASE - 16, 8)));
     assert_eq!(interrupt("65 48 ff 07 | c3", 0, 0).0, Err(Skip::UnsupportedInstruction));

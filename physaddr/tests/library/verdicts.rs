@@ -197,7 +197,7 @@ fn a_gate_that_saw_one_cpu_cannot_tell() {
 #[test]
 fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
     let doing = |tick, cpu: u16| {
-        Some(if cpu < 2 {
+        Some(if cpu < 8 {
             own_word(cpu.into())
         } else {
             (u32::from(cpu) + 10, scramble(tick, cpu.into()) >> 20 << 6, Op::Read)
@@ -209,7 +209,7 @@ fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
     assert_eq!(lines.rows.iter().map(|row| row.samples).sum::<u64>() + lines.samples.folded, 256 * 3000);
     assert_eq!(
         (lines.rows[0].samples, verdicts(&lines)[0], lines.warnings[0].code.as_str()),
-        (6000, Verdict::FalseSharing, "folded")
+        (24_000, Verdict::FalseSharing, "folded")
     );
     assert_eq!(
         analysis::report(&folded, &Query { by: By::PageSize, ..Query::default() }).rows[0].samples,

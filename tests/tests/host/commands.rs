@@ -24,7 +24,7 @@ fn each_mistake_gets_one_line_and_its_status() {
         ("top -a -p 1", 2, "cannot be used with"),
         ("top --phys 4096-8192", 2, "decimal or hexadecimal"),
         ("report run -o run", 2, "would replace"),
-        ("tpo", 2, "top"),
+        ("reprot", 2, "report"),
     ] {
         run(&mut physaddr(flags, &[])).assert_refusal(status, cause);
     }

@@ -39,12 +39,9 @@ fn the_tutorial_works_as_written() {
 fn every_other_command_in_the_docs_is_accepted() {
     let mut checked = 0;
     for line in pages().iter().flat_map(|page| commands(page)) {
-        let Some((_, arguments)) = line
-            .rsplit_once("physaddr ")
-            .filter(|(_, rest)| rest.starts_with(char::is_lowercase) && !line.starts_with("cargo"))
-        else {
-            continue;
-        };
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let Some(start) = words.iter().position(|word| *word == "physaddr") else { continue };
+        let arguments = words[start + 1..].join(" ");
         let flags = arguments.split(['#', '|', '>']).next().unwrap().split(" -- ").next().unwrap();
         assert!(shell(&format!("$0 {flags} --help")).succeeded().stdout.contains("Usage"), "{line}");
         checked += 1;

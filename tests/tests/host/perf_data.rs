@@ -24,7 +24,7 @@ fn counts_by_line_equal_perf_scripts_in_each_form() {
         shell(&format!("rm -f {file}; {RECORD} --phys-data --data-page-size {form}")).succeeded();
         let mut expected = BTreeMap::new();
         for columns in
-            hex_columns(&shell(&format!("perf script -G -F phys_addr -i - < {file}")).succeeded().stdout)
+            hex_columns(&shell(&format!("perf script -G -F phys_addr -i {file}")).succeeded().stdout)
         {
             *expected.entry(columns[0] & !63).or_insert(0) += 1;
         }

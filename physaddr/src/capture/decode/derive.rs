@@ -7,10 +7,11 @@ use physaddr_common::recipe::{
     CODE_PAGE, FIRST_TEMPORARY, LAST_TEMPORARY, MOST_STEPS, Operation, Step, THREAD_POINTER, ZERO,
 };
 
-use super::path::{Arrival, Path};
+use super::arrival::{Arrival, Guard};
+use super::path::Path;
 use crate::isa::{
-    Anchor, Assignment, Condition, Convention, Extend, Flow, Formula, Instruction, MemoryAccess, Register,
-    Sum,
+    Anchor, Assignment, Comparison, Condition, Convention, Extend, Flow, Formula, Instruction, MemoryAccess,
+    Register, Sum,
 };
 use crate::names::binary::ReturnAddress;
 
@@ -50,7 +51,7 @@ pub struct Deriver<'a> {
     arrival: Arrival<'a>,
     /// The loop whose changing values the address in hand may not depend on.
     within_loop: &'a [Instruction],
-    /// A register that is nonzero if the branch that jumps here was not taken.
+    /// A register that is nonzero if the arrival's guard holds.
     guard: Option<u8>,
     /// The instruction whose address is in hand.
     subject: usize,
@@ -137,11 +138,40 @@ impl<'a> Deriver<'a> {
         Some(self.compute(Operation::UnlessZero, value.register, counter, 0, 0)?.plus(value.offset))
     }
 
-    /// `value`, but unknown if the flags allow that control came by a branch.
+    /// `value`, but unknown if control may have come by a jump.
     pub fn if_fell_through(&mut self, value: Operand) -> Option<Operand> {
-        let Arrival::UnlessTaken(condition) = self.arrival else { return Some(value) };
-        self.guard = self.guard.or_else(|| self.not_taken(condition));
-        self.unless_zero(value, self.guard?)
+        let guard = match (self.guard, self.arrival.guard) {
+            (_, Guard::None) => return Some(value),
+            (Some(known), _) => known,
+            (None, Guard::NotTaken(condition)) => self.not_taken(condition)?,
+            (None, Guard::Repeated(comparison, is_equal)) => self.compare(comparison, is_equal)?,
+        };
+        self.guard = Some(guard);
+        self.unless_zero(value, guard)
+    }
+
+    fn compare(
+        &mut self,
+        Comparison { register, slot, bytes, constant }: Comparison,
+        is_equal: bool,
+    ) -> Option<u8> {
+        let value = match slot {
+            Some(offset) if self.is_frame_register(register) => {
+                self.compute(Operation::Load, register, ZERO, bytes.ilog2() as u8, offset)?
+            }
+            Some(_) => return None,
+            None => Operand::of(register),
+        };
+        let difference =
+            self.extend(value.plus(constant.wrapping_neg()), Extend { bits: bytes * 8, signed: false })?;
+        if !is_equal {
+            return Some(difference.register);
+        }
+        // Only zero has its top bit clear, and set once one is taken away.
+        let below = self.apply(Operation::ShiftRight, difference.plus(-1), 63, 0)?;
+        let top = self.apply(Operation::ShiftRight, difference, 63, 0)?;
+        let both = self.combine(Operation::Subtract, below, top, 0)?;
+        Some(self.apply(Operation::ShiftRight, both.plus(1), 1, 0)?.register)
     }
 
     fn not_taken(&mut self, condition: Condition) -> Option<u8> {
@@ -178,10 +208,7 @@ impl<'a> Deriver<'a> {
 impl Deriver<'_> {
     /// `sum` as the instruction at `at` saw it.
     pub fn address(&mut self, at: usize, sum: &Sum) -> Option<Operand> {
-        self.within_loop = match self.arrival {
-            Arrival::InLoop(body) if at < self.now => body,
-            _ => &[],
-        };
+        self.within_loop = if at < self.now { self.arrival.entered_loop } else { &[] };
         self.subject = at;
         self.partial_sum(at, sum, Need::Whole)
     }

@@ -1,5 +1,6 @@
 //! Turns a page of code into recipes, one for each instruction at which an interrupt can land.
 
+mod arrival;
 mod derive;
 mod listings;
 mod path;

@@ -3,20 +3,9 @@
 use physaddr_common::recipe_store::{CHECKED_WORDS, first_checked_word};
 use physaddr_common::skip::Skip;
 
-use crate::isa::flow::{Listing, jump_target};
-use crate::isa::{Condition, Flow, Instruction};
-
-/// How the past is known when the interrupt is at the target of a jump.
-#[derive(Clone, Copy)]
-pub enum Arrival<'a> {
-    /// Nothing jumps here.
-    FellThrough,
-    /// One conditional branch does. If the flags say that it would not be taken, it was not.
-    UnlessTaken(Condition),
-    /// Only the way into this loop does: compilers enter a `while` at its test. An address that is the
-    /// same on every round is the loop's whether this is the first round or a later one.
-    InLoop(&'a [Instruction]),
-}
+use super::arrival::{Arrival, Surroundings};
+use crate::isa::flow::Listing;
+use crate::isa::{Flow, Instruction};
 
 pub struct Path<'a> {
     pub instructions: Vec<&'a Instruction>,
@@ -25,29 +14,6 @@ pub struct Path<'a> {
     pub arrival: Arrival<'a>,
     /// Why there is no earlier one.
     start_reason: Skip,
-}
-
-/// `None` if control may have come from elsewhere.
-fn arrival<'a>(
-    listing: &'a Listing,
-    position: usize,
-    is_checked: impl Fn(&Instruction) -> bool,
-) -> Option<Arrival<'a>> {
-    let all = &listing.instructions;
-    let address = all[position].address;
-    if !listing.is_join(address) {
-        return Some(Arrival::FellThrough);
-    }
-    let source = listing.only_source(address).filter(|source| is_checked(&all[*source]))?;
-    if let Some(condition) = all[source].condition {
-        return Some(Arrival::UnlessTaken(condition));
-    }
-    let head = (source + 1..position)
-        .find(|head| !all[*head].is_padding)
-        .filter(|_| all[source].flow == Flow::Jump(address))?;
-    let mut rest = (position..all.len()).take_while(|later| is_checked(&all[*later]));
-    let last = rest.find(|later| jump_target(&all[*later]) == Some(all[head].address))?;
-    Some(Arrival::InLoop(&all[head..=last]))
 }
 
 impl<'a> Path<'a> {
@@ -59,7 +25,7 @@ impl<'a> Path<'a> {
             let offset = instruction.address.wrapping_sub(first_checked);
             offset.saturating_add(instruction.length.into()) <= CHECKED_WORDS as u64 * 8
         };
-        let arrival = arrival(listing, position, is_checked);
+        let arrival = Surroundings { listing, is_checked }.arrival(position);
         let mut first = position;
         let start_reason = loop {
             let is_certain =
@@ -94,16 +60,7 @@ impl<'a> Path<'a> {
                 _ => None,
             };
         }
-        Self {
-            instructions,
-            now: position - first,
-            arrival: arrival.unwrap_or(Arrival::FellThrough),
-            start_reason,
-        }
-    }
-
-    pub fn is_at_join(&self) -> bool {
-        !matches!(self.arrival, Arrival::FellThrough)
+        Self { instructions, now: position - first, arrival: arrival.unwrap_or_default(), start_reason }
     }
 
     /// The instruction that the interrupt waited for.
@@ -118,7 +75,7 @@ impl<'a> Path<'a> {
         }
         match self.instructions[at] {
             instruction if !instruction.accesses.is_empty() => Ok(at),
-            _ if self.is_at_join() => Err(Skip::BranchTarget),
+            _ if self.arrival.is_join => Err(Skip::BranchTarget),
             instruction if instruction.opaque => Err(Skip::UnsupportedInstruction),
             _ => Err(Skip::NoMemoryAccess),
         }

@@ -55,7 +55,7 @@ impl Builder<'_> {
             .filter(|(access, role)| self.add(at, access, **role))
             .count();
         match (added == roles.len(), instruction.repeat) {
-            _ if self.path.is_at_join() => Skip::BranchTarget,
+            _ if self.path.arrival.is_join => Skip::BranchTarget,
             (false, _) => Skip::AddressOverwritten,
             (true, Some(_)) => Skip::NoMemoryAccess,
             (true, None) => Skip::Unreadable,
@@ -96,7 +96,7 @@ impl Builder<'_> {
             op: access.op,
             role,
         };
-        let (now, is_at_join, claimed) = (self.path.now, self.path.is_at_join(), &mut self.claimed);
+        let (now, is_at_join, claimed) = (self.path.now, self.path.arrival.is_join, &mut self.claimed);
         self.deriver.attempt(|deriver| {
             let address = match instruction.repeat {
                 // Part-way through, the registers point at the next round, if there is one.

@@ -120,7 +120,13 @@ impl Naming<'_> {
 
     fn site(&mut self, site: &Site) -> SiteName {
         let mut inlined = self.frames(site.code, false);
-        let own = inlined.iter().position(|frame| !is_library(frame)).unwrap_or(inlined.len() - 1);
+        // With its debug package, the C library has inlined frames of its own.
+        let file_name = self.tables.binaries[site.code.binary].path.rsplit('/').next().unwrap_or_default();
+        let is_runtime = ["libc.so", "libc-", "libpthread", "libstdc++", "ld-"]
+            .iter()
+            .any(|name| file_name.starts_with(name));
+        let own =
+            inlined.iter().position(|frame| !is_runtime && !is_library(frame)).unwrap_or(inlined.len() - 1);
         let mut stack = inlined.split_off(own);
         let frame = stack.remove(0);
         let mut callers: Vec<Frame> =

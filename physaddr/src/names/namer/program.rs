@@ -143,10 +143,21 @@ impl Program {
                 symbol.is_indirect && (name.starts_with(b"mem") || name.starts_with(b"str"))
             };
             callee.elf.symbols().all().iter().find(|symbol| {
-                symbol.raw_name == name && (symbol.addresses.start == start || is_string_function(symbol))
+                symbol.raw_name == name
+                    && (callee.leads_to(symbol.addresses.start, start, index) || is_string_function(symbol))
             })
         };
         (is_direct || is_imported().is_some()).then(|| pointers.values.get(&position)?.get(index).cloned())?
+    }
+
+    /// Whether the function at `entry` is the one at `start`, or only jumps there with the argument unchanged.
+    fn leads_to(&self, entry: u64, start: u64, argument: usize) -> bool {
+        let register = self.elf.isa.convention().arguments[argument];
+        let mut wrapper = self.elf.isa.decode(self.elf.bytes_at(entry).unwrap_or_default(), entry).take(4);
+        entry == start
+            || wrapper
+                .find(|step| step.flow != Flow::Next || step.writes(register))
+                .is_some_and(|last| last.flow == Flow::Jump(start))
     }
 
     /// Through the global offset table, directly or by a stub.

@@ -158,7 +158,12 @@ impl Types<'_> {
         match address.origin {
             // A struct is named by its type, so that one bug in many objects has one name.
             Origin::Pointee(..) => typed().or_else(|| {
-                let size = self.debug.resolve(of_type)?.size as i64;
+                // What a library calls its own parameter says nothing of the user's data.
+                let size = self
+                    .debug
+                    .resolve(of_type)
+                    .filter(|found| !found.is_library || address.stride != 0)?
+                    .size as i64;
                 let index = if address.stride == 0 {
                     address.offset.div_euclid(size).to_string()
                 } else {

@@ -1,0 +1,69 @@
+//! Values as people type them.
+
+use std::time::Duration;
+
+use physaddr::cli::parse::*;
+use physaddr::units::{PhysAddr, VirtAddr};
+
+#[test]
+fn times() {
+    for (text, millis) in [
+        ("5", 5000),
+        ("500ms", 500),
+        ("2m", 120_000),
+        ("1.5 s", 1500),
+        ("1m30s", 90_000),
+        ("2 MIN", 120_000),
+        (".5", 500),
+    ] {
+        assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+    }
+    for text in ["", "0", "-1", "1,5", "1:30", "5x", "1m30", "s", "1e99", "nan", "9999999999h"] {
+        assert!(duration(text).is_err(), "{text}");
+    }
+    assert_eq!(delay("250"), Ok(Duration::from_millis(250)));
+    assert_eq!(window("0"), Ok(Duration::ZERO));
+    assert!(window("100").unwrap_err().contains("seconds or milliseconds"));
+}
+
+#[test]
+fn addresses() {
+    for text in ["0x7f00", "7F00", "0X7F00", "0x7f_00", " 7f00h", "00000000`00007f00", "0x7f00,"] {
+        assert_eq!(address(text), Ok(VirtAddr(0x7f00)), "{text}");
+    }
+    assert_eq!(address("00400000"), Ok(VirtAddr(0x40_0000)));
+    assert!(address("4096").unwrap_err().contains("decimal or hexadecimal"));
+    assert!(["", "0x", "xyz", "0x10000000000000000"].iter().all(|text| address(text).is_err()));
+}
+
+#[test]
+fn ranges() {
+    let wanted = PhysAddr(1 << 32)..=PhysAddr((2 << 32) - 1);
+    for text in [
+        "  100000000-1ffffffff : System RAM",
+        "0x1_0000_0000 – 0x1ffffffff",
+        "4G-8G",
+        "4GiB..8GiB",
+        "[mem 0x100000000-0x1ffffffff]",
+    ] {
+        assert_eq!(phys_range(text), Ok(wanted.clone()), "{text}");
+    }
+    assert!(phys_range("4096-8192").unwrap_err().contains("decimal or hexadecimal"));
+    assert!(phys_range("00000000-00000000 : System RAM").unwrap_err().contains("as root"));
+    assert!(phys_range("0x20-0x10").unwrap_err().contains("ends before"));
+}
+
+#[test]
+fn lists_and_counts() {
+    for text in ["0-3,8", "0-3, 8", "8 0 - 3", "0,1,2,3,8,"] {
+        assert_eq!(cpus(text).unwrap().0, [0, 1, 2, 3, 8], "{text}");
+    }
+    assert!(["", "3-0", "0-99999999", "a", "0x3"].iter().all(|text| cpus(text).is_err()));
+    assert_eq!(ids("12\n34 56,7").unwrap().0, [12, 34, 56, 7]);
+    for text in ["10000", "10k", "10 kHz", "10,000", "10_000Hz"] {
+        assert_eq!(count(text), Ok(10_000), "{text}");
+    }
+    assert!(["0", "1,5", "0.5", "-3"].iter().all(|text| count(text).is_err()));
+    assert_eq!(channel_bits("8^12, 9^13").unwrap().0, [0x1100, 0x2200]);
+    assert_eq!((fail_on("false-sharing"), fail_on("False_Sharing:5%")), (Ok(0.0), Ok(0.05)));
+}
