@@ -37,7 +37,10 @@ pub fn sides(profile: &Profile, line: &JudgedLine<'_>, uses: &Uses<'_>) -> Vec<S
             }
         }
     }
-    sides.into_values().collect()
+    // Where most of the contested bytes have names, a stray unnamed access adds only noise.
+    let named = sides.values().filter(|side| side.name.is_some()).count();
+    let is_mostly_named = named >= 2 && named > 2 * (sides.len() - named);
+    sides.into_values().filter(|side| side.name.is_some() || !is_mostly_named).collect()
 }
 
 fn list<'a>(sides: impl Iterator<Item = &'a Side>) -> Vec<String> {

@@ -71,7 +71,7 @@ impl Capture {
             (
                 self.tracker.was_denied,
                 "maps-denied",
-                "some processes' mappings could not be read; CAP_SYS_PTRACE gives their names",
+                "some processes' mappings or binaries could not be read; CAP_SYS_PTRACE gives their names",
             ),
             (
                 states.iter().any(|state| state.unfollowed > 0),

@@ -43,6 +43,7 @@ use crate::sys::monotonic_ns;
 
 /// How often the records of mappings are read, so that their buffers do not fill.
 const SIDEBAND_INTERVAL: Duration = Duration::from_millis(10);
+const PRIORITY_BOOST: i32 = 10;
 /// A long window still yields a chunk this often, with whatever has left the kernel.
 const LONGEST_CHUNK_NS: u64 = 1_000_000_000;
 
@@ -173,6 +174,8 @@ impl Capture {
         }
         log::info!("sampling has begun");
         let command = Launched::start(&plan, files)?;
+        // Among hundreds of busy threads, recipes would come too late. Without CAP_SYS_NICE this fails, harmlessly.
+        let _ = rustix::process::nice(-PRIORITY_BOOST);
         if let Some(command) = command.as_ref().filter(|_| plan.target == Target::Command) {
             // Its records begin at `exec`, with no fork to introduce it.
             tracker.adopt(command.pid());

@@ -12,7 +12,7 @@ use super::decode::{self, CodePage, Piece};
 use super::programs::Programs;
 use crate::names::attribute::Attributor;
 use crate::sys::memory::SharedWords;
-use crate::sys::monotonic_ns;
+use crate::sys::{monotonic_ns, thread_time_ns};
 
 /// Decoding may take a quarter of the time, and save up this much.
 const MOST_CREDIT_NS: i64 = 500_000_000;
@@ -57,8 +57,10 @@ impl Recipes {
         self.credited_ns = now;
         let is_stale = self.pages.get(&(miss.phys >> 12)).is_some_and(|page| page.answered_ns > miss.time_ns);
         if self.credit_ns > 0 && !is_stale {
+            // By CPU time: on a crowded machine, most of the wall time is spent waiting to run.
+            let used_ns = thread_time_ns();
             self.decode(miss, programs, attributor);
-            self.credit_ns -= (monotonic_ns() - now) as i64;
+            self.credit_ns -= (thread_time_ns() - used_ns) as i64;
         }
     }
 

@@ -91,8 +91,10 @@ impl Tracker {
     fn read(&mut self, pid: u32) -> Reading {
         let time_ns = monotonic_ns();
         let regions = procfs::regions(pid);
-        self.was_denied |=
-            regions.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
+        // Newer kernels show the maps with CAP_PERFMON alone, and still not the files.
+        let is_denied = |error: &std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
+        self.was_denied |= regions.as_ref().is_err_and(is_denied)
+            || std::fs::read_link(format!("/proc/{pid}/root")).as_ref().is_err_and(is_denied);
         let space = self.attributor.spaces.latest(pid);
         if space.read_ns.is_none() {
             describe(space, &mut self.roots);

@@ -83,7 +83,7 @@ fn derived_addresses_equal_the_emulators() {
         let output = Command::new("qemu-aarch64")
             .args(["-cpu", "neoverse-n1"])
             .arg(&program)
-            .arg("7")
+            .arg("9")
             .output()
             .unwrap();
         assert!(output.status.success());

@@ -87,6 +87,21 @@ fn a_loop_entered_at_its_test_is_charged_only_for_an_address_that_does_not_chang
 }
 
 #[test]
+fn a_pointer_that_a_loop_fetches_on_each_round_must_match_its_register() {
+    // jmp test; mov rax,[rdi]; inc [rax]; test: dec rcx; jnz back
+    let piece = x86_piece(&[0xeb, 6, 0x48, 0x8b, 0x07, 0x48, 0xff, 0x00, 0x48, 0xff, 0xc9, 0x75, 0xf5, 0xc3]);
+    let mut saved = [0; 21];
+    (saved[10], saved[14]) = (RAX, RDI);
+    let timed = |stored: u64| {
+        let (accesses, _) = follow(isa::of(Arch::X86_64), &piece, START + 8, &saved, |address, _| {
+            (address == RDI).then_some(stored)
+        });
+        accesses.iter().find(|access| access.timed).map(|access| access.address)
+    };
+    assert_eq!([RAX, RAX + 8].map(timed), [Some(RAX), None]);
+}
+
+#[test]
 fn the_end_of_an_if_else_is_charged_when_the_test_can_be_made_again() {
     // test rcx,rcx; je else; inc [rdi]; jmp end; else: inc [rsi]; end:
     let code = "48 85 c9 74 05 48 ff 07 eb 03 48 ff 06 | c3";

@@ -39,7 +39,7 @@ fn the_tutorial_works_as_written() {
 fn every_other_command_in_the_docs_is_accepted() {
     let mut checked = 0;
     for line in pages().iter().flat_map(|page| commands(page)) {
-        let words: Vec<&str> = line.split_whitespace().collect();
+        let words: Vec<&str> = line.split('#').next().unwrap().split_whitespace().collect();
         let Some(start) = words.iter().position(|word| *word == "physaddr") else { continue };
         let arguments = words[start + 1..].join(" ");
         let flags = arguments.split(['#', '|', '>']).next().unwrap().split(" -- ").next().unwrap();

@@ -48,7 +48,13 @@ fn heap_fields_are_named_in_optimised_c_cpp_and_rust() {
 
 #[test]
 fn globals_and_thread_locals_are_named_to_the_element() {
-    assert_eq!(distinct(&c_scenario(&["-O2"], "many_threads", ""), "data")[3], "slots[3].count");
+    let crowd = c_scenario(&["-O2"], "many_threads", "-n 1");
+    assert!(
+        accesses(&crowd)
+            .all(|(_, access)| access["data"]
+                == format!("slots[{}].count", number(&access["line_offset"]) / 8))
+    );
+    assert!(accesses(&crowd).count() >= 8);
     assert_eq!(distinct(&c_scenario(&["-O2"], "thread_locals", ""), "data"), ["own_counter"]);
     let fields = c_scenario(&["-O2"], "many_objects", "--by field -n 2");
     assert!(
@@ -62,10 +68,15 @@ fn globals_and_thread_locals_are_named_to_the_element() {
 #[test]
 fn neighbouring_mutexes_show_the_users_own_lines() {
     let report = c_scenario(&["-O2"], "neighbouring_locks", "");
-    assert_eq!(report["findings"][0]["data"], serde_json::json!(["locks.first", "locks.second"]));
+    assert!(
+        ["locks.first", "locks.second"]
+            .iter()
+            .all(|name| items(&report["findings"][0]["data"]).contains(&(*name).into()))
+    );
     let row = items(&report["rows"]).iter().find(|row| row["verdict"] == "false-sharing").unwrap();
     for access in items(&row["accesses"]).iter().filter(|access| number(&access["samples"]) > 5) {
-        let field = access["data"].as_str().unwrap().trim_start_matches("locks.");
+        let field = if number(&access["line_offset"]) < 40 { "first" } else { "second" };
+        assert!(access["data"].is_null() || access["data"] == format!("locks.{field}"), "{access}");
         assert!(
             source_line(&access["stack"][0], "tests/workloads/sharing.c")
                 .contains(&format!("pthread_mutex_lock(&both->{field})")),

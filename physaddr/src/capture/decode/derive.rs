@@ -41,8 +41,19 @@ enum Need {
     LowHalf,
 }
 
-/// One value that a register held: the register, the position that wrote it, and the need.
-type Version = (Register, Option<usize>, Need);
+/// What a derivation may rest on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Method {
+    /// The registers at the interrupt, and the frame.
+    Registers,
+    /// Those of them that the loop does not change.
+    LoopConstants,
+    /// Those, and any memory, which may have changed: good only for checking another derivation.
+    Refetch,
+}
+
+/// One value that a register held: the register, the position that wrote it, and how it is wanted.
+type Version = (Register, Option<usize>, Need, Method);
 
 pub struct Deriver<'a> {
     convention: &'a Convention,
@@ -55,6 +66,7 @@ pub struct Deriver<'a> {
     guard: Option<u8>,
     /// The instruction whose address is in hand.
     subject: usize,
+    method: Method,
     page: u64,
     frame_register: Option<Register>,
     steps: Vec<Step>,
@@ -79,6 +91,7 @@ impl<'a> Deriver<'a> {
             within_loop: &[],
             guard: None,
             subject: 0,
+            method: Method::Registers,
             page,
             frame_register,
             steps: Vec::new(),
@@ -164,12 +177,13 @@ impl<'a> Deriver<'a> {
         };
         let difference =
             self.extend(value.plus(constant.wrapping_neg()), Extend { bits: bytes * 8, signed: false })?;
-        if !is_equal {
-            return Some(difference.register);
-        }
-        // Only zero has its top bit clear, and set once one is taken away.
-        let below = self.apply(Operation::ShiftRight, difference.plus(-1), 63, 0)?;
-        let top = self.apply(Operation::ShiftRight, difference, 63, 0)?;
+        Some(if is_equal { self.is_zero(difference)? } else { difference.register })
+    }
+
+    /// Only zero has its top bit clear, and set once one is taken away.
+    fn is_zero(&mut self, value: Operand) -> Option<u8> {
+        let below = self.apply(Operation::ShiftRight, value.plus(-1), 63, 0)?;
+        let top = self.apply(Operation::ShiftRight, value, 63, 0)?;
         let both = self.combine(Operation::Subtract, below, top, 0)?;
         Some(self.apply(Operation::ShiftRight, both.plus(1), 1, 0)?.register)
     }
@@ -208,8 +222,28 @@ impl<'a> Deriver<'a> {
 impl Deriver<'_> {
     /// `sum` as the instruction at `at` saw it.
     pub fn address(&mut self, at: usize, sum: &Sum) -> Option<Operand> {
-        self.within_loop = if at < self.now { self.arrival.entered_loop } else { &[] };
         self.subject = at;
+        if at >= self.now || self.arrival.entered_loop.is_empty() {
+            return self.derive_by(Method::Registers, at, sum);
+        }
+        let mut steady = None;
+        self.attempt(|deriver| {
+            steady = deriver.derive_by(Method::LoopConstants, at, sum);
+            steady.map(drop)
+        });
+        // A loop may fetch its pointer anew on each round. Fetched once more, it must be the one in the register.
+        steady.or_else(|| {
+            let (held, fetched) =
+                (self.derive_by(Method::Registers, at, sum)?, self.derive_by(Method::Refetch, at, sum)?);
+            let difference = self.combine(Operation::Subtract, held, fetched, 0)?;
+            let agrees = self.is_zero(difference)?;
+            self.unless_zero(held, agrees)
+        })
+    }
+
+    fn derive_by(&mut self, method: Method, at: usize, sum: &Sum) -> Option<Operand> {
+        self.method = method;
+        self.within_loop = if method == Method::Registers { &[] } else { self.arrival.entered_loop };
         self.partial_sum(at, sum, Need::Whole)
     }
 
@@ -269,7 +303,7 @@ impl Deriver<'_> {
         {
             return Some(Operand::of(register));
         }
-        let version = (register, writer, need);
+        let version = (register, writer, need, self.method);
         if let Some((_, known)) = self.derived.iter().find(|(other, _)| *other == version) {
             return *known;
         }
@@ -327,6 +361,13 @@ impl Deriver<'_> {
                     self.value(at, source, Need::Whole)
                 }?;
                 return self.apply(Operation::ShiftRight, value, count, 0);
+            }
+            Formula::Load { address, bytes: 8, .. }
+                if self.method == Method::Refetch
+                    && address.base.is_none_or(|base| !self.is_frame_register(base)) =>
+            {
+                let place = self.partial_sum(at, &address, Need::Whole)?;
+                self.compute(Operation::Load, place.register, ZERO, 3, place.offset)?
             }
             Formula::Load { address, bytes, signed } => self.reload(at, &address, bytes, signed)?,
         };

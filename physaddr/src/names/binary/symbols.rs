@@ -43,7 +43,8 @@ impl Symbols {
             .filter(|symbol| !symbol.is_undefined() && symbol.size() > 0)
         {
             let Ok(name) = symbol.name_bytes() else { continue };
-            let unversioned = name.split(|byte| *byte == b'@').next().unwrap_or(name);
+            let unversioned =
+                name.split(|byte| *byte == b'@').next().filter(|plain| !plain.is_empty()).unwrap_or(name);
             let entry = Symbol {
                 addresses: symbol.address()..symbol.address().saturating_add(symbol.size()),
                 raw_name: elf.bytes.slice_ref(unversioned),
