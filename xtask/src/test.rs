@@ -92,10 +92,9 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 pub fn bench(arguments: &[String]) -> Result<()> {
-    tools::packages(&["linux-perf", "sqlite3", "xz-utils", "python3", "stress-ng", "libpq5"])?;
-    let postgres = ["postgresql-15", "postgresql-client-15"]
-        .map(|name| tools::unpacked(name).map(|folder| folder.join("usr/lib/postgresql/15/bin")));
+    tools::packages(&["linux-perf", "sqlite3", "xz-utils", "python3", "stress-ng", "libpq5", "libxslt1.1"])?;
+    let postgres = tools::unpacked("postgresql-15")?.join("usr/lib/postgresql/15/bin");
     let physaddr = dist::write(Arch::HOST)?;
     let bench = build::pick(&build::executables(Arch::HOST, &["build", "-p", "physaddr-tests"])?, "bench")?;
-    privileged(&bench, &physaddr, &postgres.into_iter().flatten().collect::<Vec<_>>())?.args(arguments).run()
+    privileged(&bench, &physaddr, &[postgres])?.args(arguments).run()
 }

@@ -74,6 +74,9 @@ pub fn accesses(profile: &Profile, uses: &Uses<'_>) -> Vec<Access> {
             frame: name.frame.clone(),
             inlined: name.inlined.clone(),
             stack: name.stack.clone(),
+            is_foreign: name.frame.file.is_none()
+                || crate::names::is_library(&name.frame)
+                || tables.binaries[tables.sites[key.site].code.binary].is_runtime(),
         }
     };
     let mut accesses: Vec<Access> = merged.into_values().map(describe).collect();

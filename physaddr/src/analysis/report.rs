@@ -219,6 +219,9 @@ pub struct Access {
     pub frame: Frame,
     pub inlined: Vec<Frame>,
     pub stack: Vec<Frame>,
+    /// The code is not the user's own, or has no source line.
+    #[serde(skip)]
+    pub is_foreign: bool,
 }
 
 /// One bug: lines that the same code shares falsely.

@@ -41,7 +41,7 @@ impl Interrupts {
 
 pub struct Sampling {
     pub capture: Capture,
-    pub was_interrupted: bool,
+    was_interrupted: bool,
     interrupts: Interrupts,
     child_changes: Signal,
     deadline: Option<Instant>,
@@ -99,11 +99,9 @@ impl Sampling {
         self.capture.command = None;
         chunk.warnings.append(&mut self.warnings);
         // Ctrl-C reaches the command too. That is no failure of its own.
-        if let Some(command) = chunk
-            .command
-            .as_mut()
-            .filter(|command| self.was_interrupted && command.exit_status == Some(128 + libc::SIGINT))
-        {
+        if let Some(command) = chunk.command.as_mut().filter(|command| {
+            crate::sys::process::was_signalled() && command.exit_status == Some(128 + libc::SIGINT)
+        }) {
             command.exit_status = None;
         }
         chunk

@@ -116,6 +116,14 @@ pub struct Binary {
     pub build_id: Option<String>,
 }
 
+impl Binary {
+    /// The C or C++ library, whose callers matter more than its own lines.
+    pub fn is_runtime(&self) -> bool {
+        let file_name = self.path.rsplit('/').next().unwrap_or_default();
+        ["libc.so", "libc-", "libpthread", "libstdc++", "ld-"].iter().any(|name| file_name.starts_with(name))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Location {
     pub binary: BinaryId,

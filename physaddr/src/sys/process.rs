@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::checked;
 
@@ -80,15 +81,20 @@ pub fn ignores_hangup() -> bool {
     }
 }
 
+static FIRST_SIGNAL_NS: AtomicU64 = AtomicU64::new(0);
+
+/// True as soon as the signal has come, before the runtime has seen it.
+pub fn was_signalled() -> bool {
+    FIRST_SIGNAL_NS.load(Relaxed) != 0
+}
+
 /// Lets a repeat of the signal end the process, even while it is blocked on a reader that has stalled.
 pub fn exit_on_repeat(signal: libc::c_int) -> io::Result<()> {
-    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-    static FIRST_NS: AtomicU64 = AtomicU64::new(0);
     // `timeout` sends one request twice in quick succession.
     const PATIENCE_NS: u64 = 1_000_000_000;
     let on_signal = move || {
         let now = super::monotonic_ns();
-        if FIRST_NS
+        if FIRST_SIGNAL_NS
             .compare_exchange(0, now, Relaxed, Relaxed)
             .is_err_and(|first| now.saturating_sub(first) > PATIENCE_NS)
         {

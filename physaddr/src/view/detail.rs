@@ -19,10 +19,8 @@ pub fn place(frame: &Frame) -> String {
 
 /// In a library's function, the caller is what the user needs to see.
 fn code(access: &Access) -> String {
-    let is_foreign = access.frame.file.as_deref().is_none_or(|file| file.starts_with("./"))
-        || crate::names::is_library(&access.frame);
     match (access.stack.first(), &access.frame.function) {
-        (Some(caller), Some(function)) if is_foreign => {
+        (Some(caller), Some(function)) if access.is_foreign => {
             format!("{} from {}", short_function(function), place(caller))
         }
         (Some(caller), None) => format!("{} from {}", access.frame.code, place(caller)),
@@ -34,12 +32,14 @@ fn code(access: &Access) -> String {
 pub fn evidence(accesses: &[Access], report: &Report, per_thread: bool, most: usize) -> (Grid, usize) {
     let mut groups = BTreeMap::<_, Vec<&Access>>::new();
     for access in accesses {
+        // Without names, each instruction of an unrolled loop would be a row.
+        let place = if access.frame.function.is_some() || per_thread { code(access) } else { String::new() };
         let key = (
             access.line_offset,
             access.size,
             access.op,
             &access.data,
-            code(access),
+            place,
             per_thread.then_some(access.tid),
         );
         groups.entry(key).or_default().push(access);
@@ -55,7 +55,7 @@ pub fn evidence(accesses: &[Access], report: &Report, per_thread: bool, most: us
     groups.truncate(most);
     groups.sort_by_key(|((offset, ..), _)| *offset);
     let mut grid = Grid::new(&["", ">", "", ">", "~", "~", "~"]);
-    for ((offset, size, op, data, code, _), members) in groups {
+    for ((offset, size, op, data, ..), members) in groups {
         let first = members[0];
         let who = match (members.iter().all(|access| access.tid == first.tid), &first.container) {
             (true, Some(container)) => {
@@ -76,7 +76,7 @@ pub fn evidence(accesses: &[Access], report: &Report, per_thread: bool, most: us
             share,
             data.as_deref().unwrap_or_default().to_owned(),
             who,
-            code,
+            code(first),
         ]);
     }
     (grid, omitted)

@@ -1,5 +1,6 @@
 //! These change the machine, or need its shape: two nodes, reserved huge pages and persistent memory.
 
+use std::collections::HashMap;
 use std::fs;
 
 use physaddr_tests::build::{Scratch, probe};
@@ -32,6 +33,14 @@ fn set_second_cpu(is_online: bool) {
 }
 
 in_guest! {
+    fn each_lines_node_equals_move_pages() {
+        let (report, said) = top_probe("--source faults -n 0", &["interleaved"]);
+        let nodes: HashMap<u64, u64> = accesses(&report).map(|(row, access)| (number(&access["virt"]), number(&row["node"]))).collect();
+        let expected = facts(&said, "node");
+        assert_eq!((expected.len(), expected.iter().map(|page| page[2]).sum::<u64>()), (500, 250));
+        assert!(expected.iter().all(|page| nodes[&page[0]] == page[2]));
+    }
+
     fn a_line_on_the_far_node_is_remote() {
         let scratch = Scratch::default();
         let (file, said) = record_probe(&scratch, &["placed"]);
@@ -93,7 +102,7 @@ in_guest! {
         assert_eq!(number(&translate(1, direct_map.wrapping_add(phys))["phys"]), phys);
     }
 
-    fn each_lines_node_equals_the_kernels_on_the_whole_machine() {
+    fn the_whole_machine_can_be_sampled() {
         let (report, said) = top_probe("-a -n 0", &["placed"]);
         assert_adds_up(&report);
         let placed = facts(&said, "node").remove(0);

@@ -55,6 +55,17 @@ static void say_node(volatile uint64_t *word) {
     FACT("node", AT(word), pagemap(word), node);
 }
 
+void interleaved(char **arguments) {
+    (void)arguments;
+    unsigned long both = 3;
+    char *pages = map(500 * PAGE, MAP_PRIVATE, -1);
+    MUST(syscall(SYS_mbind, pages, 500 * PAGE, MPOL_INTERLEAVE, &both, 64, 0) == 0);
+    for (int i = 0; i < 500; i++) {
+        pages[i * PAGE] = 1;
+        say_node((uint64_t *)(pages + i * PAGE));
+    }
+}
+
 /* Runs on node 0 with its line on node 1. With an argument, the line then migrates home. */
 void placed(char **arguments) {
     unsigned long near = 1, far = 2;

@@ -121,10 +121,7 @@ impl Naming<'_> {
     fn site(&mut self, site: &Site) -> SiteName {
         let mut inlined = self.frames(site.code, false);
         // With its debug package, the C library has inlined frames of its own.
-        let file_name = self.tables.binaries[site.code.binary].path.rsplit('/').next().unwrap_or_default();
-        let is_runtime = ["libc.so", "libc-", "libpthread", "libstdc++", "ld-"]
-            .iter()
-            .any(|name| file_name.starts_with(name));
+        let is_runtime = self.tables.binaries[site.code.binary].is_runtime();
         let own =
             inlined.iter().position(|frame| !is_runtime && !is_library(frame)).unwrap_or(inlined.len() - 1);
         let mut stack = inlined.split_off(own);

@@ -48,7 +48,7 @@ fn postgres(scratch: &Scratch) {
     std::fs::create_dir(&folder).unwrap();
     std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o777)).unwrap();
     let script = format!(
-        "cd {folder}; cp -a $(dirname $(command -v initdb))/../../../../../usr .; cp -a $(dirname $(command -v pgbench))/* usr/lib/postgresql/15/bin
+        "cd {folder}; cp -a $(dirname $(command -v initdb))/../../../../../usr .
          run() {{ program=$1; shift; setpriv --reuid=65534 --regid=65534 --clear-groups {folder}/usr/lib/postgresql/15/bin/$program \"$@\" >/dev/null; }}
          run initdb -U test data && run pg_ctl -D data -l log -o \"-k {folder} -h ''\" start && run pgbench -U test -h {folder} -i -s 5 postgres
          run pgbench -U test -h {folder} -S -M prepared -c 16 -j 2 -T 7 postgres & sleep 1
