@@ -64,6 +64,8 @@ pub fn executables(arch: Arch, arguments: &[&str]) -> Result<Vec<(String, PathBu
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
     flags.extend(tools::path_remapping());
     if arch != Arch::HOST {
+        // Building the standard library changes how build scripts run, and would evict the host's build.
+        cargo.args(["--target-dir", "target/cross"]);
         flags.push(format!("-Clinker={}", compiler.get_program().display()));
         if !PathBuf::from(command("rustc").args(["--print", "target-libdir", "--target", &triple]).read()?)
             .exists()

@@ -67,11 +67,32 @@ fn sides(profile: &Profile) -> BTreeMap<Rc<str>, Side> {
     fields::of(profile, &lines).into_iter().map(side).collect()
 }
 
+/// One run may lack the debug information that the other has. Then a finding goes by the code that writes it.
+fn is_renamed(finding: &Finding, others: &[Finding]) -> bool {
+    others.iter().any(|other| {
+        (finding.has_unnamed_data || other.has_unnamed_data)
+            && !finding.functions.is_disjoint(&other.functions)
+    })
+}
+
+fn findings_of(profile: &Profile, ignore: &[String]) -> Vec<Finding> {
+    super::findings::of(profile, &Lines::of(profile), ignore)
+}
+
 pub fn compare(old: &Profile, new: &Profile) -> Diff {
     let (before, after) = (sides(old), sides(new));
     let totals = [old, new].map(|profile| profile.totals.samples().max(1) as f64);
     // A run that could not have seen sharing is no evidence that there was none.
-    let blindness = [old, new].map(super::findings::blindness);
+    let findings = [old, new].map(|profile| findings_of(profile, &[]));
+    let blindness = [(old, 0), (new, 1)]
+        .map(|(profile, run)| super::findings::blindness(profile).filter(|_| findings[run].is_empty()));
+    let renamed = (0..2)
+        .flat_map(|run| findings[run].iter().map(move |finding| (run, finding)))
+        .filter(|(run, finding)| is_renamed(finding, &findings[1 - run]));
+    let renamed: Vec<&Rc<str>> = renamed
+        .flat_map(|(_, finding)| &finding.fields)
+        .filter(|name| !before.contains_key(*name) || !after.contains_key(*name))
+        .collect();
     let mut rows: Vec<DiffRow> =
         (before.keys().chain(after.keys().filter(|name| !before.contains_key(*name))))
             .map(|name| {
@@ -84,6 +105,7 @@ pub fn compare(old: &Profile, new: &Profile) -> Diff {
                 }
             })
             .collect();
+    rows.iter_mut().filter(|row| renamed.contains(&&row.name)).for_each(|row| row.change = Change::None);
     let largest =
         |row: &DiffRow| [row.old, row.new].iter().flatten().map(|side| side.share).fold(0.0, f64::max);
     rows.sort_by(|a, b| a.change.cmp(&b.change).then(largest(b).total_cmp(&largest(a))));
@@ -94,6 +116,12 @@ pub fn compare(old: &Profile, new: &Profile) -> Diff {
         warnings.extend(cause.map(|cause| {
             Warning::new("could-not-see-sharing", format!("{which} could not have shown sharing: {cause}"))
         }));
+    }
+    if !renamed.is_empty() {
+        warnings.push(Warning::new(
+            "names-differ",
+            "both runs have a finding in the same code, under different names; build both with -g",
+        ));
     }
     if old.run.source != new.run.source {
         warnings.push(Warning::new(
@@ -106,10 +134,11 @@ pub fn compare(old: &Profile, new: &Profile) -> Diff {
 
 /// The findings of `new` that write a field which no finding of `old` wrote.
 pub fn new_findings(old: &Profile, new: &Profile, ignore: &[String]) -> Vec<Finding> {
-    let [known, mut found] =
-        [old, new].map(|profile| super::findings::of(profile, &Lines::of(profile), ignore));
+    let [known, mut found] = [old, new].map(|profile| findings_of(profile, ignore));
     let is_known = |field: &Rc<str>| known.iter().any(|finding| finding.fields.contains(field));
-    found.retain(|finding| !finding.fields.iter().all(is_known) || known.is_empty());
+    found.retain(|finding| {
+        known.is_empty() || !(finding.fields.iter().all(is_known) || is_renamed(finding, &known))
+    });
     found
 }
 

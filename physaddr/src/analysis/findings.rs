@@ -13,7 +13,7 @@ use super::verdict::{Reason, Verdict, bytes_of};
 use crate::profile::Profile;
 use crate::profile::contact::Bytes;
 use crate::profile::facts::Source;
-use crate::profile::line::Tally;
+use crate::profile::line::{Tally, Use};
 
 /// The name of each contested stretch, or failing that of its place in its mapping.
 fn names(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> Vec<Rc<str>> {
@@ -30,7 +30,7 @@ fn names(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> Vec<Rc<
         .collect()
 }
 
-fn written_fields(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> Vec<Rc<str>> {
+fn contested_writes<'a>(profile: &Profile, lines: &Lines<'a>, line: &JudgedLine<'_>) -> Vec<&'a Use> {
     let is_victim = |bytes: Bytes| {
         bytes.written && line.detail.as_ref().is_some_and(|detail| detail.victims.contains(&bytes))
     };
@@ -38,7 +38,7 @@ fn written_fields(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -
     let contested = lines.uses_of(line).iter().filter(|(key, tally)| {
         tally.sightings * 50 >= line.tally.sightings && is_victim(bytes_of(key, profile.line_size))
     });
-    contested.map(|(key, _)| super::fields::name_of(profile, key).0).collect()
+    contested.map(|(key, _)| *key).collect()
 }
 
 pub fn of(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Finding> {
@@ -53,6 +53,8 @@ pub fn of(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Findin
         let mut data: Vec<Rc<str>> = names.iter().flatten().map(|name| without_indices(name)).collect();
         data.sort();
         data.dedup();
+        let writes: Vec<&Use> =
+            members.iter().flat_map(|line| contested_writes(profile, lines, line)).collect();
         let hottest = line_row(profile, lines, members[0]);
         Finding {
             verdict: members[0].verdict,
@@ -69,7 +71,12 @@ pub fn of(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Findin
             ignored: names.iter().all(|names| {
                 names.iter().any(is_ignored) && names.iter().filter(|name| !is_ignored(name)).count() < 2
             }),
-            fields: members.iter().flat_map(|line| written_fields(profile, lines, line)).collect(),
+            fields: writes.iter().map(|key| super::fields::name_of(profile, key).0).collect(),
+            functions: writes
+                .iter()
+                .filter_map(|key| profile.tables.site_names[key.site].frame.function.clone())
+                .collect(),
+            has_unnamed_data: writes.iter().any(|key| super::describe::data_name(profile, key).is_none()),
             hottest,
         }
     };

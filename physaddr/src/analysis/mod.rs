@@ -89,6 +89,11 @@ pub fn report(profile: &Profile, query: &Query) -> Report {
             "in a VM, address bits above the host's page size mean little for channels",
         ));
     }
+    let findings = findings::of(profile, &lines, &query.ignore);
+    let mut hints = hints(profile, &lines, query);
+    if hints.is_empty() && query.by == By::Line && findings.iter().any(|finding| finding.has_unnamed_data) {
+        hints.push("some contested data has no name, as when the optimiser drops a pointer's type; -O1 or -O0 may keep it".into());
+    }
     Report {
         schema: report::SCHEMA,
         source: profile.run.source,
@@ -116,8 +121,8 @@ pub fn report(profile: &Profile, query: &Query) -> Report {
         },
         row_count,
         rows,
-        findings: findings::of(profile, &lines, &query.ignore),
-        hints: hints(profile, &lines, query),
+        findings,
+        hints,
     }
 }
 

@@ -239,6 +239,11 @@ pub struct Finding {
     /// The rows of `--by field` that it writes, which are what `diff` matches.
     #[serde(skip)]
     pub fields: std::collections::BTreeSet<Rc<str>>,
+    /// The code that writes them.
+    #[serde(skip)]
+    pub functions: std::collections::BTreeSet<Rc<str>>,
+    #[serde(skip)]
+    pub has_unnamed_data: bool,
     #[serde(skip)]
     pub hottest: Row,
 }

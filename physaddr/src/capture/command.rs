@@ -37,7 +37,7 @@ impl Launched {
         }
         let child = command.spawn().map_err(|error| {
             let fix = if error.kind() == std::io::ErrorKind::NotFound {
-                "check its name, or give its full path"
+                "check its name, or give its path, as in ./program"
             } else {
                 "check that it is an executable file"
             };

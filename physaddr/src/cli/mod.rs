@@ -123,6 +123,7 @@ fn one_line(error: &clap::Error) -> String {
         .split("\n\n")
         .take_while(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more"));
     let parts: Vec<String> = paragraphs
+        .filter(|paragraph| !paragraph.trim_start().starts_with("tip: to pass"))
         .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" ").replace("tip: ", ""))
         .collect();
     let message = parts.join("; ");

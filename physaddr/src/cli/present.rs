@@ -42,6 +42,12 @@ impl Presenter {
         if args.format == Format::Pprof && output.is_terminal() {
             bail!(Usage("a pprof profile is binary; give -o FILE, or redirect stdout".into()));
         }
+        let extension = args.output.as_deref().and_then(|path| path.extension()?.to_str());
+        if let Some(format) =
+            extension.filter(|name| args.format == Format::Table && ["html", "json", "csv"].contains(name))
+        {
+            say(&format!("warning: -o writes a table whatever the file's name; add --format {format}"));
+        }
         let (by, rows) = match args.format {
             // pprof does its own grouping, from every access.
             Format::Pprof => (By::Line, 0),
@@ -107,6 +113,8 @@ fn futile_filter(profile: &Profile) -> Option<String> {
         && (shaping.phys.is_some() || shaping.node.is_some() || shaping.memory.is_some())
     {
         Some("the file has no physical addresses to filter by; record it with --phys-data".to_owned())
+    } else if profile.totals.samples() == 0 && !(shaping.pids.is_empty() && shaping.cpus.is_empty()) {
+        Some("no sample in the file passes -p and -C; --by process lists its processes".to_owned())
     } else if shaping.memory.is_some() && machine.memory_ranges.is_empty() {
         Some("--memory keeps nothing, since the kind of memory is unknown".to_owned())
     } else {

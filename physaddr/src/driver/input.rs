@@ -34,7 +34,7 @@ fn open_reader(path: &Path, debug_dirs: &[PathBuf]) -> Result<Reader> {
             io::ErrorKind::NotFound =>
                 "no such file; check the path, or make one with `physaddr record -o FILE`".to_owned(),
             io::ErrorKind::IsADirectory =>
-                "is a directory; give a recording or a perf.data, recorded without --threads".to_owned(),
+                "is a directory; give a recording's or a perf.data's own path".to_owned(),
             io::ErrorKind::PermissionDenied =>
                 "permission denied; a recording is its owner's alone, so use sudo or chown it".to_owned(),
             io::ErrorKind::UnexpectedEof =>

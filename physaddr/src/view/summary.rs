@@ -62,6 +62,9 @@ pub fn meaning(report: &Report) -> String {
 pub fn emptiness(report: &Report) -> &'static str {
     match (report.samples.total, report.samples.translated) {
         (0, _) if report.source == Source::Watch => "Nothing accessed those bytes.",
+        _ if report.warnings.iter().any(|warning| warning.code == "filter-matches-nothing") => {
+            "No row passes the filters."
+        }
         (0, _) => "No samples: the target hardly ran. Sample for longer, or raise -F.",
         (_, 0) => "No sample was on memory. --format json lists the reasons.",
         _ => "No row passes the filters.",

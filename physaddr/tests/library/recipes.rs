@@ -40,8 +40,11 @@ const RSI: u64 = 0x5000;
 const RDI: u64 = 0xd000;
 const SPILLED: u64 = 0x7770;
 
+/// An address and a width.
+type Timed = Result<(u64, u8), Skip>;
+
 /// The code is in hex, with `|` where the interrupt lands. Gives the timed access and the witnesses.
-fn interrupt(code: &str, rcx: u64, flags: u64) -> (Result<(u64, u8), Skip>, Vec<(u64, Op)>) {
+fn interrupt(code: &str, rcx: u64, flags: u64) -> (Timed, Vec<(u64, Op)>) {
     let bytes = |text: &str| {
         text.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect::<Vec<u8>>()
     };

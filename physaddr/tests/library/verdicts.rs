@@ -113,7 +113,7 @@ fn each_verdict() {
     );
     assert_eq!(judge(2, |_, cpu| Some((cpu + 1, 0, Op::Atomic))), [TrueSharing]);
     assert_eq!(
-        judge(2, |tick, cpu| Some(if scramble(tick, cpu) % 2 == 0 {
+        judge(2, |tick, cpu| Some(if scramble(tick, cpu).is_multiple_of(2) {
             own_word(cpu)
         } else {
             (cpu + 1, 32, Op::Atomic)

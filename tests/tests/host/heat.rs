@@ -41,7 +41,9 @@ fn most_of_sqlites_user_samples_resolve() {
 
 #[test]
 fn many_samples_share_each_ring_record() {
-    let (report, _) = top_probe("-F 10000 --source timer", &["segment", "8"]);
+    let scratch = Scratch::default();
+    let (report, _) =
+        top_probe("-F 10000 --source timer", &["named", &scratch.path("ring"), "one", "two", "4000"]);
     let ratio = number(&report["samples"]["total"]) / number(&report["capture"]["ring_records"]);
     note(&format!("{ratio} samples a record"));
     assert!(ratio >= 20);

@@ -12,8 +12,10 @@ fn the_binary_is_static_and_under_10_mb() {
 fn cargo_install_needs_stable_rust_alone() {
     let scratch = Scratch::default();
     let (root, here, demo) = (text(project("")), scratch.path(""), demo(false));
+    let unoptimised =
+        "--debug --config profile.dev.opt-level=0 --config 'profile.dev.package.\"*\".opt-level=0'";
     let install =
-        format!("cargo install -q --locked --force --debug --root {here} --target-dir {here}/target");
+        format!("cargo install -q --locked --force {unoptimised} --root {here} --target-dir {here}/target");
     // The shared crate is on no registry before a release, so its package stands in.
     let from_package = format!(
         "cargo package -q --manifest-path {root}/Cargo.toml --target-dir . --no-verify --allow-dirty -p physaddr-common -p physaddr

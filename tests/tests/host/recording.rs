@@ -76,6 +76,12 @@ fn diff_sees_the_fix_and_no_change_between_two_runs() {
     assert_eq!(diff(&first, &fixed), (0, "False sharing is gone from 2 fields.".into()));
     assert_eq!(diff(&first, &second), (0, "No change of verdict.".into()));
     assert_eq!(diff(&fixed, &first), (3, "New false sharing in 2 fields.".into()));
+    let (nameless, program) = (scratch.path("nameless"), scratch.copy(&demo(false), "demo"));
+    shell(&format!("strip --strip-debug {program} && $0 record -o {nameless} -- {program}")).succeeded();
+    assert_eq!(
+        [diff(&nameless, &first), diff(&first, &nameless)],
+        [0, 0].map(|status| (status, "No change of verdict.".to_owned()))
+    );
 }
 
 #[test]

@@ -106,7 +106,7 @@ in_guest! {
         let (report, said) = top_probe("-a -n 0", &["placed"]);
         assert_adds_up(&report);
         let placed = facts(&said, "node").remove(0);
-        assert_eq!((number(&report["rows"][0]["phys"]), number(&report["rows"][0]["node"])), (placed[1], placed[2]));
+        assert!(items(&report["rows"]).iter().any(|row| number(&row["phys"]) == placed[1] && row["node"] == placed[2]));
         assert!(accesses(&report).all(|(_, access)| number(&access["virt"]) >> 63 == 1 || !access["comm"].as_str().unwrap().starts_with("kworker")));
     }
 

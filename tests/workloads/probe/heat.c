@@ -76,7 +76,7 @@ void placed(char **arguments) {
     for (int phase = 0; phase < (*arguments ? 2 : 1); phase++) {
         MUST(phase == 0 || syscall(SYS_migrate_pages, 0, 64, &far, &near) >= 0);
         say_node(word);
-        stop_after_ms(1500);
+        stop_after_ms(2500);
         hammer(word);
     }
 }
@@ -87,13 +87,13 @@ void moving(char **arguments) {
     int gate[2];
     *word = 1;
     FACT("before", AT(word), pagemap(word));
-    stop_after_ms(500);
+    stop_after_ms(2000);
     hammer(word);
     if (strcmp(arguments[0], "collapse") == 0)
         MUST(madvise((void *)word, huge_bytes(), MADV_COLLAPSE) == 0);
     else if (MUST(pipe(gate) == 0), fork() == 0)
         close(gate[1]), _exit(read(gate[0], gate, 1));
-    stop_after_ms(500);
+    stop_after_ms(2000);
     hammer(word);
     FACT("after", AT(word), pagemap(word));
 }

@@ -49,8 +49,8 @@ impl Guest {
         };
         let kaslr = if self.has_kaslr { "" } else { "nokaslr" };
         let words = format!(
-            "{own_words} {kaslr} quiet panic=-1 numa_balancing=disable hugepagesz=1G hugepages=1 -- {}",
-            filters.join(" ")
+            "{own_words} {kaslr} quiet panic=-1 numa_balancing=disable hugepagesz=1G hugepages=1 FILTERS={}",
+            filters.join(",")
         );
         let mut qemu = command(format!("qemu-system-{}", self.arch.gnu()));
         qemu.args(["-accel", "tcg", "-M", machine, "-cpu", self.cpu, "-smp", "2,sockets=2", "-m", "6G"]);

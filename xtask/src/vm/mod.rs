@@ -69,13 +69,26 @@ fn boot(guest: &Guest, arch: Arch, tree: &Path, filters: &[String]) -> Result<(b
         std::thread::sleep(Duration::from_millis(100));
     }
     let log = String::from_utf8_lossy(&fs::read(&log_path)?).into_owned();
-    let has_passed = log.lines().any(|line| line.trim_end() == "guest verdict: passed");
+    let counts: Vec<u32> = log
+        .lines()
+        .filter_map(|line| line.strip_prefix("test result: ok. ")?.split(' ').next()?.parse().ok())
+        .collect();
+    let has_passed =
+        log.lines().any(|line| line.trim_end() == "guest verdict: passed") && !counts.contains(&0);
     if !has_passed {
         eprintln!("{log}");
     }
     let facts: Vec<&str> =
         log.lines().filter_map(|line| line.trim_end().strip_prefix("guest fact: ")).collect();
-    Ok((has_passed, format!("{}; {} s", facts.join("; "), started.elapsed().as_secs())))
+    Ok((
+        has_passed,
+        format!(
+            "{}; {} tests in {} s",
+            facts.join("; "),
+            counts.iter().sum::<u32>(),
+            started.elapsed().as_secs()
+        ),
+    ))
 }
 
 pub fn run(args: &Args) -> Result<()> {
