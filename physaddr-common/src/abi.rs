@@ -23,6 +23,19 @@ pub const MOST_CGROUPS: u32 = 8;
 pub const NO_STACK: u32 = u32::MAX;
 /// In [`Offsets`], a member that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
+/// Each CPU's [`CpuState`] starts a block of this size. The rest is the sampler's own.
+pub const CPU_BYTES: usize = 2048;
+/// The kernel's `PID_MAX_LIMIT`. The map of targets has a byte for each id.
+pub const MOST_TASK_IDS: u32 = 1 << 22;
+
+/// Instructions that the loader fills in.
+pub mod placeholder {
+    /// A call to this helper, which no kernel has, becomes one to `bpf_rdonly_cast`.
+    pub const CAST: u32 = 0x7ca5_7ca5;
+    /// A 64-bit constant with this upper half becomes a member of [`super::Config`]. Its lower half is the
+    /// member's size times 65536, plus its offset.
+    pub const CONFIG: u32 = 0x7c0f_7c0f;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
@@ -55,9 +68,10 @@ pub mod flag {
 
 /// The values in the map of targets.
 pub mod target {
-    pub const SAMPLED: u32 = 1;
+    pub const NONE: u8 = 0;
+    pub const SAMPLED: u8 = 1;
     /// physaddr itself: the command that it starts is a target, and it is not.
-    pub const LAUNCHER: u32 = 2;
+    pub const LAUNCHER: u8 = 2;
 }
 
 /// What the drain program returns.
@@ -92,7 +106,7 @@ shared! {
         pub reserved: u32,
     }
 
-    /// Fixed before loading, so the verifier removes the code that a run does not use.
+    /// Written into the instructions before loading, so the verifier removes the code that a run does not use.
     pub struct Config {
         pub window_ns: u64,
         /// The time that one bit of [`Count::slots`] stands for.
@@ -104,7 +118,8 @@ shared! {
         pub arch: u32,
         pub filter: u32,
         pub flags: u32,
-        pub reserved: u32,
+        /// The BTF id of a struct that starts with a plain word, or 0 where programs cannot cast.
+        pub word_type: u32,
         pub offsets: Offsets,
     }
 
@@ -119,6 +134,8 @@ shared! {
         /// The depth of physaddr's pid namespace, and the kernel's pointer to it.
         pub pid_level: u64,
         pub pid_namespace: u64,
+        /// The consumer is asleep until its window ends, and the next miss should wake it.
+        pub wake_on_miss: u64,
         pub watch_bytes: u64,
         /// Watchpoint hits count only if `phys & watch_mask == watch_phys`.
         pub watch_mask: u64,
@@ -127,7 +144,7 @@ shared! {
         pub last_hit: u64,
     }
 
-    /// One cache line for each CPU, written only by that CPU.
+    /// Written only by its own CPU.
     pub struct CpuState {
         /// Samples of the target that reached the program.
         pub taken: u64,
@@ -137,9 +154,9 @@ shared! {
         pub pending: u64,
         /// The sampler and the drain can each interrupt the other.
         pub busy: u64,
-        /// Children that found the table of targets full.
-        pub unfollowed: u64,
-        pub reserved: [u64; 3],
+
+        /// The time that the timer's program has taken.
+        pub timer_ns: u64,
     }
 
     pub struct Key {
@@ -163,7 +180,7 @@ shared! {
         pub reserved: u8,
     }
 
-    /// An entry of a CPU's table, and a record in the ring.
+    /// An entry of a CPU's table. A record in the ring is a few of them.
     pub struct Count {
         pub key: Key,
         pub first_ns: u64,
@@ -179,7 +196,7 @@ shared! {
         pub overlapping_handoffs: u32,
     }
 
-    /// A record in the ring that asks for recipes. Its length tells it from a [`Count`].
+    /// A record in the ring that asks for recipes. It is shorter than a [`Count`].
     pub struct Miss {
         pub time_ns: u64,
         pub ip: u64,

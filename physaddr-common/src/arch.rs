@@ -1,7 +1,5 @@
 //! Where each architecture's `pt_regs` keeps the state that every sample needs.
 
-use crate::recipe::Registers;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Arch {
@@ -24,30 +22,31 @@ impl Arch {
         if code == Self::Arm64 as u32 { Self::Arm64 } else { Self::X86_64 }
     }
 
-    /// How much of `pt_regs` fills the first [`Registers`].
+    /// How much of `pt_regs` fills the first [`crate::recipe::Registers`].
     #[inline(always)]
-    pub const fn saved_bytes(self) -> u32 {
+    pub const fn saved_words(self) -> usize {
         match self {
-            Self::X86_64 => 21 * 8,
-            Self::Arm64 => 34 * 8,
+            Self::X86_64 => 21,
+            Self::Arm64 => 34,
         }
     }
 
+    /// `saved` gives a word of `pt_regs` by its index.
     #[inline(always)]
-    pub fn context(self, registers: &Registers) -> Context {
+    pub fn context(self, saved: impl Fn(u32) -> u64) -> Context {
         match self {
             Self::X86_64 => {
-                let [ip, segment, flags] = [registers[16], registers[17] & 0xffff, registers[18]];
+                let [ip, segment, flags] = [saved(16), saved(17) & 0xffff, saved(18)];
                 let user = segment & 3 == 3;
                 // Xen's paravirtual guests have a second 64-bit user segment.
                 let compat = user && segment != 0x33 && segment != 0xe033;
                 Context { ip, user, compat, interrupts_on: flags & (1 << 9) != 0 }
             }
             Self::Arm64 => {
-                let state = registers[33];
+                let state = saved(33);
                 let compat = state & 0x10 != 0;
                 let user = state & 0xf == 0;
-                Context { ip: registers[32], user, compat, interrupts_on: state & (1 << 7) == 0 }
+                Context { ip: saved(32), user, compat, interrupts_on: state & (1 << 7) == 0 }
             }
         }
     }

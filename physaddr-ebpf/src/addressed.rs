@@ -6,8 +6,8 @@ use physaddr_common::abi::{Op, flag};
 use physaddr_common::data_src::DataSrc;
 use physaddr_common::skip::Skip;
 
-use crate::helpers::member;
-use crate::maps::{config, enabled};
+use crate::helpers::{member, now_ns};
+use crate::config::{config, enabled};
 use crate::sample::{self, Sample};
 
 const PERF_SAMPLE_DATA_SRC: u64 = 1 << 15;
@@ -28,7 +28,7 @@ pub fn on_store(context: PerfEventContext) -> u32 {
 
 #[inline(always)]
 fn count(context: &PerfEventContext, is_store: bool) -> Option<()> {
-    let sample = sample::begin(context)?;
+    let sample = sample::begin(context, now_ns())?;
     if enabled(flag::HARDWARE_FIELDS) {
         read_hardware_fields(sample, is_store);
     }
@@ -55,5 +55,5 @@ fn read_hardware_fields(sample: &mut Sample, is_store: bool) {
     (sample.count.key.data_src, sample.count.key.op) = (data_src, op as u8);
     // The upper half holds other latencies, which are stale on some CPUs.
     sample.count.latency = sample.field(config!(offsets.sample_weight), PERF_SAMPLE_WEIGHT_TYPE) & 0xffff_ffff;
-    sample.period = member(sample.data, config!(offsets.sample_period)).unwrap_or(1);
+    sample.period = member(sample.data, config!(offsets.sample_period));
 }

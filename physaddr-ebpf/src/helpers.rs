@@ -3,23 +3,54 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as raw;
+use physaddr_common::abi::placeholder;
 use physaddr_common::arch::is_kernel;
-use zerocopy::{FromBytes, IntoBytes};
 
+use crate::config::{config};
+
+/// A word of kernel memory, or 0 at a bad address.
+///
+/// A helper call costs tens of nanoseconds where returns are mitigated, and a sample needs dozens of words.
+/// From Linux 6.2 a program can cast an address and load from it, and the kernel catches any fault.
 #[inline(always)]
-pub fn read<T: FromBytes + IntoBytes>(address: u64) -> Option<T> {
-    // SAFETY: the helper survives a bad address, and any bytes are a valid `T`.
-    unsafe { aya_ebpf::helpers::bpf_probe_read_kernel(address as *const T).ok() }
+pub fn word(address: u64) -> u64 {
+    match config!(word_type) {
+        // SAFETY: the helper survives a bad address.
+        0 => unsafe { aya_ebpf::helpers::bpf_probe_read_kernel(address as *const u64).unwrap_or(0) },
+        // SAFETY: with a `word_type`, the loader has put a function of this signature in the placeholder's
+        // stead, and a load through its result survives a bad address.
+        word_type => unsafe {
+            let cast: extern "C" fn(u64, u64) -> *const u64 = core::mem::transmute(placeholder::CAST as usize);
+            cast(address, word_type.into()).read_volatile()
+        },
+    }
 }
 
 #[inline(always)]
-pub fn member<T: FromBytes + IntoBytes>(object: u64, offset: u32) -> Option<T> {
-    read(object.wrapping_add(u64::from(offset)))
+pub fn member(object: u64, offset: u32) -> u64 {
+    word(object.wrapping_add(u64::from(offset)))
 }
 
-/// Fills the first `bytes` of `into` from kernel memory.
 #[inline(always)]
-pub fn read_into<const N: usize>(into: &mut [u64; N], bytes: u32, address: u64) -> bool {
+pub fn small_member(object: u64, offset: u32) -> u32 {
+    member(object, offset) as u32
+}
+
+/// Fills `into` from kernel memory. Words that cannot be read are 0.
+#[inline(always)]
+pub fn words<const N: usize>(into: &mut [u64; N], address: u64) {
+    if config!(word_type) == 0 {
+        copy_into(into, N as u32 * 8, address);
+    } else {
+        for (index, slot) in into.iter_mut().enumerate() {
+            *slot = member(address, index as u32 * 8);
+        }
+    }
+}
+
+/// Fills the first `bytes` of `into` from kernel memory, and says whether it could.
+#[inline(always)]
+pub fn copy_into<const N: usize>(into: &mut [u64; N], bytes: u32, address: u64) -> bool {
     let bytes = bytes.min(N as u32 * 8);
     // SAFETY: `bytes` fits `into`, and the helper survives a bad address.
     unsafe { raw::bpf_probe_read_kernel(into.as_mut_ptr().cast(), bytes, address as *const c_void) == 0 }
@@ -65,7 +96,7 @@ plain_helpers! {
     now_ns = bpf_ktime_get_ns -> u64;
     current_cpu = bpf_get_smp_processor_id -> u32;
     current_task = bpf_get_current_task -> u64;
-    current_ids = bpf_get_current_pid_tgid -> u64;
+    
 }
 
 /// Orders this CPU's accesses around a flag that an interrupt on the same CPU reads.

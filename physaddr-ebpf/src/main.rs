@@ -2,7 +2,7 @@
 //!
 //! One object serves x86-64 and arm64. All state lives in maps, which keeps the stack small and lets the
 //! verifier check each loop body once.
-#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
 macro_rules! for_bpf {
     ($($item:item)*) => { $(#[cfg(target_arch = "bpf")] $item)* };
@@ -10,9 +10,11 @@ macro_rules! for_bpf {
 
 for_bpf! {
     mod addressed;
+    mod config;
     mod helpers;
     mod maps;
     mod on_demand;
+    mod outbox;
     mod sample;
     mod table;
     mod targets;

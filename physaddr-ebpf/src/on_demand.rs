@@ -6,8 +6,9 @@ use aya_log_ebpf::debug;
 use physaddr_common::abi::MAILBOX_WORDS;
 use physaddr_common::skip::Skip;
 
-use crate::helpers::{current_task, read, read_into, repeat};
-use crate::maps::{arch, control, mailbox};
+use crate::helpers::{copy_into, current_task, repeat, word};
+use crate::config::{arch};
+use crate::maps::{control, mailbox};
 use crate::targets::ids_of;
 use crate::translate::{space_of, translate};
 
@@ -16,7 +17,7 @@ use crate::translate::{space_of, translate};
 pub fn peek(context: RawTracePointContext) -> u32 {
     let Some(mailbox) = mailbox() else { return 1 };
     mailbox.task = current_task();
-    u32::from(!read_into(&mut mailbox.words, context.arg::<u64>(1) as u32, context.arg(0)))
+    u32::from(!copy_into(&mut mailbox.words, context.arg::<u64>(1) as u32, context.arg(0)))
 }
 
 /// Translates the mailbox's addresses through the top table in its argument.
@@ -40,7 +41,7 @@ pub extern "C" fn walk_task(context: &[u64; 2]) -> i32 {
 #[inline(always)]
 fn translate_in(task: u64) -> Option<()> {
     // Passing through memory makes the verifier's typed pointer a plain number.
-    let task: u64 = read(&raw const task as u64)?;
+    let task = word(&raw const task as u64);
     let mailbox = mailbox()?;
     if task == 0 || mailbox.task != 0 || u64::from(ids_of(control()?, task)?.pid) != mailbox.pid {
         return None;

@@ -10,8 +10,9 @@ use physaddr_common::recipe::Machine;
 use physaddr_common::recipe_store::CHECKED_WORDS;
 use physaddr_common::skip::Skip;
 
-use crate::helpers::{current_cpu, current_task, member, now_ns, read, read_into, read_task_memory};
-use crate::maps::{STACKS, arch, config, control, cpu_state, current_sample, enabled};
+use crate::helpers::{current_cpu, current_task, member, read_task_memory, small_member};
+use crate::config::{arch, config, enabled};
+use crate::maps::{STACKS, control, cpu_state, current_sample};
 use crate::table;
 use crate::targets::current_target;
 use crate::translate::{Space, space_of, translate};
@@ -28,7 +29,8 @@ pub struct Sample {
     pub code: [u64; CHECKED_WORDS],
     pub space: Space,
     pub task: u64,
-    /// The kernel's `perf_sample_data`.
+    /// The kernel's `pt_regs` and `perf_sample_data`.
+    pub registers: u64,
     pub data: u64,
     pub ip: u64,
     pub period: u64,
@@ -46,19 +48,16 @@ pub struct Sample {
 
 /// Starts on a sample. `None` means that there is no more to do for it.
 #[inline(always)]
-pub fn begin(context: &PerfEventContext) -> Option<&'static mut Sample> {
+pub fn begin(context: &PerfEventContext, time_ns: u64) -> Option<&'static mut Sample> {
     let control = control()?;
     let task = current_task();
     let ids = current_target(control, task)?;
-    let time_ns = now_ns();
+    
     let elapsed_ns = time_ns.checked_sub(control.start_ns)?;
     let sample = current_sample()?;
     // The kernel's own context starts with pointers to the registers and to the sample's data.
-    let [registers, data]: [u64; 2] = read(context.as_ptr() as u64)?;
-    if !read_into(&mut sample.machine.registers, arch().saved_bytes(), registers) {
-        return None;
-    }
-    let interrupted = arch().context(&sample.machine.registers);
+    let [registers, data] = [0, 8].map(|offset| member(context.as_ptr() as u64, offset));
+    let interrupted = arch().context(|index| member(registers, index * 8));
     // IBS cannot filter by privilege level.
     if enabled(if interrupted.user { flag::EXCLUDE_USER } else { flag::EXCLUDE_KERNEL }) {
         return None;
@@ -68,6 +67,7 @@ pub fn begin(context: &PerfEventContext) -> Option<&'static mut Sample> {
     state.taken += 1;
     sample.machine.turn = state.taken;
     sample.task = task;
+    sample.registers = registers;
     sample.data = data;
     sample.ip = interrupted.ip;
     sample.compat = interrupted.compat;
@@ -96,7 +96,7 @@ pub fn begin(context: &PerfEventContext) -> Option<&'static mut Sample> {
 /// In kernel mode, the tables in use may not be the current task's.
 #[inline(always)]
 fn doubt_of_user_addresses(task: u64, interrupts_on: bool) -> u8 {
-    if member::<u32>(task, config!(offsets.task_flags)).is_none_or(|flags| flags & PF_KTHREAD != 0) {
+    if small_member(task, config!(offsets.task_flags)) & PF_KTHREAD != 0 {
         return Skip::NoAddressSpace as u8;
     }
     // Switches and temporary address spaces run with interrupts off. Newer kernels also refuse even an
@@ -156,8 +156,8 @@ impl Sample {
     /// A member of `perf_sample_data`. Linux 6.1 leaves garbage in those that its flags do not list.
     #[inline(always)]
     pub fn field(&self, offset: u32, validity: u64) -> u64 {
-        let flags: u64 = member(self.data, config!(offsets.sample_flags)).unwrap_or(0);
-        if flags & validity == 0 { 0 } else { member(self.data, offset).unwrap_or(0) }
+        let flags = member(self.data, config!(offsets.sample_flags));
+        if flags & validity == 0 { 0 } else { member(self.data, offset) }
     }
 
     #[inline(always)]

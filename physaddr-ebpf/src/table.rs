@@ -1,13 +1,15 @@
 //! Each CPU's table of counts, and the program that drains it into the ring.
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use physaddr_common::abi::{Count, Key, TABLE_SETS, TABLE_WAYS, drained, flag};
 
 use crate::helpers::{repeat, set_flag};
-use crate::maps::{RING, Set, config, cpu_state, enabled, table_set};
+use crate::config::enabled;
+use crate::maps::{Set, cpu_state, outbox, table_set};
+use crate::outbox::send;
 
 type KeyWords = [u64; size_of::<Key>() / 8];
 
@@ -19,19 +21,11 @@ fn words(key: &Key) -> &KeyWords {
     zerocopy::transmute_ref!(key)
 }
 
-#[inline(always)]
-fn send(count: &Count) -> bool {
-    // A wake-up costs an interrupt, and the consumer comes once a window anyway.
-    let is_filling = RING.query(u64::from(BPF_RB_AVAIL_DATA)) >= config!(wake_bytes);
-    let wake = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    RING.output::<Count>(count, u64::from(wake)).is_ok()
-}
-
 #[inline(never)]
 pub fn add(count: &Count) {
     let Some(state) = cpu_state(u32::from(count.key.cpu)) else { return };
     let kept = if enabled(flag::UNAGGREGATED) || state.busy != 0 {
-        send(count)
+        send(core::slice::from_ref(count))
     } else {
         set_flag(&mut state.busy, 1);
         let kept = set_for(&count.key).is_some_and(|set| merge(set, count));
@@ -71,7 +65,7 @@ fn merge(set: &mut Set, count: &Count) -> bool {
         cheapest = cheapest.min(worth << 8 | way as u64);
     }
     let victim = &mut set[cheapest as usize % TABLE_WAYS];
-    if victim.sightings != 0 && !send(victim) {
+    if victim.sightings != 0 && !outbox(count.key.cpu.into()).is_some_and(|outbox| outbox.push(victim)) {
         return false;
     }
     *victim = *count;
@@ -92,7 +86,8 @@ pub fn drain(context: RawTracePointContext) -> u32 {
         return drained::TRY_AGAIN;
     }
     set_flag(&mut state.busy, 1);
-    let ring_full = repeat(TABLE_SETS, drain_set, u64::from(cpu)) & RING_FULL != 0;
+    let ring_full = repeat(TABLE_SETS, drain_set, u64::from(cpu)) & RING_FULL != 0
+        || !outbox(cpu).is_some_and(|outbox| outbox.flush());
     state.pending = u64::from(ring_full);
     set_flag(&mut state.busy, 0);
     debug!(&context, "drained CPU {}: {} samples so far, {} lost", cpu, state.taken, state.lost);
@@ -101,8 +96,9 @@ pub fn drain(context: RawTracePointContext) -> u32 {
 
 extern "C" fn drain_set(index: u64, cpu: &mut u64) -> i64 {
     let Some(set) = table_set((*cpu as u32).wrapping_mul(TABLE_SETS).wrapping_add(index as u32)) else { return 1 };
+    let Some(outbox) = outbox(*cpu as u32) else { return 1 };
     for entry in set {
-        if entry.sightings != 0 && !send(entry) {
+        if entry.sightings != 0 && !outbox.push(entry) {
             *cpu |= RING_FULL;
             return 1;
         }

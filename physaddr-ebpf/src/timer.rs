@@ -1,26 +1,31 @@
 //! The timer source: finds the recipe for the interrupted instruction and follows it.
 
-use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
+use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use physaddr_common::abi::{ABSENT, Miss, unpack_answer};
-use physaddr_common::arch::is_kernel;
-use physaddr_common::recipe::{Access, CODE_PAGE, Effect, Step, THREAD_POINTER};
-use physaddr_common::recipe_store::{CHECKED_WORDS, Header, find_page, find_recipe, first_checked_word};
+use physaddr_common::arch::{Arch, is_kernel};
+use physaddr_common::recipe::{Access, CODE_PAGE, Effect, Registers, Step, THREAD_POINTER};
+use physaddr_common::recipe_store::{Header, find_page, find_recipe, first_checked_word};
 use physaddr_common::skip::Skip;
 
-use crate::helpers::{member, read_into, read_task_memory, repeat};
-use crate::maps::{RING, config, control, current_sample, recipe_word};
+use crate::helpers::{current_cpu, member, now_ns, read_task_memory, repeat, words};
+use crate::config::{arch, config};
+use crate::maps::{RING, control, cpu_state, current_sample, recipe_word};
 use crate::sample::{self, Sample};
 use crate::translate::translate;
 
 #[perf_event]
 pub fn on_timer(context: PerfEventContext) -> u32 {
-    if let Some(sample) = sample::begin(&context) {
+    let started_ns = now_ns();
+    if let Some(sample) = sample::begin(&context, started_ns) {
         repeat(prepare_recipe(sample), count_step, 0);
         if sample.outcome != 0 {
             sample.skip(sample.outcome);
         }
+    }
+    if let Some(state) = cpu_state(current_cpu()) {
+        state.timer_ns += now_ns().wrapping_sub(started_ns);
     }
     0
 }
@@ -65,24 +70,41 @@ pub fn prepare_recipe(sample: &mut Sample) -> u32 {
         return 0;
     }
     let Some((position, header)) = current_recipe(sample, phys) else {
-        let pid = u64::from(sample.count.key.pid);
-        let miss = Miss { time_ns: sample.count.first_ns, ip: sample.ip, phys, root: sample.space.root, pid };
-        // If the ring is full, the next sample here asks again.
-        let _ = RING.output::<Miss>(&miss, u64::from(BPF_RB_FORCE_WAKEUP));
+        ask_for_recipes(sample, phys);
         sample.outcome = Skip::NotDecoded as u8;
         return 0;
     };
     let thread_pointer: Option<u64> = match config!(offsets.task_fs_base) {
         ABSENT => None,
-        offset => member(sample.task, offset),
+        offset => Some(member(sample.task, offset)),
     };
     let machine = &mut sample.machine;
+    load_registers(&mut machine.registers, sample.registers);
     machine.registers[CODE_PAGE as usize] = sample.ip & !0xfff;
     machine.registers[THREAD_POINTER as usize] = thread_pointer.unwrap_or(0);
     machine.unknown = u64::from(thread_pointer.is_none()) << THREAD_POINTER;
     sample.first_step = position + 1;
     sample.outcome = header.reason;
     u32::from(header.steps)
+}
+
+#[inline(always)]
+fn load_registers(into: &mut Registers, saved: u64) -> Option<()> {
+    match arch() {
+        Arch::X86_64 => words(into.first_chunk_mut::<{ Arch::X86_64.saved_words() }>()?, saved),
+        Arch::Arm64 => words(into.first_chunk_mut::<{ Arch::Arm64.saved_words() }>()?, saved),
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn ask_for_recipes(sample: &Sample, phys: u64) -> Option<()> {
+    let pid = u64::from(sample.count.key.pid);
+    let miss = Miss { time_ns: sample.count.first_ns, ip: sample.ip, phys, root: sample.space.root, pid };
+    // A wake-up costs many times as much as a sample. Kernel code is seldom hot, and can wait for the window's end.
+    let wakes = !is_kernel(sample.ip) && core::mem::take(&mut control()?.wake_on_miss) != 0;
+    // If the ring is full, the next sample here asks again.
+    RING.output::<Miss>(&miss, u64::from(if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP })).ok()
 }
 
 /// Frames are reused and JITs rewrite code, so a recipe holds only while the code equals its copy.
@@ -94,9 +116,7 @@ fn current_recipe(sample: &mut Sample, phys: u64) -> Option<(u32, Header)> {
     let first = first_checked_word(offset);
     // The direct map need not hold kernel code, and user code need not be readable where it runs.
     let code = if is_kernel(sample.ip) { sample.ip } else { control()?.user.direct_map.wrapping_add(phys) };
-    if !read_into(&mut sample.code, CHECKED_WORDS as u32 * 8, (code & !0xfff) + u64::from(first) * 8) {
-        return None;
-    }
+    words(&mut sample.code, (code & !0xfff) + u64::from(first) * 8);
     let mut difference = 0;
     for (index, word) in sample.code.iter().enumerate() {
         difference |= word ^ recipe_word(page + first + index as u32)?;

@@ -1,12 +1,13 @@
 //! Runs the page-table walk for a task.
 
 use physaddr_common::abi::{ABSENT, pack_answer};
-use physaddr_common::arch::is_kernel;
+use physaddr_common::arch::{Arch, is_kernel};
 use physaddr_common::skip::Skip;
-use physaddr_common::walk::walk;
+use physaddr_common::walk::{Paging, format, walk};
 
-use crate::helpers::{member, read};
-use crate::maps::{config, control};
+use crate::helpers::{member, word};
+use crate::config::{arch, config};
+use crate::maps::{control};
 
 /// The user half of a task's address space.
 #[derive(Clone, Copy)]
@@ -19,15 +20,15 @@ pub struct Space {
 
 #[inline(always)]
 pub fn space_of(task: u64) -> Space {
-    let mm: u64 = member(task, config!(offsets.task_mm)).unwrap_or(0);
+    let mm = member(task, config!(offsets.task_mm));
     if mm == 0 {
         return Space { root: 0, untag_mask: u64::MAX };
     }
     let untag_mask = match config!(offsets.mm_untag_mask) {
         ABSENT => u64::MAX,
-        offset => member(mm, offset).unwrap_or(u64::MAX),
+        offset => member(mm, offset),
     };
-    Space { root: member(mm, config!(offsets.mm_pgd)).unwrap_or(0), untag_mask }
+    Space { root: member(mm, config!(offsets.mm_pgd)), untag_mask }
 }
 
 /// Gives a packed answer for the untagged `virt`. A real function, so the walk is in the program once.
@@ -42,7 +43,13 @@ pub fn translate(user_root: u64, virt: u64) -> u64 {
     if root == 0 {
         return without_root as u64;
     }
-    match walk(paging, root, virt, read::<u64>) {
+    let read = |address: u64| Some(word(address));
+    // With these as constants, x86's walk is a fraction of the size. A timer finds none of it in the caches.
+    let walked = match arch() {
+        Arch::X86_64 => walk(&Paging { format: format::X86_64, page_shift: 12, ..*paging }, root, virt, read),
+        Arch::Arm64 => walk(paging, root, virt, read),
+    };
+    match walked {
         Ok(leaf) => pack_answer(leaf.phys, leaf.page_shift as u8, 0),
         Err(reason) => reason as u64,
     }

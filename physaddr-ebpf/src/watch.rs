@@ -5,8 +5,9 @@ use aya_ebpf::programs::PerfEventContext;
 use physaddr_common::abi::{Control, Count, Op};
 use physaddr_common::arch::Arch;
 
-use crate::helpers::repeat;
-use crate::maps::{arch, control, current_sample};
+use crate::helpers::{now_ns, repeat};
+use crate::config::{arch};
+use crate::maps::{control, current_sample};
 use crate::sample;
 use crate::timer::{prepare_recipe, run_step};
 
@@ -18,7 +19,7 @@ pub fn on_watch(context: PerfEventContext) -> u32 {
 
 #[inline(always)]
 fn count(context: &PerfEventContext) -> Option<()> {
-    let sample = sample::begin(context)?;
+    let sample = sample::begin(context, now_ns())?;
     let control = control()?;
     // The event gives the watched address, not the one accessed. A recipe can do better.
     let watched = sample.data_address();

@@ -7,6 +7,7 @@
 pub mod analysis;
 pub mod capture;
 pub mod cli;
+mod credit;
 pub mod driver;
 mod invoker;
 pub mod isa;

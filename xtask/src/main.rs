@@ -3,6 +3,7 @@
 mod bpf;
 mod build;
 mod dist;
+mod fuzz;
 mod shell;
 mod test;
 mod tools;
@@ -36,10 +37,12 @@ enum Task {
     Lint,
     /// Measure verdict accuracy, and cost beside perf
     Bench {
-        /// Which: accuracy, cost or programs, and its own arguments. All three by default
+        /// Which: accuracy, cost, names, programs, memory or replay, and its own arguments. All by default
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
     /// Write the static binary and its OCI image to target/dist
     Dist {
         #[arg(long, value_enum, default_value_t = Arch::HOST)]
@@ -78,6 +81,7 @@ fn main() -> ExitCode {
         Task::Bpf { check } => bpf::rebuild(check).map(|()| ExitCode::SUCCESS),
         Task::Lint => lint().map(|()| ExitCode::SUCCESS),
         Task::Bench { arguments } => test::bench(&arguments).map(|()| ExitCode::SUCCESS),
+        Task::Fuzz(args) => fuzz::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Dist { arch } => dist::write(arch).map(|_| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {

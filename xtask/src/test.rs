@@ -11,7 +11,7 @@ use crate::shell::{Run, as_root, command, root};
 use crate::{dist, tools};
 
 /// Oracles, peers, and programs to profile.
-const PACKAGES: [&str; 12] = [
+const PACKAGES: [&str; 14] = [
     "g++",
     "binutils",
     "linux-perf",
@@ -20,6 +20,8 @@ const PACKAGES: [&str; 12] = [
     "bzip2",
     "python3",
     "golang-go",
+    "nodejs",
+    "default-jdk-headless",
     "tmux",
     "runc",
     "chromium",
@@ -92,7 +94,24 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 pub fn bench(arguments: &[String]) -> Result<()> {
-    tools::packages(&["linux-perf", "sqlite3", "xz-utils", "python3", "stress-ng", "libpq5", "libxslt1.1"])?;
+    if arguments.first().is_none_or(|name| name == "replay") {
+        let built = build::executables(Arch::HOST, &["build", "-p", "physaddr", "--bench", "replay"])?;
+        command(build::pick(&built, "replay tests")?).run()?;
+        if !arguments.is_empty() {
+            return Ok(());
+        }
+    }
+    tools::packages(&[
+        "g++",
+        "linux-perf",
+        "time",
+        "sqlite3",
+        "xz-utils",
+        "python3",
+        "stress-ng",
+        "libpq5",
+        "libxslt1.1",
+    ])?;
     let postgres = tools::unpacked("postgresql-15")?.join("usr/lib/postgresql/15/bin");
     let physaddr = dist::write(Arch::HOST)?;
     let bench = build::pick(&build::executables(Arch::HOST, &["build", "-p", "physaddr-tests"])?, "bench")?;

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use serde::Serialize;
 
 use super::describe::share;
-use super::fields;
 use super::lines::Lines;
 use super::report::Finding;
 use super::verdict::Verdict;
+use super::{fields, findings};
 use crate::profile::Profile;
 use crate::profile::chunk::Warning;
 
@@ -52,67 +52,84 @@ pub struct Diff {
     pub rows: Vec<DiffRow>,
 }
 
-fn sides(profile: &Profile) -> BTreeMap<Rc<str>, Side> {
-    let lines = Lines::of(profile);
-    let side = |field: fields::Field<'_>| {
-        (
-            field.name.clone(),
-            Side {
+/// What a comparison needs of one profile.
+pub struct Summary<'a> {
+    profile: &'a Profile,
+    sides: BTreeMap<Rc<str>, Side>,
+    findings: Vec<Finding>,
+    pub blindness: Option<&'static str>,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(profile: &'a Profile, ignore: &[String]) -> Self {
+        let lines = Lines::of(profile);
+        let side = |field: fields::Field<'_>| {
+            let side = Side {
                 samples: field.tally.samples,
                 share: share(profile, field.tally),
                 verdict: field.verdict(),
-            },
-        )
+            };
+            (field.name, side)
+        };
+        Self {
+            profile,
+            sides: fields::of(profile, &lines).into_iter().map(side).collect(),
+            findings: findings::of(profile, &lines, ignore),
+            blindness: findings::blindness(profile, &lines),
+        }
+    }
+
+    /// A run that could not have seen sharing is no evidence that there was none.
+    fn doubt(&self) -> Option<&'static str> {
+        self.blindness.filter(|_| self.findings.is_empty())
+    }
+
+    /// One run may lack the debug information that the other has. Then a finding goes by the code that writes it.
+    fn has_under_other_names(&self, finding: &Finding) -> bool {
+        self.findings.iter().any(|own| {
+            (finding.has_unnamed_data || own.has_unnamed_data)
+                && !finding.functions.is_disjoint(&own.functions)
+        })
+    }
+
+    /// The fields of findings that `other` has too, without their names.
+    fn renamed_in<'b>(&'b self, other: &'b Self) -> impl Iterator<Item = &'b Rc<str>> {
+        let shared = self.findings.iter().filter(|finding| other.has_under_other_names(finding));
+        shared
+            .flat_map(|finding| &finding.fields)
+            .filter(|name| !self.sides.contains_key(*name) || !other.sides.contains_key(*name))
+    }
+
+    /// The findings that write a field which no finding of `old` wrote.
+    pub fn findings_since(&self, old: &Self) -> Vec<Finding> {
+        let is_known = |field: &Rc<str>| old.findings.iter().any(|finding| finding.fields.contains(field));
+        let is_new = |finding: &&Finding| {
+            old.findings.is_empty()
+                || !(finding.fields.iter().all(is_known) || old.has_under_other_names(finding))
+        };
+        self.findings.iter().filter(is_new).cloned().collect()
+    }
+}
+
+pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
+    let totals = [old, new].map(|run| run.profile.totals.samples().max(1) as f64);
+    let doubts = [old, new].map(Summary::doubt);
+    let renamed: Vec<&Rc<str>> = old.renamed_in(new).chain(new.renamed_in(old)).collect();
+    let row = |name: &Rc<str>| {
+        let [old, new] = [old, new].map(|run| run.sides.get(name).copied());
+        let could_see = doubts.map(|doubt| doubt.is_none());
+        let change = if renamed.contains(&name) { Change::None } else { change(old, new, totals, could_see) };
+        DiffRow { name: name.clone(), old, new, change }
     };
-    fields::of(profile, &lines).into_iter().map(side).collect()
-}
-
-/// One run may lack the debug information that the other has. Then a finding goes by the code that writes it.
-fn is_renamed(finding: &Finding, others: &[Finding]) -> bool {
-    others.iter().any(|other| {
-        (finding.has_unnamed_data || other.has_unnamed_data)
-            && !finding.functions.is_disjoint(&other.functions)
-    })
-}
-
-fn findings_of(profile: &Profile, ignore: &[String]) -> Vec<Finding> {
-    super::findings::of(profile, &Lines::of(profile), ignore)
-}
-
-pub fn compare(old: &Profile, new: &Profile) -> Diff {
-    let (before, after) = (sides(old), sides(new));
-    let totals = [old, new].map(|profile| profile.totals.samples().max(1) as f64);
-    // A run that could not have seen sharing is no evidence that there was none.
-    let findings = [old, new].map(|profile| findings_of(profile, &[]));
-    let blindness = [(old, 0), (new, 1)]
-        .map(|(profile, run)| super::findings::blindness(profile).filter(|_| findings[run].is_empty()));
-    let renamed = (0..2)
-        .flat_map(|run| findings[run].iter().map(move |finding| (run, finding)))
-        .filter(|(run, finding)| is_renamed(finding, &findings[1 - run]));
-    let renamed: Vec<&Rc<str>> = renamed
-        .flat_map(|(_, finding)| &finding.fields)
-        .filter(|name| !before.contains_key(*name) || !after.contains_key(*name))
-        .collect();
-    let mut rows: Vec<DiffRow> =
-        (before.keys().chain(after.keys().filter(|name| !before.contains_key(*name))))
-            .map(|name| {
-                let [old, new] = [&before, &after].map(|sides| sides.get(name).copied());
-                DiffRow {
-                    name: name.clone(),
-                    old,
-                    new,
-                    change: change(old, new, totals, blindness.map(|cause| cause.is_none())),
-                }
-            })
-            .collect();
-    rows.iter_mut().filter(|row| renamed.contains(&&row.name)).for_each(|row| row.change = Change::None);
+    let added = new.sides.keys().filter(|name| !old.sides.contains_key(*name));
+    let mut rows: Vec<DiffRow> = old.sides.keys().chain(added).map(row).collect();
     let largest =
         |row: &DiffRow| [row.old, row.new].iter().flatten().map(|side| side.share).fold(0.0, f64::max);
     rows.sort_by(|a, b| a.change.cmp(&b.change).then(largest(b).total_cmp(&largest(a))));
 
-    let mut warnings = [old.warnings.clone(), new.warnings.clone()].concat();
+    let mut warnings = [old.profile.warnings.clone(), new.profile.warnings.clone()].concat();
     warnings.dedup();
-    for (which, cause) in ["OLD", "NEW"].into_iter().zip(blindness) {
+    for (which, cause) in ["OLD", "NEW"].into_iter().zip(doubts) {
         warnings.extend(cause.map(|cause| {
             Warning::new("could-not-see-sharing", format!("{which} could not have shown sharing: {cause}"))
         }));
@@ -123,23 +140,13 @@ pub fn compare(old: &Profile, new: &Profile) -> Diff {
             "both runs have a finding in the same code, under different names; build both with -g",
         ));
     }
-    if old.run.source != new.run.source {
+    if old.profile.run.source != new.profile.run.source {
         warnings.push(Warning::new(
             "sources-differ",
             "the runs have different sources, so their shares measure different things",
         ));
     }
     Diff { schema: super::report::SCHEMA, warnings, rows }
-}
-
-/// The findings of `new` that write a field which no finding of `old` wrote.
-pub fn new_findings(old: &Profile, new: &Profile, ignore: &[String]) -> Vec<Finding> {
-    let [known, mut found] = [old, new].map(|profile| findings_of(profile, ignore));
-    let is_known = |field: &Rc<str>| known.iter().any(|finding| finding.fields.contains(field));
-    found.retain(|finding| {
-        known.is_empty() || !(finding.fields.iter().all(is_known) || is_renamed(finding, &known))
-    });
-    found
 }
 
 fn change(old: Option<Side>, new: Option<Side>, totals: [f64; 2], could_see: [bool; 2]) -> Change {

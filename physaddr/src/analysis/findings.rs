@@ -91,7 +91,7 @@ pub enum Gate {
 }
 
 /// `least_share` is a fraction.
-pub fn gate(profile: &Profile, findings: &[Finding], least_share: f64) -> Gate {
+pub fn gate(findings: &[Finding], blindness: Option<&str>, least_share: f64) -> Gate {
     match findings.iter().find(|finding| !finding.ignored && finding.share >= least_share) {
         Some(finding) => Gate::Matched(format!(
             "{} in {} ({:.1}%)",
@@ -99,12 +99,12 @@ pub fn gate(profile: &Profile, findings: &[Finding], least_share: f64) -> Gate {
             finding.data.join(", "),
             finding.share * 100.0
         )),
-        None => blindness(profile).map_or(Gate::Passed, |cause| Gate::CannotTell(cause.to_owned())),
+        None => blindness.map_or(Gate::Passed, |cause| Gate::CannotTell(cause.to_owned())),
     }
 }
 
 /// Why this run could not have seen false sharing.
-pub fn blindness(profile: &Profile) -> Option<&'static str> {
+pub fn blindness(profile: &Profile, lines: &Lines<'_>) -> Option<&'static str> {
     const LEAST_SAMPLES: u64 = 200;
     const LEAST_PARALLEL_SLOTS: u64 = 30;
     let totals = &profile.totals;
@@ -137,7 +137,7 @@ pub fn blindness(profile: &Profile) -> Option<&'static str> {
         Some("no line was seen; drop --phys, --node and --memory, or use another --source")
     } else if profile.contacts.parallel_slots < LEAST_PARALLEL_SLOTS {
         Some("the target hardly ran on two CPUs at once; give it two CPUs and two busy threads")
-    } else if Lines::of(profile).judged.iter().any(is_undecidable) {
+    } else if lines.judged.iter().any(is_undecidable) {
         Some(
             "a hot line's bytes or timing were unknown; use the default -F and --window, with the binaries present",
         )

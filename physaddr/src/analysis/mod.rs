@@ -15,7 +15,7 @@ pub mod verdict;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::lines::{JudgedLine, Lines};
-use self::report::{By, Key, Report, Row, Samples, Transfer};
+use self::report::{By, Report, Row, Samples, Transfer};
 use self::verdict::Verdict;
 use crate::names::namer::Wanted;
 use crate::profile::Profile;
@@ -118,11 +118,13 @@ pub fn report(profile: &Profile, query: &Query) -> Report {
             event_count: totals.event_count,
             ring_records: totals.ring_records,
             kernel_bytes: totals.kernel_bytes,
+            bpf_ns: Some(totals.bpf_ns).filter(|ns| *ns != 0),
         },
         row_count,
         rows,
         findings,
         hints,
+        blindness: findings::blindness(profile, &lines),
     }
 }
 
@@ -161,7 +163,7 @@ fn rows(profile: &Profile, lines: &Lines<'_>, query: &Query) -> (Vec<Row>, usize
     rows.sort_by_key(|row| std::cmp::Reverse(row.weight));
     let count = rows.len();
     // A matrix with cells missing would misstate the remote share.
-    if !matches!(rows.first(), Some(Row { key: Key::Node { .. }, .. })) {
+    if query.by != By::Node {
         rows.truncate(query.limit());
     }
     (rows, count)

@@ -51,6 +51,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What would give better names.
     pub hints: Vec<Rc<str>>,
+    /// Why this run could not have seen false sharing.
+    #[serde(skip)]
+    pub blindness: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -67,6 +70,7 @@ pub struct Transfer {
     pub event_count: Option<u64>,
     pub ring_records: u64,
     pub kernel_bytes: u64,
+    pub bpf_ns: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,5 +1,5 @@
 //! Judges one line. A wrong "false sharing" costs a user a day, so doubt gives `unknown`.
-//! `docs/verdicts.md` states the rule in words.
+//! `docs/reading-a-report.md` states the rule in words.
 
 use std::collections::BTreeMap;
 

@@ -44,9 +44,8 @@ impl Marker {
         page.write(0, &value);
         buffer.event.disable()?;
         let records = buffer.take();
-        let mut rest = records.as_slice();
-        let mut samples = std::iter::from_fn(|| Record::take(&mut rest))
-            .filter_map(|record| zerocopy::FromBytes::read_from_bytes(record.body).ok());
+        let mut samples =
+            Record::all(&records).filter_map(|record| zerocopy::FromBytes::read_from_bytes(record.body).ok());
         let [_, phys] = samples
             .find(|[virt, phys]: &[u64; 2]| *virt == page.address() && *phys != 0)
             .context("perf gave no physical address")?;

@@ -6,6 +6,7 @@ use physaddr_common::arch::is_kernel;
 use physaddr_common::skip::Skip;
 use rustc_hash::FxHashMap;
 
+use super::tracker::Tracker;
 use crate::names::attribute::{Attributor, Context, Instant};
 use crate::profile::chunk::{Count, op_from_code};
 use crate::profile::facts::Source;
@@ -15,12 +16,26 @@ pub struct Converter {
     pub source: Source,
     pub start_ns: u64,
     pub has_skid: bool,
-    pub stack_map: StackTraceMap<MapData>,
+    pub stack_map: Option<StackTraceMap<MapData>>,
     pub stacks: FxHashMap<u32, Vec<u64>>,
 }
 
 impl Converter {
-    pub fn convert(&mut self, raw: &abi::Count, attributor: &mut Attributor) -> Count {
+    /// Mappings are taken to have changed no earlier than `changed_after_ns`, where no record says when.
+    pub fn convert_all(
+        &mut self,
+        raw: &[abi::Count],
+        tracker: &mut Tracker,
+        changed_after_ns: u64,
+    ) -> Vec<Count> {
+        tracker.prepare(
+            raw.iter().map(|count| (count.key.pid, count.first_ns, count.key.virt)),
+            changed_after_ns,
+        );
+        raw.iter().map(|raw| self.convert(raw, &mut tracker.attributor)).collect()
+    }
+
+    fn convert(&mut self, raw: &abi::Count, attributor: &mut Attributor) -> Count {
         let key = &raw.key;
         let skip = Skip::from_code(key.skip);
         // arm64 keeps a signature in the top bits of a return address.
@@ -69,10 +84,8 @@ impl Converter {
     /// Frame pointers miss the caller of a function that keeps none. The recipe's caller fills that gap.
     fn whole_stack(&mut self, key: &abi::Key, caller: &[u64]) -> Vec<u64> {
         let read = || {
-            self.stack_map
-                .get(&key.stack, 0)
-                .map(|stack| stack.frames().iter().map(|frame| frame.ip).collect())
-                .unwrap_or_default()
+            let stack = self.stack_map.as_ref().and_then(|map| map.get(&key.stack, 0).ok());
+            stack.map(|stack| stack.frames().iter().map(|frame| frame.ip).collect()).unwrap_or_default()
         };
         let frames: &Vec<u64> = self.stacks.entry(key.stack).or_insert_with(read);
         // In user mode, the first frame is the interrupted instruction.

@@ -4,6 +4,7 @@ use physaddr_common::abi::Control;
 use physaddr_common::skip::Skip;
 
 use super::Capture;
+use super::recipes::Recipes;
 use crate::machine::Root;
 use crate::profile::chunk::{Chunk, Warning};
 
@@ -11,12 +12,13 @@ use crate::profile::chunk::{Chunk, Warning};
 pub struct Health {
     samples: u64,
     undecoded: u64,
-    pub reported_lost: u64,
+    reported_lost: u64,
+    reported_bpf_ns: u64,
     said: Vec<&'static str>,
 }
 
 impl Capture {
-    /// Adds the chunk's losses, and each warning the first time that it applies.
+    /// Adds the chunk's losses and cost, and each warning the first time that it applies.
     pub(super) fn assess(&mut self, chunk: &mut Chunk) {
         let states: Vec<_> = self.cpus.iter().map(|cpu| self.programs.cpu_state(*cpu)).collect();
         let taken: u64 = states.iter().map(|state| state.taken).sum();
@@ -31,12 +33,14 @@ impl Capture {
         let health = &mut self.health;
         chunk.lost = (dropped + unseen + throttled).saturating_sub(health.reported_lost);
         health.reported_lost += chunk.lost;
+        chunk.bpf_ns = states.iter().map(|state| state.timer_ns).sum::<u64>() - health.reported_bpf_ns;
+        health.reported_bpf_ns += chunk.bpf_ns;
         for count in &chunk.counts {
             health.samples += u64::from(count.samples);
             health.undecoded += u64::from(count.samples) * u64::from(count.skip == Some(Skip::NotDecoded));
         }
-        let is_thrashing = self.recipes.as_ref().is_some_and(|recipes| recipes.evictions > 0)
-            && health.undecoded * 10 > health.samples;
+        let is_thrashing =
+            self.recipes.as_ref().is_some_and(Recipes::has_evicted) && health.undecoded * 10 > health.samples;
         let conditions = [
             (
                 self.programs.control.read::<Control>(0).kernel_root == 0,
@@ -64,7 +68,7 @@ impl Capture {
                 "more code ran than the recipe table holds; raise --recipe-memory, or narrow the target",
             ),
             (
-                self.tracker.sideband.has_overflowed,
+                self.tracker.has_lost_records,
                 "mappings-lost",
                 "mappings changed faster than they could be followed, so some lines have no name; narrow the target",
             ),
@@ -72,11 +76,6 @@ impl Capture {
                 self.tracker.was_denied,
                 "maps-denied",
                 "some processes' mappings or binaries could not be read; CAP_SYS_PTRACE gives their names",
-            ),
-            (
-                states.iter().any(|state| state.unfollowed > 0),
-                "too-many-targets",
-                "some children were not sampled; use --cgroup or -a",
             ),
             (
                 self.run.machine.memory_ranges.is_empty(),

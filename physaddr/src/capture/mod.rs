@@ -1,26 +1,30 @@
 //! Samples a live machine, and yields a chunk for each window.
 
+mod arena;
 mod calibration;
 mod command;
-mod counts;
+pub mod counts;
 pub mod decode;
 pub mod events;
 mod health;
+mod object;
 pub mod plan;
 pub mod programs;
 mod recipes;
 mod ring;
-mod sideband;
+pub mod sideband;
 pub mod source;
 pub mod targets;
-mod tracker;
+pub mod tracker;
 mod watch;
 
 use std::mem::offset_of;
+
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use physaddr_common::abi::{Config, Control, filter, flag};
+use anyhow::{Result, bail};
+use physaddr_common::abi::{Config, Control, flag};
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use zerocopy::FromZeros;
 
@@ -30,19 +34,18 @@ use self::events::Events;
 use self::plan::{Plan, Rate, Target};
 use self::programs::{Programs, Sizes};
 use self::recipes::Recipes;
-use self::ring::Ring;
+use self::ring::{Ring, SHORTEST_POLL, next_poll_interval};
 use self::sideband::Sideband;
 use self::source::Chosen;
+use self::targets::Targets;
 use self::tracker::Tracker;
 pub use self::watch::Suspect;
 use crate::machine::{Root, capabilities};
 use crate::names::attribute::{Attributor, Binaries, DebugSearch, Origin};
 use crate::profile::chunk::{Chunk, Watched};
-use crate::profile::facts::{AddressSpace, Run, Source};
+use crate::profile::facts::{Run, Source};
 use crate::sys::monotonic_ns;
 
-/// How often the records of mappings are read, so that their buffers do not fill.
-const SIDEBAND_INTERVAL: Duration = Duration::from_millis(10);
 const PRIORITY_BOOST: i32 = 10;
 /// A long window still yields a chunk this often, with whatever has left the kernel.
 const LONGEST_CHUNK_NS: u64 = 1_000_000_000;
@@ -59,10 +62,12 @@ pub struct Capture {
     programs: Programs,
     ring: Ring,
     recipes: Option<Recipes>,
+    targets: Targets,
     tracker: Tracker,
     converter: Converter,
     health: health::Health,
     watched: Vec<Watched>,
+    poll_interval: Option<Duration>,
     /// When the tables were last drained, and when the last chunk was made.
     drained_ns: u64,
     chunk_ns: u64,
@@ -110,11 +115,7 @@ impl Capture {
         let machine = root.facts();
         let run = Run {
             source: chosen.source,
-            address_space: if machine.is_guest {
-                AddressSpace::GuestPhysical
-            } else {
-                AddressSpace::Physical
-            },
+            address_space: machine.address_space(),
             frequency: chosen.frequency(),
             window_ns: plan.window_ns(),
             slot_ns: Run::slot_for(plan.window_ns(), chosen.period_ns()),
@@ -133,18 +134,14 @@ impl Capture {
             cpus: online.last().map_or(1, |last| last + 1),
             ring_bytes,
             recipe_words: if needs_recipes { plan.recipe_bytes / 8 } else { 1 },
-            targets: if matches!(config.filter, filter::PROCESSES | filter::THREADS) {
-                targets::MOST_TARGETS
-            } else {
-                1
-            },
+            target_words: Targets::words_for(config.filter),
             stacks: if plan.stacks { 16384 } else { 1 },
         };
         let mut programs = Programs::load(config, &sizes)?;
         let recipes = needs_recipes
             .then(|| programs.share("RECIPES", sizes.recipe_words as usize * 8))
             .transpose()?
-            .map(Recipes::new);
+            .map(|memory| Recipes::new(memory, chosen.period_ns()));
 
         // Each CPU takes several descriptors. The command gets the limit that we got.
         let files = getrlimit(Resource::Nofile);
@@ -157,10 +154,11 @@ impl Capture {
         let mut tracker = Tracker::new(Sideband::open(&online, plan.target == Target::Command)?, attributor);
         let events = Events::open(&plan, &chosen, &cpus, &mut programs)?;
         events.opened.iter().for_each(|(cpu, event)| tracker.sideband.hear_throttling(*cpu, event));
+        let targets = Targets::new(config.filter, &programs)?;
         // A process that dies within the first window keeps its names only if they are read now.
-        tracker.refresh(targets::install(&plan, config.filter, &mut programs)?.into_iter().take(1024), 0);
+        tracker.refresh(targets.install(&plan, &mut programs)?.into_iter().take(1024), 0);
         let ring = Ring::new(&mut programs, ring_bytes)?;
-        let stack_map = programs.ebpf.take_map("STACKS").context("no STACKS map")?.try_into()?;
+        let stack_map = programs.ebpf.take_map("STACKS").map(TryInto::try_into).transpose()?;
 
         // Whole slots, so that the timers keep their place in them.
         let start_ns = monotonic_ns() + (plan.delay.as_nanos() as u64).next_multiple_of(run.slot_ns);
@@ -191,6 +189,7 @@ impl Capture {
             },
             health: health::Health::default(),
             watched: Vec::new(),
+            poll_interval: Some(SHORTEST_POLL),
             drained_ns: start_ns,
             chunk_ns: start_ns,
             online_at_start: online,
@@ -202,6 +201,7 @@ impl Capture {
             programs,
             ring,
             recipes,
+            targets,
             tracker,
         })
     }
@@ -212,8 +212,7 @@ impl Capture {
 
     /// Every process or thread that was asked for has exited, with its descendants.
     pub fn has_outlived_targets(&self) -> bool {
-        matches!(self.plan.target, Target::Processes(_) | Target::Threads(_))
-            && targets::are_gone(&self.programs)
+        matches!(self.plan.target, Target::Processes(_) | Target::Threads(_)) && self.targets.are_gone()
     }
 
     /// Later chunks stand alone, for a new profile.
@@ -227,14 +226,20 @@ impl Capture {
         let mut is_due = false;
         while !is_due {
             if !self.ring.is_crowded() {
-                let _ = tokio::time::timeout_at(
-                    deadline.min(Instant::now() + SIDEBAND_INTERVAL).into(),
-                    self.ring.woken(),
-                )
-                .await;
+                self.programs
+                    .control
+                    .write(offset_of!(Control, wake_on_miss), &u64::from(self.poll_interval.is_none()));
+                let due =
+                    self.poll_interval.map_or(deadline, |interval| deadline.min(Instant::now() + interval));
+                tokio::select! {
+                    () = self.ring.woken() => {}
+                    () = self.tracker.sideband.woken() => {}
+                    () = tokio::time::sleep_until(due.into()) => {}
+                }
             }
             self.ring.read();
             let misses = std::mem::take(&mut self.ring.misses);
+            self.poll_interval = next_poll_interval(self.poll_interval, &misses);
             self.tracker
                 .prepare(misses.iter().map(|miss| (miss.pid as u32, miss.time_ns, miss.ip)), self.drained_ns);
             if let Some(recipes) = &mut self.recipes {
@@ -271,10 +276,9 @@ impl Capture {
             self.ring.drain(&self.programs, &self.cpus);
         }
         self.programs.flush_log();
-        let addresses = self.ring.counts.iter().map(|count| (count.key.pid, count.first_ns, count.key.virt));
-        self.tracker.prepare(addresses, previous_ns);
-        let attributor = &mut self.tracker.attributor;
-        let counts = self.ring.counts.drain(..).map(|raw| self.converter.convert(&raw, attributor)).collect();
+        let counts = self.converter.convert_all(&self.ring.counts, &mut self.tracker, previous_ns);
+        self.ring.counts.clear();
+        self.tracker.review_jit_code(&self.programs);
         let counts_all = self.chosen.is_inherited
             && self.plan.inherit
             && self.plan.delay.is_zero()

@@ -9,29 +9,28 @@ use aya::maps::Map;
 use aya::programs::{Iter, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use physaddr_common::abi::{
-    Config, Control, CpuState, MAILBOX_WORDS, Mailbox, Offsets, TABLE_SETS, unpack_answer,
+    CPU_BYTES, Config, Control, CpuState, MAILBOX_WORDS, Mailbox, Offsets, TABLE_SETS, unpack_answer,
 };
 use physaddr_common::skip::Skip;
 use physaddr_common::walk::Leaf;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+use super::decode::CodePage;
 use crate::machine::{Root, btf, capabilities};
 use crate::sys::memory::SharedWords;
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/physaddr.o");
 
 /// The sizes of the maps that vary.
 pub struct Sizes {
     pub cpus: u32,
     pub ring_bytes: u32,
     pub recipe_words: u32,
-    pub targets: u32,
+    pub target_words: u32,
     pub stacks: u32,
 }
 
 impl Sizes {
     /// For a run that takes no samples.
-    pub const NONE: Self = Self { cpus: 1, ring_bytes: 1 << 16, recipe_words: 1, targets: 1, stacks: 1 };
+    pub const NONE: Self = Self { cpus: 1, ring_bytes: 1 << 16, recipe_words: 1, target_words: 1, stacks: 1 };
 }
 
 pub struct Programs {
@@ -62,27 +61,37 @@ impl Programs {
             return Err(anyhow!(obstacle));
         }
         config.arch = crate::isa::host_arch() as u32;
-        config.offsets = btf::offsets(&btf::read(&Root::host())?)?;
+        let types = btf::kernel_types(&btf::read(&Root::host())?)?;
+        config.offsets = types.offsets;
+        // A kernel that has the cast may still refuse it, as when its JIT is off.
+        match Self::load_with(types.cast, config, sizes) {
+            Err(_) if types.cast.is_some() => Self::load_with(None, config, sizes),
+            outcome => outcome,
+        }
+    }
+
+    fn load_with(cast: Option<btf::Cast>, mut config: Config, sizes: &Sizes) -> Result<Self> {
+        log::info!("reading kernel memory {}", if cast.is_some() { "directly" } else { "through a helper" });
+        config.word_type = cast.map_or(0, |cast| cast.word_type);
         let is_logging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
-            .override_global("CONFIG", config.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("CPUS", sizes.cpus)
             .map_max_entries("TABLE", sizes.cpus * TABLE_SETS)
             .map_max_entries("RING", sizes.ring_bytes)
             .map_max_entries("RECIPES", sizes.recipe_words)
-            .map_max_entries("TARGETS", sizes.targets)
+            .map_max_entries("TARGETS", sizes.target_words)
             .map_max_entries("STACKS", sizes.stacks)
-            .load(OBJECT)
+            .load(super::object::configured(&config, cast.map(|cast| cast.function)).as_bytes())
             .map_err(refusal)?;
         let mut programs = Self {
             logger: is_logging.then(|| aya_log::EbpfLogger::init(&mut ebpf).ok()).flatten(),
             control: share(&ebpf, "CONTROL", size_of::<Control>())?,
             mailbox: share(&ebpf, "MAILBOX", size_of::<Mailbox>())?,
-            cpus: share(&ebpf, "CPUS", sizes.cpus as usize * size_of::<CpuState>())?,
+            cpus: share(&ebpf, "CPUS", sizes.cpus as usize * CPU_BYTES)?,
             offsets: config.offsets,
             peeked_bytes: 0.into(),
             ebpf,
@@ -131,7 +140,7 @@ impl Programs {
     }
 
     pub fn cpu_state(&self, cpu: u32) -> CpuState {
-        self.cpus.read(cpu as usize * size_of::<CpuState>())
+        self.cpus.read(cpu as usize * CPU_BYTES)
     }
 
     /// Kernel memory: whole words, and at most a mailbox of them.
@@ -139,6 +148,12 @@ impl Programs {
         self.run("peek", [address, size_of::<T>() as u64], None).filter(|status| *status == 0)?;
         self.peeked_bytes.update(|bytes| bytes + size_of::<T>() as u64);
         Some(self.mailbox.read(offset_of!(Mailbox, words)))
+    }
+
+    /// 4K of memory, through the direct map. That faults nothing in, needs no access to the memory's owner,
+    /// and cannot reach a device's registers.
+    pub fn peek_frame(&self, frame: u64) -> Option<CodePage> {
+        self.peek(self.control.read::<Control>(0).user.direct_map.wrapping_add(frame << 12))
     }
 
     /// The kernel's pointer to this thread.

@@ -1,8 +1,11 @@
 //! Drains each CPU's table, and reads the ring buffer.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
 use physaddr_common::abi::{Count, Miss, drained};
+use physaddr_common::arch::is_kernel;
 use tokio::io::unix::AsyncFd;
 use zerocopy::FromBytes;
 
@@ -10,13 +13,28 @@ use super::programs::Programs;
 
 /// More than this end a chunk early, which bounds the memory in a storm.
 const MOST_COUNTS: usize = 16384;
+const RECORD_HEADER_BYTES: usize = 8;
+
+pub const SHORTEST_POLL: Duration = Duration::from_millis(1);
+const LONGEST_POLL: Duration = Duration::from_millis(16);
+
+/// Misses come in runs, so after one the ring is polled, less and less often. `None` is to ask the kernel for
+/// a wake-up instead: where the two share a CPU, each poll interrupts the target.
+pub fn next_poll_interval(last: Option<Duration>, misses: &[Miss]) -> Option<Duration> {
+    if misses.iter().any(|miss| !is_kernel(miss.ip)) {
+        return Some(SHORTEST_POLL);
+    }
+    let longer = last.map(|last| last * 2).filter(|longer| *longer <= LONGEST_POLL);
+    longer.or((!misses.is_empty()).then_some(LONGEST_POLL))
+}
 
 pub struct Ring {
     buffer: AsyncFd<RingBuf<MapData>>,
-    /// What the ring can hold.
+    /// In bytes.
     capacity: usize,
     pub counts: Vec<Count>,
     pub misses: Vec<Miss>,
+    /// Counts and misses, however they were bundled.
     pub records: u64,
     pub bytes: u64,
     /// Samples read so far.
@@ -26,10 +44,10 @@ pub struct Ring {
 impl Ring {
     pub fn new(programs: &mut Programs, bytes: u32) -> Result<Self> {
         let buffer =
-            crate::sys::register_ring(programs.ebpf.take_map("RING").context("no RING map")?.try_into()?)?;
+            crate::sys::register(RingBuf::try_from(programs.ebpf.take_map("RING").context("no RING map")?)?)?;
         Ok(Self {
             buffer,
-            capacity: bytes as usize / size_of::<Count>(),
+            capacity: bytes as usize,
             counts: Vec::new(),
             misses: Vec::new(),
             records: 0,
@@ -51,18 +69,20 @@ impl Ring {
 
     /// Reads at most one ring's worth, so that a storm cannot keep us here.
     pub fn read(&mut self) {
-        for _ in 0..self.capacity * 3 {
+        let last_byte = self.bytes + self.capacity as u64;
+        while self.bytes < last_byte
+            && self.counts.len() <= MOST_COUNTS + 2 * self.capacity / size_of::<Count>()
+        {
             let Some(record) = self.buffer.get_mut().next() else { break };
-            self.records += 1;
-            self.bytes += record.len() as u64 + 8;
-            if let Ok(count) = Count::read_from_bytes(&record) {
-                self.delivered += u64::from(count.samples);
-                self.counts.push(count);
-            } else if self.misses.len() < MOST_COUNTS {
-                self.misses.extend(Miss::read_from_bytes(&record));
-            }
-            if self.counts.len() > MOST_COUNTS + 2 * self.capacity {
-                break;
+            self.bytes += (RECORD_HEADER_BYTES + record.len()) as u64;
+            if let Ok(counts) = <[Count]>::ref_from_bytes(&record) {
+                self.records += counts.len() as u64;
+                self.delivered += counts.iter().map(|count| u64::from(count.samples)).sum::<u64>();
+                self.counts.extend_from_slice(counts);
+            } else {
+                self.records += 1;
+                self.misses
+                    .extend(Miss::read_from_bytes(&record).ok().filter(|_| self.misses.len() < MOST_COUNTS));
             }
         }
     }

@@ -1,25 +1,34 @@
 //! Reads the kernel's records of mappings, names, forks and exits, and of throttling.
 
+use std::task::Poll;
+
 use anyhow::Result;
 use perf_event_open_sys::bindings as perf;
 use rustc_hash::FxHashMap;
+use tokio::io::unix::AsyncFd;
 
 use super::events::{describe_failure, open_on_each, software_attr};
 use crate::names::records::Record;
 use crate::names::spaces::{Spaces, TaskEvent};
-use crate::sys::monotonic_ns;
 use crate::sys::perf::{Event, RecordBuffer};
+use crate::sys::{monotonic_ns, register};
 
 /// Two instances fit in the memory that a user without CAP_IPC_LOCK may lock for each CPU.
 const BUFFER_BYTES: usize = 256 << 10;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Records {
+    AllRead,
+    SomeLost,
+}
+
 pub struct Sideband {
-    buffers: Vec<(u32, RecordBuffer)>,
+    buffers: Vec<(u32, AsyncFd<RecordBuffer>)>,
     /// Read, but newer than the read's start: another CPU may have an earlier record that we missed.
     held: Vec<TaskEvent>,
     throttled_since: FxHashMap<u32, u64>,
     pub throttled_ns: u64,
-    pub has_overflowed: bool,
+
     pub bytes: u64,
 }
 
@@ -34,8 +43,11 @@ impl Sideband {
         attr.set_task(1);
         attr.set_sample_id_all(1);
         attr.sample_type = perf::PERF_SAMPLE_TIME.into();
+        attr.set_watermark(1);
+        attr.wakeup_watermark = BUFFER_BYTES as u32 / 8;
         attr.set_disabled(is_inherited.into());
-        let with_buffer = |(cpu, event): (u32, Event)| Ok((cpu, RecordBuffer::new(event, BUFFER_BYTES)?));
+        let with_buffer =
+            |(cpu, event): (u32, Event)| Ok((cpu, register(RecordBuffer::new(event, BUFFER_BYTES)?)?));
         let buffers = open_on_each(attr, cpus, is_inherited)
             .and_then(|events| events.into_iter().map(with_buffer).collect());
         Ok(Self {
@@ -43,7 +55,7 @@ impl Sideband {
             held: Vec::new(),
             throttled_since: FxHashMap::default(),
             throttled_ns: 0,
-            has_overflowed: false,
+
             bytes: 0,
         })
     }
@@ -52,17 +64,31 @@ impl Sideband {
     pub fn hear_throttling(&self, cpu: u32, event: &Event) {
         if let Some((_, buffer)) = self.buffers.iter().find(|(own, _)| *own == cpu) {
             // Without it the run is still right, and only this warning is lost.
-            let _ = event.redirect_to(&buffer.event);
+            let _ = event.redirect_to(&buffer.get_ref().event);
         }
     }
 
-    pub fn poll(&mut self, spaces: &mut Spaces) {
-        let now = monotonic_ns();
+    /// Returns once some CPU's buffer has begun to fill.
+    pub async fn woken(&self) {
+        std::future::poll_fn(|context| {
+            let mut outcome = Poll::Pending;
+            for (_, buffer) in &self.buffers {
+                if let Poll::Ready(Ok(mut guard)) = buffer.poll_read_ready(context) {
+                    guard.clear_ready();
+                    outcome = Poll::Ready(());
+                }
+            }
+            outcome
+        })
+        .await;
+    }
+
+    pub fn poll(&mut self, spaces: &mut Spaces) -> Records {
+        let (now, mut outcome) = (monotonic_ns(), Records::AllRead);
         for (cpu, buffer) in &mut self.buffers {
-            let records = buffer.take();
+            let records = buffer.get_mut().take();
             self.bytes += records.len() as u64;
-            let mut rest = records.as_slice();
-            while let Some(record) = Record::take(&mut rest) {
+            for record in Record::all(&records) {
                 let [first, last] = [record.body.first_chunk(), record.body.last_chunk()]
                     .map(|word| word.copied().map_or(0, u64::from_le_bytes));
                 match record.kind {
@@ -76,12 +102,12 @@ impl Sideband {
             }
             // The kernel reports a loss only with the next record that fits, which may be long after.
             if records.len() > BUFFER_BYTES - 4200 {
-                self.has_overflowed = true;
-                spaces.distrust(now);
+                outcome = Records::SomeLost;
             }
         }
         self.held.sort_by_key(|event| event.time_ns);
         let ready = self.held.partition_point(|event| event.time_ns <= now);
         self.held.drain(..ready).for_each(|event| spaces.apply(event));
+        outcome
     }
 }

@@ -183,13 +183,11 @@ pub fn try_on_self(events: &[MemoryEvent]) -> Result<(), String> {
             .step_by(4160)
             .for_each(|byte| *byte = byte.wrapping_add(1));
         for (buffer, _) in &mut opened {
-            let records = buffer.take();
-            let mut rest = records.as_slice();
             let has_address = |record: Record<'_>| {
                 record.kind == PERF_RECORD_SAMPLE
                     && record.body.first_chunk().is_some_and(|address| *address != [0; 8])
             };
-            if std::iter::from_fn(|| Record::take(&mut rest)).any(has_address) {
+            if Record::all(&buffer.take()).any(has_address) {
                 return Ok(());
             }
         }

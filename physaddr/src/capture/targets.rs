@@ -1,17 +1,19 @@
 //! Tells the kernel which tasks to sample.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{CgroupArray, HashMap, MapData};
-use physaddr_common::abi::{filter, target};
+use aya::maps::CgroupArray;
+use physaddr_common::abi::{MOST_TASK_IDS, filter, target};
 
 use super::plan::{Plan, Target};
 use super::programs::Programs;
 use crate::machine::cgroups;
 use crate::names::procfs;
-
-pub const MOST_TARGETS: u32 = 32768;
+use crate::sys::memory::SharedWords;
 
 pub fn filter_for(plan: &Plan, is_inherited: bool) -> u32 {
     match &plan.target {
@@ -37,93 +39,108 @@ pub fn processes_of(ids: &[u32]) -> Result<Vec<u32>> {
     ids.iter().map(process).collect()
 }
 
-/// Fills the kernel's map of targets, and gives the processes that are known to be among them.
-pub fn install(plan: &Plan, chosen_filter: u32, programs: &mut Programs) -> Result<Vec<u32>> {
-    let processes = add_targets(plan, chosen_filter, programs)?;
-    let mut map = target_map(programs)?;
-    // The kernel's hook will never remove a task that has exited already.
-    let has_exited = |id: &u32| {
-        if chosen_filter == filter::THREADS {
-            procfs::has_exited(*id)
-        } else {
-            procfs::has_exited(*id) && procfs::threads(*id).len() <= 1
-        }
-    };
-    for id in
-        map.keys().flatten().filter(|id| *id != std::process::id()).filter(has_exited).collect::<Vec<u32>>()
-    {
-        let _ = map.remove(&id);
-    }
-    Ok(processes)
+/// The kernel's map of targets: a byte for each task id, which holds its role.
+pub struct Targets {
+    filter: u32,
+    roles: SharedWords,
+    /// The word that last held a target.
+    occupied: Cell<usize>,
 }
 
-fn target_map(programs: &mut Programs) -> Result<HashMap<&mut MapData, u32, u32>> {
-    Ok(programs.ebpf.map_mut("TARGETS").context("no TARGETS map")?.try_into()?)
-}
+impl Targets {
+    pub fn words_for(filter: u32) -> u32 {
+        if matches!(filter, filter::PROCESSES | filter::THREADS) { MOST_TASK_IDS / 8 } else { 1 }
+    }
 
-fn add_targets(plan: &Plan, chosen_filter: u32, programs: &mut Programs) -> Result<Vec<u32>> {
-    if chosen_filter == filter::PROCESSES {
-        // Before the search for descendants, so that none is born unseen.
-        programs.hook("on_fork", "sched_process_fork")?;
+    pub fn new(filter: u32, programs: &Programs) -> Result<Self> {
+        let roles = programs.share("TARGETS", Self::words_for(filter) as usize * 8)?;
+        Ok(Self { filter, roles, occupied: Cell::new(0) })
     }
-    if matches!(chosen_filter, filter::PROCESSES | filter::THREADS) {
-        programs.hook("on_exit", "sched_process_exit")?;
-    }
-    let unified = match &plan.target {
-        Target::Cgroups(paths) if chosen_filter == filter::CGROUP => paths.as_slice(),
-        _ => &[],
-    };
-    for (index, path) in (0..).zip(unified) {
-        let folder = std::fs::File::open(path)
-            .with_context(|| format!("cannot open {}; check that the cgroup still exists", path.display()))?;
-        CgroupArray::try_from(programs.ebpf.map_mut("CGROUP").context("no CGROUP map")?)?
-            .set(index, folder, 0)?;
-    }
-    let mut map = target_map(programs)?;
-    let mut add = |id: u32, role: u32| {
-        map.insert(id, role, 0)
-            .with_context(|| format!("the target has over {MOST_TARGETS} tasks; use --cgroup or -a"))
-    };
-    let members_of =
-        |paths: &[std::path::PathBuf]| paths.iter().flat_map(|path| cgroups::processes_under(path)).collect();
-    let roots = match &plan.target {
-        Target::Machine => return Ok(Vec::new()),
-        Target::Command => return add(std::process::id(), target::LAUNCHER).map(|()| Vec::new()),
-        Target::Threads(tids) => {
-            return tids
-                .iter()
-                .try_for_each(|tid| add(*tid, target::SAMPLED))
-                .and_then(|()| processes_of(tids));
+
+    fn set_role(&self, id: u32, role: u8) {
+        if let Some(word) = self.roles.words().get(id as usize / 8) {
+            let shift = id % 8 * 8;
+            word.update(Relaxed, Relaxed, |roles| roles & !(0xff << shift) | u64::from(role) << shift);
         }
-        Target::Cgroups(paths) if chosen_filter == filter::CGROUP => return Ok(members_of(paths)),
-        Target::Cgroups(paths) => members_of(paths),
-        Target::Processes(pids) => processes_of(pids)?,
-    };
-    let mut members = BTreeSet::new();
-    let mut found = roots;
-    while !found.is_empty() {
-        let parents = if plan.inherit { procfs::parents() } else { Vec::new() };
-        let known = members.len();
-        while let Some(pid) = found.pop() {
-            if pid != std::process::id() && members.insert(pid) {
-                add(pid, target::SAMPLED)?;
-                found.extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
+    }
+
+    fn add(&self, id: u32) {
+        self.set_role(id, target::SAMPLED);
+        // The kernel's hook will never remove a task that has exited already.
+        if procfs::has_exited(id) && (self.filter == filter::THREADS || procfs::threads(id).len() <= 1) {
+            self.set_role(id, target::NONE);
+        }
+    }
+
+    pub fn are_gone(&self) -> bool {
+        let words = self.roles.words();
+        let is_occupied = |at: &usize| words[*at].load(Relaxed) != 0;
+        // Twice over, since a child can take an id that the search has passed, and its parent then exit.
+        let mut search = [self.occupied.get()].into_iter().chain(0..words.len()).chain(0..words.len());
+        search.find(is_occupied).map(|at| self.occupied.set(at)).is_none()
+    }
+
+    /// Gives the processes that are known to be among the targets.
+    pub fn install(&self, plan: &Plan, programs: &mut Programs) -> Result<Vec<u32>> {
+        if self.filter == filter::PROCESSES {
+            // Before the search for descendants, so that none is born unseen.
+            programs.hook("on_fork", "sched_process_fork")?;
+        }
+        if matches!(self.filter, filter::PROCESSES | filter::THREADS) {
+            programs.hook("on_exit", "sched_process_exit")?;
+        }
+        let members_of =
+            |paths: &[PathBuf]| paths.iter().flat_map(|path| cgroups::processes_under(path)).collect();
+        Ok(match &plan.target {
+            Target::Machine => Vec::new(),
+            Target::Command => {
+                self.set_role(std::process::id(), target::LAUNCHER);
+                Vec::new()
             }
-        }
-        // A child born after the listing, to a parent not yet in the map, shows in the next listing.
-        if members.len() > known && plan.inherit {
+            Target::Threads(tids) => {
+                tids.iter().for_each(|tid| self.add(*tid));
+                processes_of(tids)?
+            }
+            Target::Cgroups(paths) if self.filter == filter::CGROUP => {
+                install_cgroups(paths, programs)?;
+                members_of(paths)
+            }
+            Target::Cgroups(paths) => self.add_processes(members_of(paths), plan.inherit),
+            Target::Processes(pids) => self.add_processes(processes_of(pids)?, plan.inherit),
+        })
+    }
+
+    fn add_processes(&self, mut found: Vec<u32>, with_descendants: bool) -> Vec<u32> {
+        let mut members = BTreeSet::new();
+        let list_parents = || if with_descendants { procfs::parents() } else { Vec::new() };
+        let mut parents = list_parents();
+        loop {
+            let known = members.len();
+            while let Some(pid) = found.pop() {
+                if pid != std::process::id() && members.insert(pid) {
+                    self.add(pid);
+                    found
+                        .extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
+                }
+            }
+            if members.len() == known {
+                return members.into_iter().collect();
+            }
+            // A child born after the listing, to a parent not yet in the map, shows in the next listing.
+            parents = list_parents();
             found.extend(
-                procfs::parents()
-                    .into_iter()
-                    .filter(|(pid, parent)| members.contains(parent) && !members.contains(pid))
-                    .map(|(pid, _)| pid),
+                parents.iter().filter(|(_, parent)| members.contains(parent)).map(|(child, _)| *child),
             );
         }
     }
-    Ok(members.into_iter().collect())
 }
 
-pub fn are_gone(programs: &Programs) -> bool {
-    let map = programs.ebpf.map("TARGETS").and_then(|map| HashMap::<_, u32, u32>::try_from(map).ok());
-    map.is_some_and(|map| map.keys().next().is_none())
+fn install_cgroups(paths: &[PathBuf], programs: &mut Programs) -> Result<()> {
+    let mut cgroups = CgroupArray::try_from(programs.ebpf.map_mut("CGROUP").context("no CGROUP map")?)?;
+    for (index, path) in (0..).zip(paths) {
+        let folder = std::fs::File::open(path)
+            .with_context(|| format!("cannot open {}; check that the cgroup still exists", path.display()))?;
+        cgroups.set(index, folder, 0)?;
+    }
+    Ok(())
 }

@@ -1,11 +1,13 @@
 //! Keeps the picture of live processes true: from records first, and from `/proc` where they fall short.
 
+use std::io::{self, ErrorKind};
 use std::rc::{Rc, Weak};
 
 use physaddr_common::arch::is_kernel;
 use rustc_hash::FxHashMap;
 
-use super::sideband::Sideband;
+use super::programs::Programs;
+use super::sideband::{Records, Sideband};
 use crate::names::attribute::Attributor;
 use crate::names::procfs;
 use crate::names::region::Region;
@@ -33,19 +35,37 @@ pub struct Tracker {
     /// Processes in one container share a descriptor.
     roots: FxHashMap<(u64, u64), Weak<FileRoot>>,
     pub was_denied: bool,
+    pub has_lost_records: bool,
 }
 
 impl Tracker {
     pub fn new(sideband: Sideband, attributor: Attributor) -> Self {
-        Self { sideband, attributor, roots: FxHashMap::default(), was_denied: false }
+        Self { sideband, attributor, roots: FxHashMap::default(), was_denied: false, has_lost_records: false }
     }
 
     pub fn adopt(&mut self, pid: u32) {
-        describe(self.attributor.spaces.latest(pid), &mut self.roots);
+        self.was_denied |= describe(self.attributor.spaces.latest(pid), &mut self.roots)
+            .is_err_and(|error| is_denied(&error));
     }
 
-    pub fn poll(&mut self) {
-        self.sideband.poll(&mut self.attributor.spaces);
+    fn poll(&mut self) {
+        let spaces = &mut self.attributor.spaces;
+        if self.sideband.poll(spaces) == Records::SomeLost {
+            self.has_lost_records = true;
+            spaces.distrust(monotonic_ns(), procfs::exists);
+        }
+    }
+
+    pub fn review_jit_code(&mut self, programs: &Programs) {
+        let Attributor { spaces, catalog, .. } = &mut self.attributor;
+        let rewrites = &mut catalog.binaries.rewrites;
+        for page in rewrites.due(monotonic_ns()) {
+            // A dead process's frame is soon another's.
+            let is_alive = spaces.is_alive(page.pid, page.process);
+            if let Some(code) = is_alive.then(|| programs.peek_frame(page.frame)).flatten() {
+                rewrites.note_code(page, &code, monotonic_ns());
+            }
+        }
     }
 
     /// Brings the processes of these samples up to date. Each is a pid, a time and an address.
@@ -91,20 +111,26 @@ impl Tracker {
     fn read(&mut self, pid: u32) -> Reading {
         let time_ns = monotonic_ns();
         let regions = procfs::regions(pid);
-        // Newer kernels show the maps with CAP_PERFMON alone, and still not the files.
-        let is_denied = |error: &std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
-        self.was_denied |= regions.as_ref().is_err_and(is_denied)
-            || std::fs::read_link(format!("/proc/{pid}/root")).as_ref().is_err_and(is_denied);
+        self.was_denied |= regions.as_ref().is_err_and(is_denied);
+        if self.attributor.spaces.latest(pid).read_ns.is_none() {
+            self.adopt(pid);
+        }
         let space = self.attributor.spaces.latest(pid);
-        if space.read_ns.is_none() {
-            describe(space, &mut self.roots);
+        if regions.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) && !procfs::exists(pid) {
+            // Its exit may have been recorded before we knew of it.
+            space.end(time_ns);
         }
         Reading { space: space.id, pid, time_ns, regions: regions.unwrap_or_default() }
     }
 }
 
-/// A process that has gone keeps what it inherited.
-fn describe(space: &mut Space, roots: &mut FxHashMap<(u64, u64), Weak<FileRoot>>) {
+fn is_denied(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::PermissionDenied
+}
+
+/// A process that has gone keeps what it inherited. Newer kernels show the maps with CAP_PERFMON alone, and
+/// still refuse the root, which is the error here.
+fn describe(space: &mut Space, roots: &mut FxHashMap<(u64, u64), Weak<FileRoot>>) -> io::Result<()> {
     let pid = space.pid;
     if let Some(name) = procfs::comm(pid, pid) {
         space.thread_names.entry(pid).or_insert(name);
@@ -112,12 +138,11 @@ fn describe(space: &mut Space, roots: &mut FxHashMap<(u64, u64), Weak<FileRoot>>
     space.container = procfs::container(pid).unwrap_or(space.container.take());
     space.heap_start = procfs::heap_start(pid).or(space.heap_start);
     space.ipc_namespace = procfs::ipc_namespace(pid).or(space.ipc_namespace);
-    if let Some((identity, root)) =
-        FileRoot::at(format!("/proc/{pid}/root")).and_then(|root| Some((root.identity()?, root)))
-    {
-        roots.retain(|_, root| root.strong_count() > 0);
-        let root = roots.get(&identity).and_then(Weak::upgrade).unwrap_or_else(|| Rc::new(root));
-        roots.insert(identity, Rc::downgrade(&root));
-        space.root = Some(root);
-    }
+    let root = FileRoot::at(format!("/proc/{pid}/root"))?;
+    let identity = root.identity()?;
+    roots.retain(|_, root| root.strong_count() > 0);
+    let root = roots.get(&identity).and_then(Weak::upgrade).unwrap_or_else(|| Rc::new(root));
+    roots.insert(identity, Rc::downgrade(&root));
+    space.root = Some(root);
+    Ok(())
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Status;
 use super::options::{DebugArgs, GateArgs, PlainOutputArgs};
 use super::present::gate_status;
-use crate::analysis::diff::{self, Change};
+use crate::analysis::diff::{self, Change, Summary};
 use crate::analysis::report::By;
 use crate::analysis::{Query, findings};
 use crate::driver::input::FileInput;
@@ -45,12 +45,12 @@ pub fn run(args: Args) -> Result<Status> {
         Ok(profile)
     };
     let (old, new) = (read(&args.old)?, read(&args.new)?);
+    let [old, new] = [&old, &new].map(|profile| Summary::of(profile, &args.gate.ignore));
     let mut diff = diff::compare(&old, &new);
     let changes = diff.rows.iter().filter(|row| row.change != Change::None).count();
     diff.rows.truncate(if args.rows == 0 { usize::MAX } else { args.rows.max(changes) });
     warn(&diff.warnings);
     args.output.write(&diff, |out| view::diff::write(out, &diff))?;
     let Some(least_share) = args.gate.fail_on else { return Ok(Status::Done) };
-    let fresh = diff::new_findings(&old, &new, &args.gate.ignore);
-    Ok(gate_status(findings::gate(&new, &fresh, least_share)))
+    Ok(gate_status(findings::gate(&new.findings_since(&old), new.blindness, least_share)))
 }

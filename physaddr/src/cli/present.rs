@@ -101,7 +101,7 @@ impl Presenter {
         warn(&report.warnings);
         self.output.write(|out| view::write(out, &profile, &report, self.style))?;
         let gate = self.fail_on.map_or(Status::Done, |least_share| {
-            gate_status(findings::gate(&profile, &report.findings, least_share))
+            gate_status(findings::gate(&report.findings, report.blindness, least_share))
         });
         Ok(command_status(profile.command.as_ref().filter(|_| profile.input == Input::Live)).unwrap_or(gate))
     }

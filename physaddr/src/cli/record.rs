@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -6,6 +6,7 @@ use super::Status;
 use super::options::{DebugArgs, SamplingArgs, TargetArgs};
 use super::present::command_status;
 use crate::capture::plan::CommandOutput;
+use crate::driver::output::means_stdout;
 use crate::driver::recorder::Recorder;
 use crate::driver::{block_on, once, say, warn};
 use crate::profile::filter::Shaping;
@@ -29,11 +30,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let is_piped = [Path::new("-"), Path::new("/dev/stdout")].contains(&args.output.as_path());
     let plan = args.sampling.plan(
         &args.target,
         &args.debug,
-        if is_piped { CommandOutput::Stderr } else { CommandOutput::Stdout },
+        if means_stdout(&args.output) { CommandOutput::Stderr } else { CommandOutput::Stdout },
     )?;
     let recorder = Recorder::create(&args.output)?;
     // The file has every count. This profile serves only the progress line and --confirm.

@@ -49,6 +49,10 @@ pub fn keep_apart(recording: &Path, output: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
+pub fn means_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout"].map(Path::new).contains(&path)
+}
+
 fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     tempfile::Builder::new()
@@ -59,8 +63,7 @@ fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
 
 impl Output {
     pub fn check(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path.filter(|path| *path != Path::new("-") && *path != Path::new("/dev/stdout"))
-        else {
+        let Some(path) = path.filter(|path| !means_stdout(path)) else {
             return Ok(Self::Stdout);
         };
         // A descriptor's file is the shell's to truncate or to append to.

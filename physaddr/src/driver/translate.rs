@@ -45,7 +45,7 @@ fn snapshot(pid: u32, search: DebugSearch) -> Result<Attributor> {
     })?;
     let mut attributor = Attributor::new(Binaries::new(Origin::Live, search));
     let space = attributor.spaces.latest(pid);
-    space.root = FileRoot::at(format!("/proc/{pid}/root")).map(Into::into);
+    space.root = FileRoot::at(format!("/proc/{pid}/root")).ok().map(Into::into);
     space.reconcile(regions, crate::sys::monotonic_ns(), 0);
     Ok(attributor)
 }
@@ -92,8 +92,8 @@ pub fn translate(id: u32, addresses: &[VirtAddr]) -> Result<Translations> {
         }
     };
     let rows = addresses.iter().zip(answers).map(describe).collect();
-    let address_space = if machine.is_guest { AddressSpace::GuestPhysical } else { AddressSpace::Physical };
-    Ok(Translations { schema: crate::analysis::report::SCHEMA, address_space, rows })
+
+    Ok(Translations { schema: crate::analysis::report::SCHEMA, address_space: machine.address_space(), rows })
 }
 
 /// The start and size of each symbol with this name, in every binary of the process.

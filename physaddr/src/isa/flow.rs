@@ -20,7 +20,7 @@ impl Listing {
         for (source, target) in instructions
             .iter()
             .enumerate()
-            .filter_map(|(source, instruction)| Some((source, jump_target(instruction)?)))
+            .filter_map(|(source, instruction)| Some((source, instruction.flow.jump_target()?)))
         {
             targets.entry(target).or_default().push(source);
         }
@@ -133,13 +133,6 @@ impl Listing {
                 misses < 64
             })
             .flatten()
-    }
-}
-
-pub fn jump_target(instruction: &Instruction) -> Option<u64> {
-    match instruction.flow {
-        Flow::Branch(target) | Flow::Jump(target) => Some(target),
-        _ => None,
     }
 }
 

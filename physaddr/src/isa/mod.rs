@@ -108,6 +108,15 @@ pub enum Flow {
     Stop,
 }
 
+impl Flow {
+    pub fn jump_target(self) -> Option<u64> {
+        match self {
+            Self::Branch(target) | Self::Jump(target) => Some(target),
+            _ => None,
+        }
+    }
+}
+
 /// When a branch is taken, in terms of the saved flags.
 #[derive(Clone, Copy, Debug)]
 pub struct Condition {
@@ -206,7 +215,7 @@ pub trait Isa {
     /// The instructions in `bytes`, which lie at `address`, one after another.
     fn decode<'a>(&self, bytes: &'a [u8], address: u64) -> Box<dyn Iterator<Item = Instruction> + 'a>;
     fn jump_targets(&self, bytes: &[u8], address: u64) -> Vec<u64> {
-        self.decode(bytes, address).filter_map(|instruction| flow::jump_target(&instruction)).collect()
+        self.decode(bytes, address).filter_map(|instruction| instruction.flow.jump_target()).collect()
     }
     fn convention(&self) -> &'static Convention;
     /// How far a decode from an arbitrary byte may go before it finds the true boundaries.

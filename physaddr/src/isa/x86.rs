@@ -31,10 +31,7 @@ impl Isa for X86 {
     }
 
     fn jump_targets(&self, bytes: &[u8], address: u64) -> Vec<u64> {
-        let target = |decoded: Decoded| match flow(&decoded) {
-            Flow::Branch(target) | Flow::Jump(target) => Some(target),
-            _ => None,
-        };
+        let target = |decoded: Decoded| flow(&decoded).jump_target();
         Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().filter_map(target).collect()
     }
 

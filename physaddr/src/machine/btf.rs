@@ -1,4 +1,4 @@
-//! Finds the offsets of kernel struct members in the kernel's BTF.
+//! Finds what the BPF programs need in the kernel's BTF.
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Buf;
@@ -10,6 +10,20 @@ const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const TYPEDEF: u32 = 8;
 const RESTRICT: u32 = 11;
+const FUNCTION: u32 = 12;
+
+pub struct KernelTypes {
+    pub offsets: Offsets,
+    /// Absent before Linux 6.2.
+    pub cast: Option<Cast>,
+}
+
+/// The ids with which a program can turn an address into a pointer to a word.
+#[derive(Clone, Copy)]
+pub struct Cast {
+    pub function: u32,
+    pub word_type: u32,
+}
 
 pub fn read(root: &Root) -> Result<Vec<u8>> {
     std::fs::read(root.path("sys/kernel/btf/vmlinux")).map_err(|error| {
@@ -17,11 +31,11 @@ pub fn read(root: &Root) -> Result<Vec<u8>> {
     })
 }
 
-pub fn offsets(bytes: &[u8]) -> Result<Offsets> {
+pub fn kernel_types(bytes: &[u8]) -> Result<KernelTypes> {
     let btf = Btf::parse(bytes)
         .context("the kernel's BTF is malformed; boot a kernel built with CONFIG_DEBUG_INFO_BTF=y")?;
     let find = |name: &'static str| {
-        let (btf, id) = (&btf, btf.find_struct(name));
+        let (btf, id) = (&btf, btf.find(STRUCT, name));
         move |path: &str| {
             let offset = id.and_then(|id| btf.offset_of_path(id, path));
             offset.with_context(|| {
@@ -31,7 +45,7 @@ pub fn offsets(bytes: &[u8]) -> Result<Offsets> {
     };
     let (task, mm, pid, sample) =
         (find("task_struct"), find("mm_struct"), find("pid"), find("perf_sample_data"));
-    Ok(Offsets {
+    let offsets = Offsets {
         task_mm: task("mm")?,
         task_flags: task("flags")?,
         task_pid: task("pid")?,
@@ -52,7 +66,10 @@ pub fn offsets(bytes: &[u8]) -> Result<Offsets> {
         sample_weight: sample("weight")?,
         sample_data_src: sample("data_src")?,
         reserved: 0,
-    })
+    };
+    let word_type = btf.find(STRUCT, "perf_sample_data").filter(|_| offsets.sample_flags == 0);
+    let cast = btf.find(FUNCTION, "bpf_rdonly_cast").zip(word_type);
+    Ok(KernelTypes { offsets, cast: cast.map(|(function, word_type)| Cast { function, word_type }) })
 }
 
 struct Type<'a> {
@@ -109,9 +126,9 @@ impl<'a> Btf<'a> {
         text.is_some_and(|rest| rest.first() == Some(&0))
     }
 
-    fn find_struct(&self, name: &str) -> Option<u32> {
+    fn find(&self, kind: u32, name: &str) -> Option<u32> {
         let index =
-            self.types.iter().position(|found| found.kind() == STRUCT && self.is_named(found.name, name))?;
+            self.types.iter().position(|found| found.kind() == kind && self.is_named(found.name, name))?;
         Some(index as u32 + 1)
     }
 

@@ -188,10 +188,15 @@ impl Catalog {
             context.callers.iter().map_while(|caller| self.locate(space, *caller, context.time_ns)).collect();
         let site =
             Site { code: code.unwrap_or(Location { address: VirtAddr(ip), ..Location::default() }), callers };
-        let location = site.code;
+        let (location, mut has_jit_code) = (site.code, false);
+        for code in site.callers.iter().chain([&location]) {
+            has_jit_code |= self.binaries.is_jit(code.binary);
+            self.binaries.rewrites.note_sample(*code, context.time_ns);
+        }
         let id = self.sites.intern(site, SiteId, &mut self.chunk.sites);
         self.site_codes.resize(self.sites.ids.len(), location);
-        defined.sites.extend(key.filter(|_| code.is_some()).map(|key| (key, id)));
+        // Counts come in no order, and the earliest of a JIT's must be noted.
+        defined.sites.extend(key.filter(|_| code.is_some() && !has_jit_code).map(|key| (key, id)));
         id
     }
 

@@ -1,20 +1,22 @@
 //! The binaries of a run: each opened once, and only if it is the very file that was mapped.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use physaddr_common::recipe_store::CODE_BYTES;
 use rustc_hash::FxHashMap;
 
 use super::binary::{Elf, hex};
 use super::debug_files::DebugSearch;
 use super::procfs;
+use super::rewrites::{self, Rewrites};
 use super::spaces::{Placed, Space};
 use super::target_files::{FileRoot, open_regular};
-use crate::profile::chunk::{Binary, BinaryId, BinaryKind, ProcessId};
-use crate::sys::monotonic_ns;
+use crate::profile::chunk::{Binary, BinaryId, BinaryKind, Location, ProcessId};
+use crate::sys::{monotonic_ns, monotonic_ns_at};
 
 #[derive(Clone)]
 pub struct Opened {
@@ -25,7 +27,7 @@ pub struct Opened {
     pub root: Option<Rc<FileRoot>>,
     pub perf_map: Option<PerfMap>,
     /// The latest process through which it would not open.
-    tried: std::cell::Cell<ProcessId>,
+    tried: Cell<ProcessId>,
 }
 
 #[derive(Clone)]
@@ -36,6 +38,16 @@ pub struct PerfMap {
 }
 
 impl Opened {
+    fn new(definition: Binary, elf: Option<Elf>, root: Option<Rc<FileRoot>>) -> Self {
+        Self {
+            id: BinaryId(0),
+            definition,
+            elf: elf.map(Rc::new),
+            root,
+            perf_map: None,
+            tried: Cell::default(),
+        }
+    }
     /// Anyone can write to `/tmp`, and an earlier process with this pid may have left its map there.
     pub fn open_perf_map(&self) -> Option<File> {
         let PerfMap { path, owner } = self.perf_map.as_ref()?;
@@ -62,6 +74,7 @@ enum Key {
 pub struct Binaries {
     pub origin: Origin,
     pub search: DebugSearch,
+    pub rewrites: Rewrites,
     by_key: FxHashMap<Key, BinaryId>,
     by_id: FxHashMap<BinaryId, Rc<Opened>>,
     last_id: u32,
@@ -74,6 +87,7 @@ impl Binaries {
         Self {
             origin,
             search,
+            rewrites: Rewrites::default(),
             by_key: FxHashMap::default(),
             by_id: FxHashMap::default(),
             last_id: 0,
@@ -88,6 +102,24 @@ impl Binaries {
     pub fn clear(&mut self) {
         self.by_key.clear();
         self.by_id.clear();
+        self.rewrites = Rewrites::default();
+    }
+
+    pub fn is_jit(&self, id: BinaryId) -> bool {
+        self.by_id.get(&id).is_some_and(|opened| opened.definition.kind == BinaryKind::Jit)
+    }
+
+    /// Takes in the page of code around `location`, as it was just read from `frame`.
+    pub fn note_code(&mut self, location: Location, space: &Space, frame: u64, code: &[u8; CODE_BYTES]) {
+        if self.is_jit(location.binary) {
+            let page = rewrites::Page {
+                start: rewrites::page_of(location),
+                pid: space.pid,
+                process: space.id,
+                frame,
+            };
+            self.rewrites.note_code(page, code, monotonic_ns());
+        }
     }
 
     fn add(&mut self, key: Key, mut opened: Opened) -> Rc<Opened> {
@@ -103,15 +135,7 @@ impl Binaries {
     }
 
     fn without_file(kind: BinaryKind, path: &str) -> Opened {
-        let definition = Binary { kind, path: path.into(), build_id: None };
-        Opened {
-            id: BinaryId(0),
-            definition,
-            elf: None,
-            root: None,
-            perf_map: None,
-            tried: Default::default(),
-        }
+        Opened::new(Binary { kind, path: path.into(), build_id: None }, None, None)
     }
 
     pub fn kernel(&mut self) -> Rc<Opened> {
@@ -163,17 +187,7 @@ impl Binaries {
             path: region.path().to_string_lossy().into(),
             build_id: elf.as_ref().and_then(|elf| elf.build_id.as_deref()).map(hex).or(recorded_id),
         };
-        self.add(
-            key,
-            Opened {
-                id: BinaryId(0),
-                definition,
-                elf: elf.map(Rc::new),
-                root: space.root.clone(),
-                perf_map: None,
-                tried: Default::default(),
-            },
-        )
+        self.add(key, Opened::new(definition, elf, space.root.clone()))
     }
 
     /// Takes in a recording's binary, if a local file has its build id.
@@ -186,17 +200,7 @@ impl Binaries {
         if let Some(elf) =
             wanted.and_then(|wanted| self.search.binary(definition.path.as_ref().as_ref(), &wanted))
         {
-            self.by_id.insert(
-                id,
-                Rc::new(Opened {
-                    id,
-                    definition: definition.clone(),
-                    elf: Some(Rc::new(elf)),
-                    root: None,
-                    perf_map: None,
-                    tried: Default::default(),
-                }),
-            );
+            self.by_id.insert(id, Rc::new(Opened { id, ..Opened::new(definition.clone(), Some(elf), None) }));
         }
     }
 }
@@ -205,12 +209,7 @@ fn open_live(space: &Space, Placed { region, since_ns, .. }: &Placed) -> Option<
     let has_inode = |file: &File| file.metadata().is_ok_and(|status| status.ino() == region.inode);
     // Once its process has gone, a deleted file's inode number is soon another file's.
     let predates_mapping = |file: &File| {
-        let mapped_at =
-            SystemTime::now().checked_sub(Duration::from_nanos(monotonic_ns().saturating_sub(*since_ns)));
-        let changed_at = file.metadata().ok().and_then(|status| {
-            UNIX_EPOCH.checked_add(Duration::new(status.ctime().try_into().ok()?, status.ctime_nsec() as u32))
-        });
-        changed_at.zip(mapped_at).is_some_and(|(changed_at, mapped_at)| changed_at <= mapped_at)
+        file.metadata().is_ok_and(|status| monotonic_ns_at(status.ctime(), status.ctime_nsec()) <= *since_ns)
     };
     let (pid, addresses) = (space.pid, &region.addresses);
     let through_process = [
@@ -218,7 +217,7 @@ fn open_live(space: &Space, Placed { region, since_ns, .. }: &Placed) -> Option<
         format!("/proc/{pid}/exe"),
     ];
     let by_path = || {
-        let roots = [space.root.clone(), FileRoot::at("/").map(Rc::new)];
+        let roots = [space.root.clone(), FileRoot::at("/").ok().map(Rc::new)];
         roots
             .iter()
             .flatten()

@@ -103,7 +103,7 @@ impl DebugSearch {
         });
         let matches = |candidate: &Elf| match &elf.build_id {
             Some(id) => has_id(candidate, id),
-            None => link.as_ref().is_some_and(|(_, checksum)| candidate.checksum() == *checksum),
+            None => link.as_ref().is_some_and(|(_, checksum)| candidate.checksum() == Some(*checksum)),
         };
         by_id
             .chain(by_link)

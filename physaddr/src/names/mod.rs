@@ -11,6 +11,7 @@ mod pointers;
 pub mod procfs;
 pub mod records;
 pub mod region;
+mod rewrites;
 pub mod spaces;
 mod symbol_lists;
 pub mod target_files;

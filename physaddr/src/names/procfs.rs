@@ -108,6 +108,12 @@ fn stat_field(pid: u32, number: usize) -> Option<u64> {
     text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse().ok()
 }
 
+/// Unlike `/proc`, this cannot be mounted to hide other users' processes. No signal is sent.
+pub fn exists(pid: u32) -> bool {
+    use rustix::process::{Pid, test_kill_process};
+    Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+}
+
 pub fn has_exited(tid: u32) -> bool {
     text(tid, "stat")
         .is_none_or(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['Z', 'X'])))

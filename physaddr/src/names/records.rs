@@ -27,6 +27,10 @@ impl<'a> Record<'a> {
         Some(Self { kind, misc: misc.into(), body })
     }
 
+    pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || Self::take(&mut bytes))
+    }
+
     pub fn task_event(self, time_ns: u64) -> Option<TaskEvent> {
         let mut body = self.body;
         let (pid, second) = (body.try_get_u32_le().ok()?, body.try_get_u32_le().ok()?);

@@ -68,6 +68,10 @@ impl Space {
         self.ended_ns.is_none()
     }
 
+    pub fn end(&mut self, time_ns: u64) {
+        self.ended_ns.get_or_insert(time_ns);
+    }
+
     fn current(&self, address: u64) -> Option<&Placed> {
         self.regions
             .range(..=address)
@@ -163,7 +167,7 @@ impl Spaces {
         let lineage = if space.lineage == 0 { self.last_id } else { space.lineage };
         let history = self.by_pid.entry(pid).or_default();
         if let Some(previous) = history.last_mut() {
-            previous.ended_ns.get_or_insert(since_ns);
+            previous.end(since_ns);
         }
         history.push_mut(Space { id: ProcessId(self.last_id), pid, lineage, since_ns, ..space })
     }
@@ -176,6 +180,11 @@ impl Spaces {
         let history = self.by_pid.entry(pid).or_default();
         let position = history.iter().rposition(|space| space.since_ns <= time_ns).unwrap_or(0);
         &mut history[position]
+    }
+
+    pub fn is_alive(&self, pid: u32, id: ProcessId) -> bool {
+        let latest = self.by_pid.get(&pid).and_then(|history| history.last());
+        latest.is_some_and(|space| space.id == id && space.is_alive())
     }
 
     pub fn latest(&mut self, pid: u32) -> &mut Space {
@@ -231,11 +240,17 @@ impl Spaces {
         }
     }
 
-    /// After records were lost, any mapping may have been replaced. No name is better than a stale one.
-    pub fn distrust(&mut self, now_ns: u64) {
+    /// After records were lost, any mapping or name may have been replaced, and any process have exited. No name
+    /// is better than a stale one.
+    pub fn distrust(&mut self, now_ns: u64, exists: impl Fn(u32) -> bool) {
         for space in self.by_pid.values_mut().filter_map(|history| history.last_mut()) {
             (space.regions, space.read_ns) = (Rc::default(), None);
             space.retired.clear();
+            if space.is_alive() && exists(space.pid) {
+                space.thread_names.clear();
+            } else {
+                space.end(now_ns);
+            }
             space.code_version = space.code_version.wrapping_add(1);
         }
         self.distrusted_ns = now_ns;

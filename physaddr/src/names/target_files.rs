@@ -1,6 +1,7 @@
 //! Opens files that a target names. The target is not trusted: see `docs/security.md`.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
@@ -11,15 +12,15 @@ use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
 pub struct FileRoot(OwnedFd);
 
 impl FileRoot {
-    pub fn at(path: impl AsRef<Path>) -> Option<Self> {
-        open(path.as_ref(), OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok().map(Self)
+    pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self(open(path.as_ref(), OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
     /// Equal for the roots of processes that see the same files.
-    pub fn identity(&self) -> Option<(u64, u64)> {
+    pub fn identity(&self) -> io::Result<(u64, u64)> {
         use rustix::fs::{AtFlags, StatxFlags, statx};
-        let status = statx(&self.0, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID).ok()?;
-        Some((status.stx_mnt_id, status.stx_ino))
+        let status = statx(&self.0, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)?;
+        Ok((status.stx_mnt_id, status.stx_ino))
     }
 
     /// No symbolic link or `..` leads out of the root.

@@ -116,10 +116,14 @@ pub struct Binary {
     pub build_id: Option<String>,
 }
 
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 impl Binary {
     /// The C or C++ library, whose callers matter more than its own lines.
     pub fn is_runtime(&self) -> bool {
-        let file_name = self.path.rsplit('/').next().unwrap_or_default();
+        let file_name = file_name(&self.path);
         ["libc.so", "libc-", "libpthread", "libstdc++", "ld-"].iter().any(|name| file_name.starts_with(name))
     }
 }
@@ -256,6 +260,8 @@ pub struct Chunk {
     /// What crossed from the kernel for this chunk.
     pub ring_records: u64,
     pub kernel_bytes: u64,
+    /// What the timer's BPF program took for this chunk, by its own clock.
+    pub bpf_ns: u64,
     pub is_last: bool,
     #[serde(skip)]
     pub counts: Vec<Count>,

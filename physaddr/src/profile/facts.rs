@@ -50,6 +50,10 @@ fn find<T: Copy>(ranges: &[PhysRange<T>], address: PhysAddr) -> Option<T> {
 }
 
 impl MachineFacts {
+    pub fn address_space(&self) -> AddressSpace {
+        if self.is_guest { AddressSpace::GuestPhysical } else { AddressSpace::Physical }
+    }
+
     pub fn node_of(&self, address: PhysAddr) -> Option<u16> {
         find(&self.node_ranges, address)
     }

@@ -36,6 +36,7 @@ pub struct Totals {
     pub event_count: Option<u64>,
     pub ring_records: u64,
     pub kernel_bytes: u64,
+    pub bpf_ns: u64,
 }
 
 impl Totals {
@@ -118,6 +119,7 @@ impl Profile {
         totals.lost = totals.lost.saturating_add(chunk.lost);
         totals.ring_records = totals.ring_records.saturating_add(chunk.ring_records);
         totals.kernel_bytes = totals.kernel_bytes.saturating_add(chunk.kernel_bytes);
+        totals.bpf_ns = totals.bpf_ns.saturating_add(chunk.bpf_ns);
         totals.event_count = chunk.event_count.or(totals.event_count);
         self.command = chunk.command.clone().or(self.command.take());
         chunk.warnings.iter().for_each(|warning| self.warn(warning.clone()));

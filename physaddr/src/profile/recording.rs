@@ -12,7 +12,7 @@ use crate::units::{PageSize, PhysAddr, VirtAddr};
 
 pub const MAGIC: &[u8; 8] = b"PHYSADDR";
 pub const VERSION: u32 = 1;
-const COUNT_BYTES: usize = 108;
+pub const COUNT_BYTES: usize = 108;
 const MOST_FRAME_BYTES: u64 = 256 << 20;
 const NO_PHYS: u64 = u64::MAX;
 
@@ -32,16 +32,21 @@ impl<W: Write> Writer<W> {
     }
 
     fn frame(&mut self, json: &[u8], counts: &[Count]) -> io::Result<()> {
-        let mut plain = Vec::with_capacity(4 + json.len() + counts.len() * COUNT_BYTES);
-        plain.put_u32_le(json.len() as u32);
-        plain.put_slice(json);
-        counts.iter().for_each(|count| put_count(&mut plain, count));
-        let packed = zstd::bulk::compress(&plain, 1)?;
-        let length = (packed.len() as u32).to_le_bytes();
-        self.0
-            .write_all(&[&length, &checksum(&length, &packed).to_le_bytes(), packed.as_slice()].concat())?;
+        self.0.write_all(&pack_frame(json, &pack_counts(counts))?)?;
         self.0.flush()
     }
+}
+
+pub fn pack_frame(json: &[u8], counts: &[u8]) -> io::Result<Vec<u8>> {
+    let packed = zstd::bulk::compress(&[&(json.len() as u32).to_le_bytes(), json, counts].concat(), 1)?;
+    let length = (packed.len() as u32).to_le_bytes();
+    Ok([&length, &checksum(&length, &packed).to_le_bytes(), packed.as_slice()].concat())
+}
+
+pub fn pack_counts(counts: &[Count]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(counts.len() * COUNT_BYTES);
+    counts.iter().for_each(|count| put_count(&mut bytes, count));
+    bytes
 }
 
 fn checksum(length: &[u8], packed: &[u8]) -> u32 {

@@ -2,9 +2,12 @@
 #![allow(unsafe_code)]
 
 pub mod file_bytes;
+pub mod heap;
 pub mod memory;
 pub mod perf;
 pub mod process;
+
+use std::os::fd::AsRawFd;
 
 use aya::maps::{MapData, RingBuf};
 use rustix::time::{ClockId, clock_gettime};
@@ -16,6 +19,13 @@ pub fn monotonic_ns() -> u64 {
     nanoseconds(ClockId::Monotonic)
 }
 
+/// A file's timestamp on that clock. Times before it began are 0.
+pub fn monotonic_ns_at(unix_seconds: i64, extra_ns: i64) -> u64 {
+    let began_ns = i128::from(nanoseconds(ClockId::Realtime)) - i128::from(monotonic_ns());
+    (i128::from(unix_seconds) * 1_000_000_000 + i128::from(extra_ns) - began_ns).clamp(0, u64::MAX.into())
+        as u64
+}
+
 pub fn thread_time_ns() -> u64 {
     nanoseconds(ClockId::ThreadCPUTime)
 }
@@ -25,9 +35,15 @@ fn nanoseconds(clock: ClockId) -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-pub fn register_ring(ring: RingBuf<MapData>) -> std::io::Result<AsyncFd<RingBuf<MapData>>> {
-    // SAFETY: the ring owns its descriptor, and never closes or changes it while it lives.
-    Ok(unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE)? })
+/// A type that owns its descriptor, and never closes or changes it while it lives.
+pub trait Pollable: AsRawFd {}
+
+impl Pollable for RingBuf<MapData> {}
+impl Pollable for perf::RecordBuffer {}
+
+pub fn register<T: Pollable>(source: T) -> std::io::Result<AsyncFd<T>> {
+    // SAFETY: that is what `Pollable` stands for, and only the two types above have it.
+    Ok(unsafe { AsyncFd::register_with_interest(source, Interest::READABLE)? })
 }
 
 fn checked(result: libc::c_int) -> std::io::Result<libc::c_int> {

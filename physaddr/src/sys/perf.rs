@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
@@ -70,6 +70,12 @@ pub struct RecordBuffer {
     memory: SharedWords,
     data_start: usize,
     data_bytes: usize,
+}
+
+impl AsRawFd for RecordBuffer {
+    fn as_raw_fd(&self) -> RawFd {
+        self.event.0.as_raw_fd()
+    }
 }
 
 impl RecordBuffer {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::grid::{Grid, data_label, short_container, users};
-use super::text::{counted, file_name, grouped, or_dash, percent, plain, short_function};
+use super::text::{counted, grouped, or_dash, percent, plain, short_function};
 use crate::analysis::report::{Access, LineRow, Report};
-use crate::profile::chunk::Frame;
+use crate::profile::chunk::{Frame, file_name};
 
 pub fn place(frame: &Frame) -> String {
     match (&frame.function, &frame.file, frame.source_line) {

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::text::{counted, file_name, fit, grouped, or_dash, percent, plain, short_function};
+use super::text::{counted, fit, grouped, or_dash, percent, plain, short_function};
 use crate::analysis::report::{Access, Backing, By, Key, LineRow, Report, Row};
+use crate::profile::chunk::file_name;
 use crate::profile::facts::json_name;
 
 #[derive(Default)]

@@ -39,7 +39,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, report: &Report) -> io::Res
     report.warnings.iter().try_for_each(|warning| {
         writeln!(out, "<p class=\"bad\">Warning: {}</p>", escape(&warning.message))
     })?;
-    findings(out, profile, report)?;
+    findings(out, report)?;
     contended_lines(out, report)?;
     writeln!(out, "<h2>Hottest rows</h2>")?;
     table(out, &grid::of(report))?;
@@ -55,11 +55,10 @@ pub fn write(out: &mut dyn Write, profile: &Profile, report: &Report) -> io::Res
     writeln!(out, "</div></html>")
 }
 
-fn findings(out: &mut dyn Write, profile: &Profile, report: &Report) -> io::Result<()> {
+fn findings(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     writeln!(out, "<h2>Findings</h2>")?;
     if report.findings.is_empty() {
-        let blindness = analysis::findings::blindness(profile)
-            .map(|cause| format!(" This run could not have shown any: {cause}."));
+        let blindness = report.blindness.map(|cause| format!(" This run could not have shown any: {cause}."));
         return writeln!(out, "<p>No false sharing was found.{}</p>", escape(&blindness.unwrap_or_default()));
     }
     for finding in &report.findings {

@@ -15,6 +15,10 @@ use crate::profile::line::{Tally, Use};
 const MOST_WORKLOADS: usize = 200;
 const OTHER: &str = "[other]";
 
+/// Positions in [`FAMILIES`]. Those between follow the order of [`label_values`].
+const SAMPLED: usize = 0;
+const BY_VERDICT: usize = 4;
+
 /// Each family's name, its own label, and its help.
 const FAMILIES: [(&str, &str, &str); 5] = [
     ("physaddr_sampled_seconds_total", "", "Sampled CPU time."),
@@ -48,6 +52,7 @@ pub struct Metrics {
     workloads: BTreeMap<(String, String), Workload>,
     samples: u64,
     lost: u64,
+    bpf_ns: u64,
     skipped: BTreeMap<&'static str, u64>,
     source: String,
 }
@@ -75,6 +80,7 @@ impl Metrics {
         self.source = json_name(profile.run.source);
         self.samples += totals.samples();
         self.lost += totals.lost;
+        self.bpf_ns += totals.bpf_ns;
         totals
             .skipped
             .iter()
@@ -84,9 +90,9 @@ impl Metrics {
         processes.sort_unstable_by_key(|(id, samples)| (std::cmp::Reverse(**samples), **id));
         for (process, samples) in processes {
             let workload = self.workload(&tables.processes[*process], now_ns);
-            *workload.seconds.entry((0, String::new())).or_default() += seconds(*samples);
+            *workload.seconds.entry((SAMPLED, String::new())).or_default() += seconds(*samples);
             // An alert's rate needs the series to exist before it first grows.
-            workload.seconds.entry((4, json_name(Verdict::FalseSharing))).or_default();
+            workload.seconds.entry((BY_VERDICT, json_name(Verdict::FalseSharing))).or_default();
         }
         let lines = Lines::of(profile);
         let judged = lines
@@ -99,7 +105,7 @@ impl Metrics {
             for (index, value) in label_values(key, verdict).into_iter().enumerate() {
                 *workload
                     .seconds
-                    .entry((index + 1, value.unwrap_or_else(|| "unknown".to_owned())))
+                    .entry((SAMPLED + 1 + index, value.unwrap_or_else(|| "unknown".to_owned())))
                     .or_default() += seconds(*samples);
             }
         }
@@ -128,6 +134,7 @@ impl Metrics {
         for (name, help, value) in [
             ("physaddr_samples_total", "Samples counted.", self.samples as f64),
             ("physaddr_lost_samples_total", "Samples taken and never counted.", self.lost as f64),
+            ("physaddr_bpf_seconds_total", "Time in the timer's BPF program.", self.bpf_ns as f64 / 1e9),
             ("process_cpu_seconds_total", "CPU time of physaddr's own process.", cost.cpu_seconds),
             (
                 "process_resident_memory_bytes",

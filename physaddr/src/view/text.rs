@@ -69,10 +69,6 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 /// Without generic arguments, which can run to pages.
 pub fn short_function(name: &str) -> String {
     let mut depth = 0;

@@ -1,6 +1,7 @@
 //! Tests of the front end's parts. They need no privileges.
 
 mod a64_oracle;
+mod any_input;
 mod hardware;
 mod machine;
 mod parsers;

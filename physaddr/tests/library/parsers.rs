@@ -3,23 +3,16 @@
 use physaddr::analysis::report::{By, Key};
 use physaddr::analysis::verdict::Verdict;
 use physaddr::analysis::{self, Query};
-use physaddr::driver::input::FileInput;
 use physaddr::machine::{btf, iomem, numa, pmu};
 use physaddr::profile::Profile;
-use physaddr::profile::filter::Shaping;
 use physaddr::profile::recording::{self, Reader, Writer};
-use physaddr::view::{self, Format, Style};
 use physaddr_common::arch::Arch;
 use proptest::prelude::*;
+use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
+use crate::any_input::{self, FORMATS, read, show};
 use crate::{fixture, reference_data};
-
-fn read(bytes: &[u8]) -> anyhow::Result<Profile> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, bytes).unwrap();
-    FileInput::open(file.path(), &[])?.read_profile(Shaping::default())
-}
 
 fn released(name: &str) -> Vec<u8> {
     std::fs::read(fixture(name)).unwrap()
@@ -27,12 +20,7 @@ fn released(name: &str) -> Vec<u8> {
 
 fn show_every_way(profile: &Profile) {
     for by in <By as clap::ValueEnum>::value_variants() {
-        let report = analysis::report(profile, &Query { by: *by, rows: 5, ..Query::default() });
-        for format in [Format::Table, Format::Json, Format::Csv, Format::Html, Format::Pprof] {
-            let mut out = Vec::new();
-            view::write(&mut out, profile, &report, Style { format, ..Style::default() }).unwrap();
-            assert!(!out.is_empty());
-        }
+        FORMATS.into_iter().for_each(|format| show(profile, *by, format));
     }
 }
 
@@ -105,12 +93,48 @@ fn a_perf_data_without_addresses_is_refused_with_the_command_that_works() {
     );
 }
 
-fn damage(bytes: &mut [u8], changes: &[(prop::sample::Index, u8)]) {
-    changes.iter().for_each(|(at, value)| bytes[at.index(bytes.len())] = *value);
+/// A seed with some of its bytes overwritten, and some inserted.
+fn damaged(seeds: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    let byte = prop_oneof![Just(0), Just(255), b'0'..=b'9', any::<u8>()];
+    let changes = prop::collection::vec((any::<Index>(), byte, prop::bool::weighted(0.1)), 1..12);
+    (prop::sample::select(seeds), any::<u8>(), changes).prop_map(|(mut bytes, first, changes)| {
+        // The first byte of some inputs chooses the view.
+        bytes[0] ^= first * u8::from(bytes[0] == 0);
+        for (at, value, is_inserted) in changes {
+            let at = at.index(bytes.len());
+            bytes.splice(at..at + usize::from(!is_inserted), [value]);
+        }
+        bytes
+    })
 }
 
-fn changes() -> impl Strategy<Value = Vec<(prop::sample::Index, u8)>> {
-    prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![Just(0), Just(255), any::<u8>()]), 1..40)
+macro_rules! seeded {
+    ($($parser:ident),*) => {
+        mod damaged_input {
+            use super::*;
+
+            proptest! {
+                #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+                $(
+                    #[test]
+                    fn $parser(input in damaged(any_input::$parser::seeds())) {
+                        any_input::$parser::check(&input);
+                    }
+                )*
+            }
+        }
+    };
+}
+
+seeded!(recording, perf_data, btf, recipes, sysfs, iomem);
+
+#[test]
+fn a_sample_with_every_field_gives_its_physical_address() {
+    let piped = [b"PERFILE2", &any_input::perf_data::seeds()[1][1..]].concat();
+    let profile = read(&piped).unwrap();
+    let lines: Vec<_> =
+        profile.lines.values().map(|line| (line.phys.unwrap().0, line.page_size.unwrap().bytes())).collect();
+    assert_eq!(lines, [(0x1234_5040, 4096)]);
 }
 
 proptest! {
@@ -145,21 +169,11 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_perf_data_gives_a_profile_or_one_line(changes in changes()) {
-        let mut bytes = released("faults.perf.data");
-        damage(&mut bytes, &changes);
-        match read(&bytes) {
-            Ok(profile) => show_every_way(&profile),
-            Err(error) => prop_assert_eq!(format!("{error:#}").lines().count(), 1),
-        }
-    }
-
-    #[test]
     fn made_up_btf_is_refused(types in prop::collection::vec(prop_oneof![0..16u32, (0..20u32, 0..3u32).prop_map(|(kind, members)| kind << 24 | members)], 0..200)) {
         let strings = b"\0task_struct\0mm\0";
         let header = [0x0001_eb9f, 24, 0, types.len() as u32 * 4, types.len() as u32 * 4, strings.len() as u32];
         let bytes: Vec<u8> = header.iter().chain(&types).flat_map(|word| word.to_le_bytes()).chain(*strings).collect();
-        prop_assert!(btf::offsets(&bytes).is_err());
+        prop_assert!(btf::kernel_types(&bytes).is_err());
     }
 
     #[test]

@@ -183,13 +183,9 @@ fn adjacent_lines_are_one_at_128_bytes() {
 #[test]
 fn a_gate_that_saw_one_cpu_cannot_tell() {
     let gate_on = |cpus| {
-        gate(
-            &profile(Shaping::default(), cpus, |_, cpu| {
-                Some((u32::from(cpu) + 1, u64::from(cpu) * 64, Op::Write))
-            }),
-            &[],
-            0.0,
-        )
+        let own_line = |_, cpu| Some((u32::from(cpu) + 1, u64::from(cpu) * 64, Op::Write));
+        let report = analysis::report(&profile(Shaping::default(), cpus, own_line), &Query::default());
+        gate(&[], report.blindness, 0.0)
     };
     assert!(matches!([gate_on(1), gate_on(2)], [Gate::CannotTell(_), Gate::Passed]));
 }

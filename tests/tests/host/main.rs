@@ -1,15 +1,18 @@
 //! Tests that need real CPUs, compilers or other programs, and so do not run in guests.
 
+mod churn;
 mod commands;
 mod containers;
 mod docs;
-mod hardening;
+
 mod heat;
 mod install;
 mod live;
 mod names;
 mod outputs;
 mod perf_data;
+mod pressure;
 mod recording;
 mod serve;
 mod sharing;
+mod untrusted;

@@ -43,3 +43,33 @@ fn descendants_can_be_left_out() {
         assert_eq!(sampled, [parent].into(), "{flags}");
     }
 }
+
+#[test]
+fn the_next_owner_of_a_targets_pid_is_not_sampled() {
+    let mut owners = Background::probe(&["reuse", "500"]);
+    let pids = owners.fact("pids");
+    let top = Background::physaddr(
+        &format!("top -d 60 --format json --by process -p {},{}", pids[0], pids[1]),
+        &[],
+    );
+    owners.go();
+    let report = top.finish().succeeded().json();
+    let sampled = items(&report["rows"]).iter().filter(|row| number(&row["pid"]) == pids[0]);
+    assert_eq!(sampled.map(|row| &row["comm"]).collect::<Vec<_>>(), ["first"]);
+}
+
+#[test]
+fn owners_of_one_pid_keep_their_own_lines_and_names() {
+    let (report, _) = top_probe("--all-user -n 0", &["reuse", "500"]);
+    assert_adds_up(&report);
+    let mut names = Vec::new();
+    for row in items(&report["rows"]) {
+        let Some(name) = row["backing"]["path"].as_str().and_then(|path| path.strip_prefix("/memfd:")) else {
+            continue;
+        };
+        assert!(items(&row["accesses"]).iter().all(|access| access["comm"] == name), "{row}");
+        names.push(name);
+    }
+    names.sort_unstable();
+    assert_eq!(names, ["first", "fourth", "second", "third"]);
+}

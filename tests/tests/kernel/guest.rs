@@ -132,6 +132,27 @@ in_guest! {
         assert_eq!(number(&report["rows"][0]["phys"]), facts(&outcome.stderr, "hot")[0][1]);
     }
 
+    fn throttling_is_counted_as_loss() {
+        let limit = "/proc/sys/kernel/perf_event_max_sample_rate";
+        let usual = fs::read(limit).unwrap();
+        fs::write(limit, "250").unwrap();
+        let outcome = run(&mut physaddr("top --format json -n 0 -c 500000 --", &[&probe(), "hot", "2000"]));
+        fs::write(limit, usual).unwrap();
+        assert!(outcome.stderr.contains("raise kernel.perf_event_max_sample_rate"), "{}", outcome.stderr);
+        let report = outcome.json();
+        assert_adds_up(&report);
+        assert!(has_warning(&report, "throttled") && number(&report["samples"]["lost"]) > number(&report["samples"]["total"]), "{}", report["samples"]);
+    }
+
+    fn without_a_jit_the_kernel_is_read_through_a_helper() {
+        let switch = "/proc/sys/net/core/bpf_jit_enable";
+        fs::write(switch, "0").unwrap();
+        let outcome = run(&mut physaddr("top -v --format json --", &[&probe(), "hot", "1500"]));
+        fs::write(switch, "1").unwrap();
+        assert!(outcome.stderr.contains("reading kernel memory through a helper"), "{}", outcome.stderr);
+        assert_eq!(number(&outcome.json()["rows"][0]["phys"]), facts(&outcome.stderr, "hot")[0][1]);
+    }
+
     fn lockdown_allows_integrity_and_names_confidentiality() {
         fs::write("/sys/kernel/security/lockdown", "integrity").unwrap();
         assert!(number(&top_probe("--source faults", &["storm", "100"]).0["samples"]["translated"]) >= 100);

@@ -1,4 +1,4 @@
-/* Fixed amounts of work, timed by their own clock. */
+/* For the benchmarks. Those that are timed use their own clock. */
 #include "probe.h"
 #include <time.h>
 
@@ -21,10 +21,21 @@ void storm(char **arguments) {
     FACT("nanoseconds", now_ns() - start);
 }
 
-void spin(char **arguments) {
-    static volatile uint64_t table[512];
-    uint64_t start = now_ns(), state = AT(arguments);
-    for (long i = 0; i < 300000000; i++)
-        state = state * 6364136223846793005 + table[state >> 55];
-    FACT("nanoseconds", now_ns() - start, state);
+/* Reads the clock for some milliseconds, and adds up the time for which something else had the CPU. */
+void gaps(char **arguments) {
+    const uint64_t longest_read_ns = 500;
+    uint64_t start = now_ns(), last = start, lost = 0, end = start + atol(arguments[0]) * 1000000;
+    for (uint64_t now; (now = now_ns()) < end; last = now)
+        lost += now - last > longest_read_ns ? now - last : 0;
+    FACT("lost", lost, last - start);
+}
+
+/* Adds to random lines of 1 GiB, of which there are 16 million, for some milliseconds. */
+void sweep(char **arguments) {
+    uint64_t *arena = (uint64_t *)map(1024 * MIB, MAP_PRIVATE | MAP_POPULATE, -1), state = 1;
+    FACT("ready", getpid());
+    for (stop_after_ms(atol(arguments[0])); !stop;) {
+        state = state * 6364136223846793005 + 1442695040888963407;
+        __atomic_fetch_add(&arena[(state >> 40) * 8], 1, __ATOMIC_RELAXED);
+    }
 }

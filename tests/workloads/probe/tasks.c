@@ -2,6 +2,7 @@
 #include "probe.h"
 #include <errno.h>
 #include <linux/filter.h>
+#include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
@@ -136,6 +137,44 @@ void churn(char **arguments) {
             usleep(50);
         }
     }
+}
+
+static pid_t fork_as(pid_t pid) {
+    struct clone_args wanted = {.exit_signal = SIGCHLD, .set_tid = pid ? AT(&pid) : 0, .set_tid_size = pid != 0};
+    pid_t child = syscall(SYS_clone3, &wanted, sizeof wanted);
+    MUST(child >= 0);
+    return child;
+}
+
+/* Four processes hold one pid in turn. Each uses a file of its own name, at one address.
+ * A fifth, the bystander, does nothing and outlives them. */
+void reuse(char **arguments) {
+    static const char *names[] = {"first", "second", "third", "fourth"};
+    int go[2], end[2];
+    char letter, *page = map(PAGE, MAP_PRIVATE, -1);
+    MUST(pipe(go) == 0 && pipe(end) == 0);
+    pid_t pid = 0, bystander = fork();
+    if (bystander == 0)
+        close(go[1]), close(end[1]), _exit(read(end[0], &letter, 1));
+    for (int turn = 0; turn < 4; turn++) {
+        if ((pid = fork_as(pid)) == 0) {
+            close(go[1]);
+            int file = memfd_create(names[turn], 0);
+            MUST(read(go[0], &letter, 1) == 0 && prctl(PR_SET_NAME, names[turn]) == 0 && ftruncate(file, PAGE) == 0);
+            MUST(mmap(page, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == page);
+            stop_after_ms(atol(arguments[0]));
+            hammer((uint64_t *)page);
+            _exit(0);
+        }
+        if (turn == 0) {
+            FACT("pids", pid, bystander);
+            await_go();
+            close(go[1]);
+        }
+        MUST(waitpid(pid, NULL, 0) == pid);
+    }
+    close(end[1]);
+    wait(NULL);
 }
 
 /* Runs the arguments under a seccomp filter that refuses the bpf system call. */

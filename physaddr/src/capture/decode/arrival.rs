@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::isa::flow::{Listing, jump_target};
+use crate::isa::flow::Listing;
 use crate::isa::{Comparison, Condition, Flow, Instruction, MemoryAccess};
 
 /// What the kernel must find true.
@@ -71,7 +71,7 @@ impl<'a, F: Fn(&Instruction) -> bool> Surroundings<'a, F> {
     fn loop_around(&self, position: usize) -> Option<RangeInclusive<usize>> {
         let all = &self.listing.instructions;
         (position..all.len()).take_while(|last| (self.is_checked)(&all[*last])).find_map(|last| {
-            let head = self.listing.position(jump_target(&all[last])?)?;
+            let head = self.listing.position(all[last].flow.jump_target()?)?;
             (head < position && (self.is_checked)(&all[head])).then_some(head..=last)
         })
     }

@@ -9,6 +9,7 @@ use super::derive::{Deriver, Operand};
 use super::listings::Piece;
 use super::path::Path;
 use crate::isa::{Isa, MemoryAccess};
+use crate::names::binary::UnwindRow;
 
 const MOST_WITNESSES: usize = 5;
 
@@ -16,8 +17,7 @@ const MOST_WITNESSES: usize = 5;
 pub fn recipe_at(isa: &dyn Isa, piece: &Piece, position: usize, page: u64) -> Vec<u64> {
     let path = Path::around(&piece.listing, position, page);
     let ip = piece.listing.instructions[position].address;
-    let row =
-        piece.unwind.get(piece.unwind.partition_point(|row| row.end <= ip)).filter(|row| row.start <= ip);
+    let row = UnwindRow::at(&piece.unwind, ip);
     let deriver = Deriver::new(isa.convention(), &path, page, row.map(|row| row.frame_register));
     let mut builder = Builder { deriver, path: &path, page, claimed: Vec::new() };
     if let Some(source) = row.and_then(|row| row.return_address) {

@@ -38,6 +38,13 @@ pub struct UnwindRow {
     pub return_address: Option<ReturnAddress>,
 }
 
+impl UnwindRow {
+    /// `rows` are in order.
+    pub fn at(rows: &[Self], address: u64) -> Option<&Self> {
+        rows.get(rows.partition_point(|row| row.end <= address)).filter(|row| row.start <= address)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Table {
     /// In order, with no overlaps.

@@ -18,6 +18,8 @@ pub use self::functions::{Function, ReturnAddress, UnwindRow};
 pub use self::symbols::{Symbol, Symbols, demangle};
 use crate::isa::{self, Isa};
 
+const MOST_CHECKSUM_BYTES: usize = 2 << 30;
+
 type Parsed<'a> = ElfFile64<'a, LittleEndian>;
 
 #[derive(Clone, Debug)]
@@ -47,7 +49,7 @@ impl Elf {
     }
 
     pub fn parse(bytes: Bytes) -> Option<Self> {
-        let parsed = Parsed::parse(&*bytes).ok()?;
+        let parsed = has_ordinary_sections(&bytes)?.then(|| Parsed::parse(&*bytes))?.ok()?;
         let isa = isa::of(match parsed.architecture() {
             Architecture::X86_64 => Arch::X86_64,
             Architecture::Aarch64 => Arch::Arm64,
@@ -90,8 +92,9 @@ impl Elf {
         fingerprint(&self.bytes) == self.fingerprint
     }
 
-    pub fn checksum(&self) -> u32 {
-        crc32fast::hash(&self.bytes)
+    /// `None` for a file so long, if only by its holes, that this would take minutes.
+    pub fn checksum(&self) -> Option<u32> {
+        (self.bytes.len() <= MOST_CHECKSUM_BYTES).then(|| crc32fast::hash(&self.bytes))
     }
 
     /// What is added to the file's addresses where its code at `offset` is mapped at `mapped`.
@@ -127,6 +130,21 @@ impl Elf {
     pub fn symbols(&self) -> &Symbols {
         self.symbols.get_or_init(|| Symbols::read(self).unwrap_or_default())
     }
+}
+
+/// Each search for a section reads the names of all.
+fn has_ordinary_sections(bytes: &[u8]) -> Option<bool> {
+    const MOST_SECTIONS: usize = 1 << 16;
+    const MOST_NAME_BYTES: usize = 4 << 20;
+    let header = elf::FileHeader64::<LittleEndian>::parse(bytes).ok()?;
+    let sections = header.sections(LittleEndian, bytes).ok().filter(|table| table.len() <= MOST_SECTIONS)?;
+    let mut name_bytes = 0;
+    Some(sections.iter().all(|section| {
+        sections.section_name(LittleEndian, section).is_ok_and(|name| {
+            name_bytes += name.len();
+            name_bytes <= MOST_NAME_BYTES
+        })
+    }))
 }
 
 /// The first page has the build id, and the section table changes with nearly any rebuild.

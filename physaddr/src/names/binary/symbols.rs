@@ -3,11 +3,15 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind, elf};
+use object::read::elf::ElfSymbol64;
+use object::{LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind, elf};
 
 use super::Elf;
 
 const LONGEST_NAME: usize = 1024;
+const MOST_SYMBOLS: usize = 4 << 20;
+/// Any number of symbols can share one long name, whose end is searched for each time.
+const MOST_NAME_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
 pub struct Symbol {
@@ -34,15 +38,19 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub(super) fn read(elf: &Elf) -> Option<Self> {
+    pub(super) fn read<'a>(elf: &'a Elf) -> Option<Self> {
         let parsed = elf.parsed()?;
         let mut symbols = Self::default();
-        for symbol in parsed
-            .symbols()
-            .chain(parsed.dynamic_symbols())
-            .filter(|symbol| !symbol.is_undefined() && symbol.size() > 0)
-        {
-            let Ok(name) = symbol.name_bytes() else { continue };
+        let mut name_bytes_left = MOST_NAME_BYTES;
+        let mut name_of = |symbol: &ElfSymbol64<'a, '_, LittleEndian>| {
+            let name = (name_bytes_left > 0).then(|| symbol.name_bytes().ok())?;
+            // A name with no end was searched for to the end of its table.
+            name_bytes_left = name.map_or(0, |name| name_bytes_left.saturating_sub(name.len()));
+            name
+        };
+        let all = parsed.symbols().take(MOST_SYMBOLS).chain(parsed.dynamic_symbols().take(MOST_SYMBOLS));
+        for symbol in all.filter(|symbol| !symbol.is_undefined() && symbol.size() > 0) {
+            let Some(name) = name_of(&symbol) else { continue };
             let unversioned =
                 name.split(|byte| *byte == b'@').next().filter(|plain| !plain.is_empty()).unwrap_or(name);
             let entry = Symbol {
@@ -65,9 +73,9 @@ impl Symbols {
         if let (Some(relocations), Some(table)) =
             (parsed.dynamic_relocations(), parsed.dynamic_symbol_table())
         {
-            symbols.imports.extend(relocations.filter_map(|(slot, relocation)| {
+            symbols.imports.extend(relocations.take(MOST_SYMBOLS).filter_map(|(slot, relocation)| {
                 let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-                Some((slot, elf.bytes.slice_ref(table.symbol_by_index(index).ok()?.name_bytes().ok()?)))
+                Some((slot, elf.bytes.slice_ref(name_of(&table.symbol_by_index(index).ok()?)?)))
             }));
         }
         Some(symbols)

@@ -10,19 +10,12 @@ pub(super) const LIBRARY_NAMESPACES: [&str; 4] = ["std", "core", "alloc", "__gnu
 
 /// Whether the frame is in a language's standard library, where a user would not look for a bug.
 pub fn is_library(frame: &Frame) -> bool {
-    let folders = [
-        "/rustc/",
-        "/rustlib/src/",
-        "/usr/include/",
-        "/include/c++/",
-        "/usr/lib/gcc/",
-        "/lib/clang/",
-        "/src/sync/",
-        "/src/runtime/",
-    ];
+    let folders =
+        ["/rustc/", "/rustlib/src/", "/usr/include/", "/include/c++/", "/usr/lib/gcc/", "/lib/clang/"];
+    let go_folders = ["/src/sync/", "/src/runtime/"];
     match (&frame.file, &frame.function) {
-        (Some(file), _) if folders[..6].iter().any(|folder| file.contains(folder)) => true,
-        (Some(file), _) => file.ends_with(".go") && folders[6..].iter().any(|folder| file.contains(folder)),
+        (Some(file), _) if folders.iter().any(|folder| file.contains(folder)) => true,
+        (Some(file), _) => file.ends_with(".go") && go_folders.iter().any(|folder| file.contains(folder)),
         (None, function) => function
             .as_deref()
             .and_then(|name| name.split_once("::"))

@@ -2,7 +2,9 @@
 
 mod frames;
 mod globals;
+mod limits;
 mod locals;
+mod reader;
 mod types;
 
 use std::cell::{OnceCell, RefCell};
@@ -14,12 +16,12 @@ use rustc_hash::FxHashMap;
 
 pub use self::frames::is_library;
 pub use self::globals::GlobalAddress;
+pub use self::limits::Limited;
 pub use self::locals::{Home, Local};
+use self::reader::Reader;
 pub use self::types::Type;
 use super::binary::Elf;
-use crate::sys::file_bytes::StableBytes;
 
-type Reader = gimli::EndianReader<gimli::LittleEndian, StableBytes>;
 type Entry = gimli::DebuggingInformationEntry<Reader>;
 
 /// Bounds every walk along references, since a hostile file can make them cycles.
@@ -81,8 +83,12 @@ fn load(elf: &Elf) -> Option<gimli::Dwarf<Reader>> {
     use gimli::SectionId::{DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     let section = |id: gimli::SectionId| {
         let is_used = !matches!(id, DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
-        let bytes = is_used.then(|| elf.section(id.name())).flatten().unwrap_or_default().1;
-        Ok::<Reader, gimli::Error>(Reader::new(StableBytes(bytes), gimli::LittleEndian))
+        let bytes = (is_used && limits::allows_more_now())
+            .then(|| elf.section(id.name()))
+            .flatten()
+            .unwrap_or_default()
+            .1;
+        Ok::<Reader, gimli::Error>(Reader::new(bytes))
     };
     gimli::Dwarf::load(section).ok()
 }

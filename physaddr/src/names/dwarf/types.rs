@@ -48,7 +48,8 @@ struct Descent {
 
 impl Debug {
     pub fn resolve(&self, id: EntryId) -> Option<Rc<Type>> {
-        self.resolve_within(id, MOST_HOPS)
+        // Known types take no reads, and a search through them can be long all the same.
+        super::limits::allows_more().then(|| self.resolve_within(id, MOST_HOPS))?
     }
 
     fn resolve_within(&self, id: EntryId, hops: usize) -> Option<Rc<Type>> {

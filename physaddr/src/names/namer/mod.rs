@@ -2,6 +2,8 @@
 
 mod program;
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -11,8 +13,11 @@ use super::attribute::{Binaries, Opened, Origin as BinaryOrigin};
 use super::dwarf::is_library;
 use super::pointers::{Origin, Value};
 use super::symbol_lists::SymbolList;
-use crate::profile::chunk::{BinaryId, BinaryKind, Frame, Location, Names, Site, SiteId, SiteName};
+use crate::profile::chunk::{
+    BinaryId, BinaryKind, Frame, Location, Names, Site, SiteId, SiteName, file_name,
+};
 use crate::profile::tables::Tables;
+use crate::sys::monotonic_ns_at;
 
 /// What a view or a recording still lacks.
 #[derive(Default)]
@@ -25,8 +30,13 @@ pub struct Wanted {
 #[derive(Default)]
 pub struct Namer {
     programs: FxHashMap<BinaryId, Option<Rc<Program>>>,
-    /// With the length of the file when it was read.
-    lists: FxHashMap<BinaryId, (u64, Rc<SymbolList>)>,
+    lists: FxHashMap<BinaryId, Rc<ListFile>>,
+}
+
+struct ListFile {
+    symbols: SymbolList,
+    /// The file's length and modification time when it was read.
+    version: (u64, i64, i64),
 }
 
 struct Naming<'a> {
@@ -63,26 +73,38 @@ impl Naming<'_> {
         self.namer.programs.entry(id).or_insert_with(load).clone().filter(|program| program.is_unchanged())
     }
 
-    fn symbol_list(&mut self, opened: &Opened) -> Option<Rc<SymbolList>> {
+    fn symbol_list(&mut self, opened: &Opened) -> Option<Rc<ListFile>> {
         let lists = &mut self.namer.lists;
         if opened.definition.kind == BinaryKind::Kernel {
             let read = || {
-                (
-                    0,
-                    Rc::new(
-                        std::fs::File::open("/proc/kallsyms").map(SymbolList::kallsyms).unwrap_or_default(),
-                    ),
-                )
+                let symbols = File::open("/proc/kallsyms").map(SymbolList::kallsyms).unwrap_or_default();
+                Rc::new(ListFile { symbols, version: Default::default() })
             };
             return matches!(self.binaries.origin, BinaryOrigin::Live)
-                .then(|| lists.entry(opened.id).or_insert_with(read).1.clone());
+                .then(|| lists.entry(opened.id).or_insert_with(read).clone());
         }
         let file = opened.open_perf_map()?;
         let status = file.metadata().ok()?;
-        if lists.get(&opened.id).is_none_or(|(length, _)| *length != status.len()) {
-            lists.insert(opened.id, (status.len(), Rc::new(SymbolList::perf_map(file))));
+        let version = (status.len(), status.mtime(), status.mtime_nsec());
+        if lists.get(&opened.id).is_none_or(|list| list.version != version) {
+            lists.insert(opened.id, Rc::new(ListFile { symbols: SymbolList::perf_map(file), version }));
         }
-        lists.get(&opened.id).map(|(_, list)| list.clone())
+        lists.get(&opened.id).cloned()
+    }
+
+    fn listed_frame(&mut self, location: Location, inside: u64) -> Option<Frame> {
+        let opened = self.binaries.get(location.binary).filter(|opened| opened.elf.is_none())?;
+        let list = self.symbol_list(&opened)?;
+        let (_, seconds, nanoseconds) = list.version;
+        if self.binaries.rewrites.may_misname(location, monotonic_ns_at(seconds, nanoseconds)) {
+            return None;
+        }
+        let (name, offset) = list.symbols.at(inside)?;
+        Some(Frame {
+            function: Some(name.into()),
+            code: format!("{name}+{offset:#x}").into(),
+            ..Frame::default()
+        })
     }
 
     /// Innermost first, and never empty.
@@ -90,26 +112,11 @@ impl Naming<'_> {
         // A return address may already be on the next line.
         let inside = address.0.wrapping_sub(is_return.into());
         let mut frames = self.program(binary).map(|program| program.frames_at(inside)).unwrap_or_default();
-        if let Some(list) = self
-            .binaries
-            .get(binary)
-            .filter(|opened| opened.elf.is_none())
-            .and_then(|opened| self.symbol_list(&opened))
-        {
-            let listed = |(name, offset): (&str, u64)| Frame {
-                function: Some(name.into()),
-                code: format!("{name}+{offset:#x}").into(),
-                ..Frame::default()
-            };
-            frames.extend(list.at(inside).map(listed));
-        }
+        frames.extend(self.listed_frame(Location { binary, address }, inside));
         if frames.is_empty() {
             frames.push(Frame::default());
         }
-        let file_name = self.tables.binaries[binary]
-            .path
-            .rsplit('/')
-            .next()
+        let file_name = Some(file_name(&self.tables.binaries[binary].path))
             .filter(|name| !name.is_empty())
             .unwrap_or("[unknown]");
         for frame in frames.iter_mut().filter(|frame| frame.code.is_empty()) {
@@ -161,6 +168,9 @@ impl Naming<'_> {
         let path = &binary.path;
         match binary.kind {
             BinaryKind::Elf if self.program(id).is_some_and(|program| program.has_lines()) => None,
+            BinaryKind::Elf if let Some(excess) = self.program(id).and_then(|program| program.debug.excess()) => {
+                Some(format!("{path} has debug information that {excess}, so it is not used"))
+            }
             BinaryKind::Elf => Some(format!("{path} has no debug information: build it with -g, install its debug package, or give --debug-dir")),
             BinaryKind::Unread if path.starts_with('/') => {
                 Some(format!("{path} could not be read, or is not the file that ran; with its build id, --debug-dir can name it"))
@@ -168,7 +178,7 @@ impl Naming<'_> {
             BinaryKind::Jit if !has_function => {
                 Some("JIT code is named by /tmp/perf-PID.map: run `jcmd PID Compiler.perfmap`, or node with --perf-basic-prof".into())
             }
-            BinaryKind::Kernel if self.binaries.get(id).and_then(|opened| self.symbol_list(&opened)).is_some_and(|list| list.is_empty()) => {
+            BinaryKind::Kernel if self.binaries.get(id).and_then(|opened| self.symbol_list(&opened)).is_some_and(|list| list.symbols.is_empty()) => {
                 Some("kernel functions are named only with CAP_SYSLOG".into())
             }
             _ => None,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::isa::{Anchor, Flow, Formula, Instruction};
 use crate::names::attribute::{DebugSearch, Opened};
 use crate::names::binary::{Elf, Symbol, demangle};
-use crate::names::dwarf::{Debug, GlobalAddress};
+use crate::names::dwarf::{Debug, GlobalAddress, Limited};
 use crate::names::go;
 use crate::names::pointers::{Origin, Pointers, Types, Value};
 use crate::profile::chunk::Frame;
@@ -22,7 +22,7 @@ type PointerCache = FxHashMap<(u64, bool), Option<Rc<Pointers>>>;
 pub struct Program {
     pub elf: Rc<Elf>,
     debug_file: Option<Elf>,
-    debug: Option<Debug>,
+    pub debug: Limited,
     go: Option<go::Table>,
     pointers: RefCell<PointerCache>,
 }
@@ -35,12 +35,12 @@ impl Program {
             .then(|| search.debug_file(&elf, Path::new(&*opened.definition.path), root))
             .flatten();
         let holder = Some(debug_file.as_ref().unwrap_or(&elf)).filter(|holder| holder.has_dwarf());
-        let debug = holder.and_then(|holder| Debug::load(holder, search.supplement(holder, root).as_ref()));
+        let debug = Limited::load(|| Debug::load(holder?, search.supplement(holder?, root).as_ref()));
         Some(Self { go: go::Table::read(&elf), elf, debug_file, debug, pointers: RefCell::default() })
     }
 
     pub fn has_lines(&self) -> bool {
-        self.debug.is_some() || self.go.is_some()
+        self.debug.is_usable() || self.go.is_some()
     }
 
     pub fn is_unchanged(&self) -> bool {
@@ -58,7 +58,7 @@ impl Program {
 
     /// Innermost first; empty if nothing names the address.
     pub fn frames_at(&self, address: u64) -> Vec<Frame> {
-        let mut frames = self.debug.as_ref().map(|debug| debug.frames_at(address)).unwrap_or_default();
+        let mut frames = self.debug.read(|debug| Some(debug.frames_at(address))).unwrap_or_default();
         let go = self.go.as_ref().and_then(|table| table.frame_at(address));
         let symbol = self.symbol_at(address).map(|symbol| (symbol.name(), symbol.addresses.start));
         let Some((name, start)) = go.as_ref().map(|go| (go.function.clone(), go.start)).or(symbol) else {
@@ -81,28 +81,28 @@ impl Program {
 
     pub fn variable_at(&self, address: u64, used_from: Option<u64>) -> Option<String> {
         let symbol = self.symbol_at(address).filter(|_| self.elf.function_at(address).is_none())?;
-        let described = self.debug.as_ref().and_then(|debug| {
+        let described = self.debug.read(|debug| {
             let global = debug.global_at(GlobalAddress::Static(address), used_from)?;
             Some(global.name + &debug.field_path(global.of_type, global.offset, 0)?)
         });
         Some(described.unwrap_or_else(|| with_offset(symbol, address)))
     }
 
-    fn types(&self) -> Option<Types<'_>> {
-        Some(Types { elf: self.full_elf(), debug: self.debug.as_ref()? })
+    fn with_types<T>(&self, work: impl FnOnce(&Types<'_>) -> Option<T>) -> Option<T> {
+        self.debug.read(|debug| work(&Types { elf: self.full_elf(), debug }))
     }
 
     fn pointers(&self, address: u64, use_types: bool) -> Option<Rc<Pointers>> {
         let function = self.elf.function_at(address)?;
-        let types = self.types().filter(|_| use_types);
-        let mut cache = self.pointers.borrow_mut();
-        if cache.len() > MOST_CACHED_FUNCTIONS {
-            cache.clear();
-        }
-        cache
-            .entry((function.start, types.is_some()))
-            .or_insert_with(|| Pointers::of(&self.elf, function, types.as_ref()).map(Rc::new))
-            .clone()
+        let analyse = |types: Option<&Types<'_>>| {
+            let mut cache = self.pointers.borrow_mut();
+            if cache.len() > MOST_CACHED_FUNCTIONS {
+                cache.clear();
+            }
+            let known = cache.entry((function.start, types.is_some()));
+            known.or_insert_with(|| Pointers::of(&self.elf, function, types).map(Rc::new)).clone()
+        };
+        use_types.then(|| self.with_types(|types| analyse(Some(types)))).flatten().or_else(|| analyse(None))
     }
 
     /// The address that the instruction uses, if it uses just one.
@@ -115,7 +115,7 @@ impl Program {
     }
 
     pub fn data_name(&self, pointer: &Value, code: u64) -> Option<String> {
-        self.types().and_then(|types| types.name(pointer, code)).or_else(|| {
+        self.with_types(|types| types.name(pointer, code)).or_else(|| {
             let offset = pointer.offset.wrapping_sub(self.elf.tls_start?) as u64;
             let is_exact = pointer.origin == Origin::ThreadPointer && pointer.stride == 0;
             Some(with_offset(self.full_elf().symbols().thread_local_at(offset).filter(|_| is_exact)?, offset))

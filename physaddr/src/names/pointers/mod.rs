@@ -13,7 +13,7 @@ pub use self::types::Types;
 pub use self::value::{Origin, Value};
 use super::binary::{Elf, Function, UnwindRow};
 use super::dwarf::Local;
-use crate::isa::flow::{Listing, jump_target};
+use crate::isa::flow::Listing;
 use crate::isa::{Anchor, Convention, Flow, Formula, Instruction, REGISTERS, Register, Sum};
 
 const MOST_INSTRUCTIONS: usize = 20_000;
@@ -135,7 +135,9 @@ impl Analysis<'_> {
                 values.insert(position, self.step(&mut state, position));
                 let ends_block = self.listing.is_join(instruction.end());
                 let next = (instruction.falls_through() && ends_block).then_some(instruction.end());
-                for successor in jump_target(instruction)
+                for successor in instruction
+                    .flow
+                    .jump_target()
                     .into_iter()
                     .chain(next)
                     .filter_map(|target| self.listing.position(target))
@@ -155,8 +157,7 @@ impl Analysis<'_> {
     }
 
     fn row(&self, position: usize) -> Option<&UnwindRow> {
-        let address = self.listing.instructions[position].address;
-        self.rows.get(self.rows.partition_point(|row| row.end <= address)).filter(|row| row.start <= address)
+        UnwindRow::at(&self.rows, self.listing.instructions[position].address)
     }
 
     fn step(&self, state: &mut State, position: usize) -> Vec<Value> {

@@ -134,9 +134,7 @@ impl Header {
     /// A feature that does not parse is left unknown.
     pub fn add_feature(&mut self, feature: u64, mut bytes: &[u8]) -> Option<()> {
         match feature {
-            BUILD_IDS => {
-                std::iter::from_fn(|| Record::take(&mut bytes)).for_each(|record| self.add_build_id(record))
-            }
+            BUILD_IDS => Record::all(bytes).for_each(|record| self.add_build_id(record)),
             KERNEL_RELEASE => self.machine.kernel = string(&mut bytes)?.to_owned(),
             ARCH => self.machine.arch = string(&mut bytes)?.to_owned(),
             NUMA_TOPOLOGY => {

@@ -1,10 +1,16 @@
 //! Precision and recall of the false-sharing verdict.
 
+use physaddr_tests::process::{self, command, facts};
 use physaddr_tests::suite::{self, Workload};
 
-use crate::operations;
-
 const COSTLY: f64 = 1.5;
+
+/// What a workload says that it got done.
+fn operations(words: &[String]) -> f64 {
+    let outcome =
+        process::run(&mut command(&words.iter().map(String::as_str).collect::<Vec<_>>())).succeeded();
+    facts(&(outcome.stdout + &outcome.stderr), "operations").iter().map(|numbers| numbers[0] as f64).sum()
+}
 
 /// How many times as much the padded twin gets done.
 fn cost(workload: &Workload) -> f64 {

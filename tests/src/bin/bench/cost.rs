@@ -1,85 +1,118 @@
-//! Cost beside perf. The contenders take turns, and each figure is a median with its range.
+//! What sampling costs the target and the machine, beside perf.
 
 use std::time::Instant;
 
 use physaddr_tests::build::{Scratch, probe};
-use physaddr_tests::number;
-use physaddr_tests::process::{Background, facts, shell, top_probe};
+use physaddr_tests::process::{Background, facts, shell, top, top_probe};
+use physaddr_tests::{FILL_TABLE, number};
 
-use crate::median;
+use crate::rounds::{peak_memory, seconds, show};
 
 const PERF_FAULTS: &str = "perf record -q -e minor-faults -c 1 -d --phys-data --data-page-size";
+pub const PERF_TIMER: &str = "perf record -q -e cpu-clock --user-regs";
+const QUIET_TOP: &str = "$0 top -o /dev/null";
 
-fn show(title: &str, rounds: usize, mut ratio: impl FnMut() -> f64) {
-    let mut ratios: Vec<f64> = (0..rounds).map(|_| ratio()).collect();
-    ratios.sort_by(f64::total_cmp);
-    println!("{title}: {:.4} ({:.4} to {:.4})", median(ratios.clone()), ratios[0], ratios[rounds - 1]);
+/// What a workload says of itself under each profiler. The first is none.
+fn under_each<const N: usize>(profilers: [&str; N], workload: &str, fact: &str) -> [Vec<f64>; N] {
+    profilers.map(|profiler| {
+        let outcome = shell(&format!("{profiler} {} {workload}", probe())).succeeded();
+        facts(&outcome.stdout, fact)[0].iter().map(|number| *number as f64).collect()
+    })
 }
 
-fn seconds(script: &str) -> f64 {
-    let started = Instant::now();
-    shell(script).succeeded();
-    started.elapsed().as_secs_f64()
+fn time_added_to_faults(data: &str) {
+    const FAULTS: f64 = 100_000.0;
+    let profilers = ["", &format!("{PERF_FAULTS} -o {data} --"), &format!("{QUIET_TOP} --source faults --")];
+    show(["time added for each fault, over perf's", "  perf's, in µs"], 31, || {
+        let [bare, perf, ours] =
+            under_each(profilers, &format!("storm {FAULTS}"), "nanoseconds").map(|ns| ns[0]);
+        [(ours - bare) / (perf - bare), (perf - bare) / FAULTS / 1e3]
+    });
 }
 
-/// The nanoseconds that a fixed amount of work took, by its own clock.
-fn work_ns(script: &str) -> f64 {
-    let outcome = shell(script).succeeded();
-    facts(&(outcome.stdout + &outcome.stderr), "nanoseconds")[0][0] as f64
+fn slowdown(data: &str) {
+    let perf = format!("perf record -q -e cpu-clock -F 997 -o {data} --");
+    let profilers = [
+        "",
+        &perf,
+        &format!("{QUIET_TOP} --source timer --"),
+        &format!("{QUIET_TOP} --source timer -F 397 --"),
+    ];
+    show(
+        ["slowdown of a CPU-bound target, in %", "  with -F 397", "  perf's, recording no data address"],
+        15,
+        || {
+            let [bare, perf, ours, slower] =
+                under_each(profilers, "gaps 1500", "lost").map(|ns| 1.0 - ns[0] / ns[1]);
+            [ours, slower, perf].map(|kept| (bare / kept - 1.0) * 100.0)
+        },
+    );
 }
 
-/// The seconds and peak KiB of a command.
-fn usage(command: &str) -> [f64; 2] {
-    let measure = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)[2].ru_maxrss)";
-    let started = Instant::now();
-    let peak = shell(&format!("python3 -c '{measure}' {command}")).succeeded().stdout.trim().parse().unwrap();
-    [started.elapsed().as_secs_f64(), peak]
+fn bytes_sent(data: &str) {
+    show(["bytes that leave the kernel, over perf's"], 5, || {
+        seconds(&format!("{PERF_TIMER} -F 10000 -o {data} -- {} segment 8", probe()));
+        let ours =
+            number(&top_probe("--source timer -F 10000", &["segment", "8"]).0["capture"]["kernel_bytes"]);
+        [ours as f64 / std::fs::metadata(data).unwrap().len() as f64]
+    });
 }
 
-pub fn run() {
-    let (scratch, probe) = (Scratch::default(), probe());
-    let data = scratch.path("perf.data");
-    show("time added for each fault, over perf's", 7, || {
-        let [bare, perf, ours] = [
-            String::new(),
-            format!("{PERF_FAULTS} -o {data} --"),
-            "$0 top --source faults -o /dev/null --".to_owned(),
-        ]
-        .map(|prefix| work_ns(&format!("{prefix} {probe} storm 300000")));
-        (ours - bare) / (perf - bare)
-    });
-    show("slowdown of a CPU-bound target", 7, || {
-        work_ns(&format!("$0 top -o /dev/null -- {probe} spin")) / work_ns(&format!("{probe} spin")) - 1.0
-    });
-    show("start to report, over perf's record and report", 5, || {
-        seconds("$0 top -- true")
-            / seconds(&format!("{PERF_FAULTS} -o {data} -- true && perf report --stdio --mem-mode -i {data}"))
-    });
-    show("bytes that leave the kernel, over perf's", 3, || {
-        seconds(&format!("perf record -q -e cpu-clock -F 10000 --user-regs -o {data} -- {probe} segment 8"));
-        number(&top_probe("-F 10000", &["segment", "8"]).0["capture"]["kernel_bytes"]) as f64
-            / std::fs::metadata(&data).unwrap().len() as f64
-    });
-    seconds(&format!("{PERF_FAULTS} -m 4096 -o {data} -- {probe} storm 1000000"));
-    let readings: Vec<_> = (0..3)
-        .map(|_| {
-            [format!("$0 report {data}"), format!("perf report --stdio --mem-mode -i {data}")]
-                .map(|reader| usage(&reader))
-        })
-        .collect();
-    for (index, what) in ["time", "peak memory"].into_iter().enumerate() {
-        let mut ratios = readings.iter().map(|[ours, perf]| ours[index] / perf[index]);
-        show(&format!("{what} to report a million samples, over perf's"), readings.len(), || {
-            ratios.next().unwrap()
-        });
+fn bpf_time() {
+    let probe = probe();
+    let workloads: [(&str, &[&str]); 2] =
+        [("a contended line", &[&probe, "segment", "8"]), ("sqlite3", &["sqlite3", ":memory:", FILL_TABLE])];
+    for (name, command) in workloads {
+        show(
+            [&format!("BPF time for each timer sample of {name}, in µs"), "  at 10 kHz", "  at 20 kHz"],
+            5,
+            || {
+                [997, 10_000, 20_000].map(|rate| {
+                    let report = top(&format!("--source timer -d 1500ms -F {rate}"), command).0;
+                    number(&report["capture"]["bpf_ns"]) as f64
+                        / number(&report["samples"]["total"]) as f64
+                        / 1e3
+                })
+            },
+        );
     }
-    show("random reads after the promote advice, over those before", 3, || {
+}
+
+fn reading_perf_data(data: &str) {
+    seconds(&format!("{PERF_FAULTS} -m 4096 -o {data} -- {} storm 1000000", probe()));
+    show(["time to report a million samples, over perf's", "  peak memory"], 3, || {
+        let [ours, perf] = [format!("$0 report {data}"), format!("perf report --stdio --mem-mode -i {data}")]
+            .map(|reader| {
+                let started = Instant::now();
+                (peak_memory(&reader), started.elapsed().as_secs_f64())
+            });
+        [ours.1 / perf.1, ours.0 / perf.0]
+    });
+}
+
+fn promote_advice() {
+    show(["random reads after the promote advice, over those before"], 3, || {
         let [before, after] =
             [["scatter", "1000"].as_slice(), &["scatter", "1000", "huge"]].map(|arguments| {
                 let mut workload = Background::probe(arguments);
                 workload.go();
                 facts(&workload.finish().stdout, "operations")[0][0] as f64
             });
-        after / before
+        [after / before]
     });
+}
+
+pub fn run() {
+    let scratch = Scratch::default();
+    let data = scratch.path("perf.data");
+    time_added_to_faults(&data);
+    slowdown(&data);
+    show(["start to report, over perf's record and report"], 9, || {
+        let perf = format!("{PERF_FAULTS} -o {data} -- true && perf report --stdio --mem-mode -i {data}");
+        [seconds("$0 top -- true") / seconds(&perf)]
+    });
+    bytes_sent(&data);
+    bpf_time();
+    reading_perf_data(&data);
+    promote_advice();
 }

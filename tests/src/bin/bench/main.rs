@@ -1,33 +1,32 @@
-//! Measures physaddr: `bench [accuracy [FLAGS] | cost | programs]`. `docs/measurements.md` has the methods.
+//! Measures physaddr: `bench [NAME [ARGUMENTS]]`. `docs/measurements.md` has the methods.
 
 mod accuracy;
 mod cost;
+mod memory;
+mod names;
 mod programs;
+mod rounds;
 
-use physaddr_tests::process::{command, facts, run};
+type Benchmark = fn(&[String]);
 
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-/// What a workload says that it got done.
-pub fn operations(words: &[String]) -> f64 {
-    let outcome = run(&mut command(&words.iter().map(String::as_str).collect::<Vec<_>>())).succeeded();
-    facts(&(outcome.stdout + &outcome.stderr), "operations").iter().map(|numbers| numbers[0] as f64).sum()
-}
+const BENCHMARKS: [(&str, Benchmark); 5] = [
+    ("accuracy", accuracy::run),
+    ("cost", |_| cost::run()),
+    ("names", |_| names::run()),
+    ("programs", |_| programs::run()),
+    ("memory", memory::run),
+];
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let is_chosen = |name: &str| arguments.first().is_none_or(|chosen| chosen == name);
-    assert!(["accuracy", "cost", "programs"].into_iter().any(is_chosen), "choose accuracy, cost or programs");
-    if is_chosen("accuracy") {
-        accuracy::run(arguments.get(1..).unwrap_or_default());
-    }
-    if is_chosen("cost") {
-        cost::run();
-    }
-    if is_chosen("programs") {
-        programs::run();
+    let Some((chosen, arguments)) = arguments.split_first() else {
+        return BENCHMARKS.iter().for_each(|(_, run)| run(&[]));
+    };
+    match BENCHMARKS.iter().find(|(name, _)| name == chosen) {
+        Some((_, run)) => run(arguments),
+        None => {
+            eprintln!("no benchmark is called {chosen}; `cargo xtask bench --help` lists them");
+            std::process::exit(2);
+        }
     }
 }

@@ -1,0 +1,3 @@
+#![no_main]
+
+physaddr_fuzz::target!(sysfs);

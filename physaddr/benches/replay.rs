@@ -1,0 +1,126 @@
+//! Feeds user space the counts of 256 busy CPUs at the default rate, and prints the share of one core that
+//! it needs. No two samples merge, which is the most that the kernel can send.
+
+use std::time::{Duration, Instant};
+
+use physaddr::capture::counts::Converter;
+use physaddr::capture::plan::DEFAULT_FREQUENCY;
+use physaddr::capture::sideband::Sideband;
+use physaddr::capture::tracker::Tracker;
+use physaddr::names::attribute::{Attributor, Binaries, DebugSearch, Origin};
+use physaddr::names::procfs;
+use physaddr::profile::Profile;
+use physaddr::profile::chunk::Chunk;
+use physaddr::profile::facts::{AddressSpace, Input, Run, Source};
+use physaddr::profile::filter::Shaping;
+use physaddr_common::abi::{Count, Key, NO_STACK, Op, SLOTS};
+use zerocopy::FromZeros;
+
+const CPUS: u16 = 256;
+const WINDOWS: u64 = 100;
+const PERIOD_NS: u64 = 1_000_000_000 / DEFAULT_FREQUENCY;
+const TICKS_PER_WINDOW: u64 = Run::DEFAULT_WINDOW_NS / PERIOD_NS + 1;
+const HOT_LINES: u64 = 1024;
+const ALL_LINES: u64 = 1 << 24;
+const SITES: u64 = 4096;
+
+/// The stream stands for threads of this process, so that its mappings and its binary are real.
+struct Stream {
+    data: Vec<u8>,
+    code: u64,
+    state: u64,
+    accesses_per_sample: u32,
+}
+
+impl Stream {
+    fn random(&mut self, below: u64) -> u64 {
+        self.state = self.state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (self.state >> 33) % below
+    }
+
+    /// Half of the accesses are on the hot lines, and a quarter are writes.
+    fn count(&mut self, cpu: u16, tick: u64, is_timed: bool) -> Count {
+        let lines = if self.random(2) == 0 { HOT_LINES } else { ALL_LINES };
+        let line = self.random(lines);
+        let offset = line * 64 + self.random(8) * 8;
+        let key = Key {
+            phys: offset,
+            virt: (self.data.as_ptr().addr() as u64).next_multiple_of(4096) + offset,
+            ip: self.code + (line * 4 + self.random(4)) % SITES * 4,
+            caller: self.code,
+            pid: std::process::id(),
+            tid: u32::MAX - u32::from(cpu),
+            stack: NO_STACK,
+            cpu,
+            size: 8,
+            op: if self.random(4) == 0 { Op::Write } else { Op::Read } as u8,
+            page_shift: 12,
+            ..Key::new_zeroed()
+        };
+        let (slots, samples) = (1u128 << (tick % SLOTS), u32::from(is_timed));
+        let (slots, weight) = ([slots as u64, (slots >> 64) as u64], PERIOD_NS * u64::from(samples));
+        Count { key, first_ns: tick * PERIOD_NS, slots, weight, samples, sightings: 1, ..Count::new_zeroed() }
+    }
+
+    fn window(&mut self, window: u64) -> Vec<Count> {
+        let mut counts = Vec::new();
+        for cpu in 0..CPUS {
+            for tick in window * TICKS_PER_WINDOW..(window + 1) * TICKS_PER_WINDOW {
+                counts.extend((0..self.accesses_per_sample).map(|access| self.count(cpu, tick, access == 0)));
+            }
+        }
+        counts
+    }
+}
+
+fn share_of_a_core(accesses_per_sample: u32) -> anyhow::Result<f64> {
+    let regions = procfs::regions(std::process::id())?;
+    let code = regions.iter().find(|region| region.executable).map_or(0, |region| region.addresses.start);
+    let mut stream =
+        Stream { data: vec![0; (ALL_LINES as usize + 64) * 64], code, state: 1, accesses_per_sample };
+    let attributor = Attributor::new(Binaries::new(Origin::Live, DebugSearch::default()));
+    let mut tracker = Tracker::new(Sideband::open(&[], false)?, attributor);
+    let mut converter = Converter {
+        source: Source::Timer,
+        start_ns: 0,
+        has_skid: false,
+        stack_map: None,
+        stacks: Default::default(),
+    };
+    let run = Run {
+        source: Source::Timer,
+        address_space: AddressSpace::Physical,
+        frequency: Some(DEFAULT_FREQUENCY),
+        window_ns: TICKS_PER_WINDOW * PERIOD_NS,
+        slot_ns: PERIOD_NS,
+        aggregated: true,
+        machine: physaddr::machine::Root::host().facts(),
+    };
+    let mut profile = Profile::new(run, Input::Live, Shaping::default());
+    let mut busy = Duration::ZERO;
+    for window in 0..WINDOWS {
+        let ring = stream.window(window);
+        let started = Instant::now();
+        let counts = converter.convert_all(&ring.clone(), &mut tracker, 0);
+        let end_ns = (window + 1) * profile.run.window_ns;
+        profile.add(&Chunk { counts, end_ns, ..tracker.attributor.take_chunk(0) });
+        busy += started.elapsed();
+    }
+    assert_eq!(profile.totals.translated, u64::from(CPUS) * WINDOWS * TICKS_PER_WINDOW);
+    Ok(busy.as_nanos() as f64 / profile.duration_ns as f64)
+}
+
+fn main() -> anyhow::Result<()> {
+    for accesses in [1, 3, 6] {
+        let mut shares = (0..3).map(|_| share_of_a_core(accesses)).collect::<anyhow::Result<Vec<f64>>>()?;
+        shares.sort_by(f64::total_cmp);
+        println!(
+            "share of one core for {CPUS} CPUs, with {} witnesses a sample: {:.2} ({:.2} to {:.2})",
+            accesses - 1,
+            shares[1],
+            shares[0],
+            shares[2]
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Notices when a JIT replaces code that was sampled.
+//!
+//! Java's map lists only the code of the moment at which it is written. A sample of earlier code at the same
+//! address would get its successor's name.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use physaddr_common::recipe_store::CODE_BYTES;
+use rustc_hash::FxHashMap;
+
+use crate::profile::chunk::{Location, ProcessId};
+
+const MOST_PAGES: usize = 2048;
+const REVIEW_NS: u64 = 1_000_000_000;
+const MOST_REVIEWED_AT_ONCE: usize = 64;
+/// Code that is only patched, as when a call gets a new target, differs in fewer of a block's bytes.
+const BLOCK_BYTES: usize = 64;
+const LEAST_REPLACED_BYTES: usize = 24;
+/// An instruction is taken to lie in the stretch where it starts, and the next.
+const STRETCH_BYTES: usize = 8;
+
+type Code = [u8; CODE_BYTES];
+
+/// A page of a JIT's code.
+#[derive(Clone, Copy)]
+pub struct Page {
+    pub start: Location,
+    pub pid: u32,
+    pub process: ProcessId,
+    pub frame: u64,
+}
+
+struct History {
+    page: Page,
+    code: Box<Code>,
+    /// When each stretch was last seen to have changed, by its number in the page.
+    changed_ns: BTreeMap<usize, u64>,
+    /// When each offset was first sampled.
+    sampled_ns: BTreeMap<usize, u64>,
+}
+
+impl History {
+    fn update(&mut self, code: &Code, now_ns: u64) {
+        for (block, (old, new)) in self.code.chunks(BLOCK_BYTES).zip(code.chunks(BLOCK_BYTES)).enumerate() {
+            let changed: Vec<usize> = (0..BLOCK_BYTES).filter(|at| old[*at] != new[*at]).collect();
+            let is_replaced = changed.len() >= LEAST_REPLACED_BYTES;
+            let changed = if is_replaced { (0..BLOCK_BYTES).collect() } else { changed };
+            self.changed_ns
+                .extend(changed.iter().map(|at| ((block * BLOCK_BYTES + at) / STRETCH_BYTES, now_ns)));
+        }
+        *self.code = *code;
+    }
+}
+
+#[derive(Default)]
+pub struct Rewrites {
+    pages: FxHashMap<Location, History>,
+    /// When each page was last reviewed, earliest first.
+    reviewed: VecDeque<(u64, Location)>,
+}
+
+pub fn page_of(location: Location) -> Location {
+    Location { address: location.address.align_down(CODE_BYTES as u64), ..location }
+}
+
+fn offset_of(location: Location) -> usize {
+    location.address.0 as usize % CODE_BYTES
+}
+
+impl Rewrites {
+    /// Takes in what the page holds now.
+    pub fn note_code(&mut self, page: Page, code: &Code, now_ns: u64) {
+        let has_room = self.pages.len() < MOST_PAGES;
+        if let Some(history) = self.pages.get_mut(&page.start) {
+            history.page = page;
+            history.update(code, now_ns);
+        } else if has_room {
+            self.pages.insert(
+                page.start,
+                History {
+                    page,
+                    code: Box::new(*code),
+                    changed_ns: BTreeMap::new(),
+                    sampled_ns: BTreeMap::new(),
+                },
+            );
+            self.reviewed.push_back((now_ns, page.start));
+        }
+    }
+
+    pub fn note_sample(&mut self, location: Location, time_ns: u64) {
+        if let Some(history) = self.pages.get_mut(&page_of(location)) {
+            let first_ns = history.sampled_ns.entry(offset_of(location)).or_insert(time_ns);
+            *first_ns = time_ns.min(*first_ns);
+        }
+    }
+
+    /// The pages to read again, since new code that gets no sample would go unnoticed.
+    pub fn due(&mut self, now_ns: u64) -> Vec<Page> {
+        let next = || self.reviewed.pop_front_if(|(reviewed_ns, _)| *reviewed_ns + REVIEW_NS <= now_ns);
+        let due: Vec<Page> = std::iter::from_fn(next)
+            .take(MOST_REVIEWED_AT_ONCE)
+            .map(|(_, start)| self.pages[&start].page)
+            .collect();
+        self.reviewed.extend(due.iter().map(|page| (now_ns, page.start)));
+        due
+    }
+
+    /// Whether a map that was written at `written_ns` may name other code than a sample here was of.
+    pub fn may_misname(&self, location: Location, written_ns: u64) -> bool {
+        let Some(history) = self.pages.get(&page_of(location)) else { return false };
+        let Some(&first_ns) = history.sampled_ns.get(&offset_of(location)) else { return false };
+        let stretch = offset_of(location) / STRETCH_BYTES;
+        first_ns < written_ns && history.changed_ns.range(stretch..=stretch + 1).any(|(_, ns)| *ns > first_ns)
+    }
+}
