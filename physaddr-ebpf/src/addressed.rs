@@ -6,8 +6,8 @@ use physaddr_common::abi::{Op, flag};
 use physaddr_common::data_src::DataSrc;
 use physaddr_common::skip::Skip;
 
-use crate::helpers::{member, now_ns};
 use crate::config::{config, enabled};
+use crate::helpers::{member, now_ns};
 use crate::sample::{self, Sample};
 
 const PERF_SAMPLE_DATA_SRC: u64 = 1 << 15;
@@ -54,6 +54,7 @@ fn read_hardware_fields(sample: &mut Sample, is_store: bool) {
     };
     (sample.count.key.data_src, sample.count.key.op) = (data_src, op as u8);
     // The upper half holds other latencies, which are stale on some CPUs.
-    sample.count.latency = sample.field(config!(offsets.sample_weight), PERF_SAMPLE_WEIGHT_TYPE) & 0xffff_ffff;
+    sample.count.latency =
+        sample.field(config!(offsets.sample_weight), PERF_SAMPLE_WEIGHT_TYPE) & 0xffff_ffff;
     sample.period = member(sample.data, config!(offsets.sample_period));
 }

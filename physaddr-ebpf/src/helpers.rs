@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated as raw;
 use physaddr_common::abi::placeholder;
 use physaddr_common::arch::is_kernel;
 
-use crate::config::{config};
+use crate::config::config;
 
 /// A word of kernel memory, or 0 at a bad address.
 ///
@@ -20,7 +20,8 @@ pub fn word(address: u64) -> u64 {
         // SAFETY: with a `word_type`, the loader has put a function of this signature in the placeholder's
         // stead, and a load through its result survives a bad address.
         word_type => unsafe {
-            let cast: extern "C" fn(u64, u64) -> *const u64 = core::mem::transmute(placeholder::CAST as usize);
+            let cast: extern "C" fn(u64, u64) -> *const u64 =
+                core::mem::transmute(placeholder::CAST as usize);
             cast(address, word_type.into()).read_volatile()
         },
     }
@@ -96,7 +97,6 @@ plain_helpers! {
     now_ns = bpf_ktime_get_ns -> u64;
     current_cpu = bpf_get_smp_processor_id -> u32;
     current_task = bpf_get_current_task -> u64;
-    
 }
 
 /// Orders this CPU's accesses around a flag that an interrupt on the same CPU reads.

@@ -4,34 +4,42 @@
 //! verifier check each loop body once.
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
-macro_rules! for_bpf {
-    ($($item:item)*) => { $(#[cfg(target_arch = "bpf")] $item)* };
+#[cfg(target_arch = "bpf")]
+mod addressed;
+#[cfg(target_arch = "bpf")]
+mod config;
+#[cfg(target_arch = "bpf")]
+mod helpers;
+#[cfg(target_arch = "bpf")]
+mod maps;
+#[cfg(target_arch = "bpf")]
+mod on_demand;
+#[cfg(target_arch = "bpf")]
+mod outbox;
+#[cfg(target_arch = "bpf")]
+mod sample;
+#[cfg(target_arch = "bpf")]
+mod table;
+#[cfg(target_arch = "bpf")]
+mod targets;
+#[cfg(target_arch = "bpf")]
+mod timer;
+#[cfg(target_arch = "bpf")]
+mod translate;
+#[cfg(target_arch = "bpf")]
+mod watch;
+
+#[cfg(target_arch = "bpf")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses this loop, so a program that could panic does not load.
+    loop {}
 }
 
-for_bpf! {
-    mod addressed;
-    mod config;
-    mod helpers;
-    mod maps;
-    mod on_demand;
-    mod outbox;
-    mod sample;
-    mod table;
-    mod targets;
-    mod timer;
-    mod translate;
-    mod watch;
-
-    #[panic_handler]
-    fn panic(_: &core::panic::PanicInfo) -> ! {
-        // The verifier refuses this loop, so a program that could panic does not load.
-        loop {}
-    }
-
-    #[unsafe(link_section = "license")]
-    #[unsafe(no_mangle)]
-    static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
-}
+#[cfg(target_arch = "bpf")]
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
 #[cfg(not(target_arch = "bpf"))]
 fn main() {

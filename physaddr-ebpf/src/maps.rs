@@ -1,13 +1,11 @@
 //! Every map. User space sets the sizes that are 1 here.
 
-
 use core::mem::offset_of;
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, CgroupArray,  RingBuf, StackTrace};
+use aya_ebpf::maps::{Array, CgroupArray, RingBuf, StackTrace};
 use physaddr_common::abi::{CPU_BYTES, Control, Count, CpuState, MOST_CGROUPS, Mailbox, TABLE_WAYS};
-
 
 use crate::helpers::current_cpu;
 use crate::outbox::Outbox;

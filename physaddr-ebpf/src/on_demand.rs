@@ -6,8 +6,8 @@ use aya_log_ebpf::debug;
 use physaddr_common::abi::MAILBOX_WORDS;
 use physaddr_common::skip::Skip;
 
+use crate::config::arch;
 use crate::helpers::{copy_into, current_task, repeat, word};
-use crate::config::{arch};
 use crate::maps::{control, mailbox};
 use crate::targets::ids_of;
 use crate::translate::{space_of, translate};

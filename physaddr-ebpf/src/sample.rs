@@ -10,8 +10,8 @@ use physaddr_common::recipe::Machine;
 use physaddr_common::recipe_store::CHECKED_WORDS;
 use physaddr_common::skip::Skip;
 
-use crate::helpers::{current_cpu, current_task, member, read_task_memory, small_member};
 use crate::config::{arch, config, enabled};
+use crate::helpers::{current_cpu, current_task, member, read_task_memory, small_member};
 use crate::maps::{STACKS, control, cpu_state, current_sample};
 use crate::table;
 use crate::targets::current_target;
@@ -52,7 +52,7 @@ pub fn begin(context: &PerfEventContext, time_ns: u64) -> Option<&'static mut Sa
     let control = control()?;
     let task = current_task();
     let ids = current_target(control, task)?;
-    
+
     let elapsed_ns = time_ns.checked_sub(control.start_ns)?;
     let sample = current_sample()?;
     // The kernel's own context starts with pointers to the registers and to the sample's data.
@@ -74,7 +74,8 @@ pub fn begin(context: &PerfEventContext, time_ns: u64) -> Option<&'static mut Sa
     sample.period = config!(period);
     sample.cached_page = NO_PAGE;
     sample.space = space_of(task);
-    sample.user_skip = if interrupted.user { 0 } else { doubt_of_user_addresses(task, interrupted.interrupts_on) };
+    sample.user_skip =
+        if interrupted.user { 0 } else { doubt_of_user_addresses(task, interrupted.interrupts_on) };
 
     let count = &mut sample.count;
     *count = zerocopy::FromZeros::new_zeroed();

@@ -1,13 +1,12 @@
 //! Each CPU's table of counts, and the program that drains it into the ring.
 
-
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use physaddr_common::abi::{Count, Key, TABLE_SETS, TABLE_WAYS, drained, flag};
 
-use crate::helpers::{repeat, set_flag};
 use crate::config::enabled;
+use crate::helpers::{repeat, set_flag};
 use crate::maps::{Set, cpu_state, outbox, table_set};
 use crate::outbox::send;
 
@@ -95,7 +94,9 @@ pub fn drain(context: RawTracePointContext) -> u32 {
 }
 
 extern "C" fn drain_set(index: u64, cpu: &mut u64) -> i64 {
-    let Some(set) = table_set((*cpu as u32).wrapping_mul(TABLE_SETS).wrapping_add(index as u32)) else { return 1 };
+    let Some(set) = table_set((*cpu as u32).wrapping_mul(TABLE_SETS).wrapping_add(index as u32)) else {
+        return 1;
+    };
     let Some(outbox) = outbox(*cpu as u32) else { return 1 };
     for entry in set {
         if entry.sightings != 0 && !outbox.push(entry) {

@@ -4,8 +4,8 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use physaddr_common::abi::{Control, MOST_CGROUPS, filter, flag, target};
 
-use crate::helpers::{member, small_member};
 use crate::config::{config, enabled};
+use crate::helpers::{member, small_member};
 use crate::maps::{CGROUP, control, role_of};
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,10 @@ fn number_in_namespace(control: &Control, task: u64) -> Option<u32> {
 
 #[inline(always)]
 fn global_ids(task: u64) -> Ids {
-    Ids { pid: small_member(task, config!(offsets.task_tgid)), tid: small_member(task, config!(offsets.task_pid)) }
+    Ids {
+        pid: small_member(task, config!(offsets.task_tgid)),
+        tid: small_member(task, config!(offsets.task_pid)),
+    }
 }
 
 #[inline(always)]
@@ -52,11 +55,8 @@ pub fn current_target(control: &Control, task: u64) -> Option<Ids> {
     if global.tid == 0 {
         return None; // The idle task.
     }
-    let ids = if control.pid_level == 0 {
-        global
-    } else {
-        ids_of(control, task).unwrap_or(Ids { pid: 0, tid: 0 })
-    };
+    let ids =
+        if control.pid_level == 0 { global } else { ids_of(control, task).unwrap_or(Ids { pid: 0, tid: 0 }) };
     let wanted = match config!(filter) {
         filter::PROCESSES => is_sampled(ids.pid),
         filter::THREADS => is_sampled(ids.tid),

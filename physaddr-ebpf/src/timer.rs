@@ -9,8 +9,8 @@ use physaddr_common::recipe::{Access, CODE_PAGE, Effect, Registers, Step, THREAD
 use physaddr_common::recipe_store::{Header, find_page, find_recipe, first_checked_word};
 use physaddr_common::skip::Skip;
 
-use crate::helpers::{current_cpu, member, now_ns, read_task_memory, repeat, words};
 use crate::config::{arch, config};
+use crate::helpers::{current_cpu, member, now_ns, read_task_memory, repeat, words};
 use crate::maps::{RING, control, cpu_state, current_sample, recipe_word};
 use crate::sample::{self, Sample};
 use crate::translate::translate;

@@ -5,9 +5,9 @@ use physaddr_common::arch::{Arch, is_kernel};
 use physaddr_common::skip::Skip;
 use physaddr_common::walk::{Paging, format, walk};
 
-use crate::helpers::{member, word};
 use crate::config::{arch, config};
-use crate::maps::{control};
+use crate::helpers::{member, word};
+use crate::maps::control;
 
 /// The user half of a task's address space.
 #[derive(Clone, Copy)]

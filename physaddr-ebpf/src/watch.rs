@@ -5,8 +5,8 @@ use aya_ebpf::programs::PerfEventContext;
 use physaddr_common::abi::{Control, Count, Op};
 use physaddr_common::arch::Arch;
 
+use crate::config::arch;
 use crate::helpers::{now_ns, repeat};
-use crate::config::{arch};
 use crate::maps::{control, current_sample};
 use crate::sample;
 use crate::timer::{prepare_recipe, run_step};
@@ -68,7 +68,8 @@ fn note_handoff(control: &mut Control, count: &mut Count) {
     // An access that was not decoded may have touched any watched byte.
     let size = if key.size == 0 { control.watch_bytes } else { u64::from(key.size) };
     let (start, cpu) = (key.virt & 0xfff, u64::from(key.cpu));
-    let hit = SEEN | (READ_ONLY * u64::from(key.op == Op::Read as u8)) | cpu << 32 | (start + size) << 16 | start;
+    let hit =
+        SEEN | (READ_ONLY * u64::from(key.op == Op::Read as u8)) | cpu << 32 | (start + size) << 16 | start;
     let last = core::mem::replace(&mut control.last_hit, hit);
     if last & SEEN == 0 || (last >> 32 & 0xffff) == cpu || last & hit & READ_ONLY != 0 {
         return;

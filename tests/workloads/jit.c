@@ -17,7 +17,7 @@ int main(int count, char **arguments) {
     memset(page, 0xcc, 4096);
     sprintf(path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(count > 1 ? arguments[1] : path, "w");
-    fprintf(map, "%lx b compiled_loop\n", (long)page + 256);
+    fprintf(map, "%lx b compiled_loop\n%lx 40 discarded\n", (long)page + 256, (long)page + 1024);
     fclose(map);
     printf("fact used %lx %lx %x\n", (long)&first[1], (long)&second[10], getpid());
     fflush(stdout);
@@ -25,4 +25,8 @@ int main(int count, char **arguments) {
         memcpy(page + 256, versions[round % 2], 11);
         ((void (*)(long *, long *, long))(page + 256))(first, second, 10000000);
     }
+    /* New code, which the map does not list, takes the place of the discarded function. */
+    memset(page + 1024, 0x90, 64);
+    memcpy(page + 1024, versions[0], 11);
+    ((void (*)(long *, long *, long))(page + 1024))(first + 32, second, 30000000);
 }

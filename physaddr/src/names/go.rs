@@ -7,6 +7,8 @@ use bytes::Bytes;
 use super::binary::Elf;
 
 const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
+const MOST_FUNCTIONS: usize = 4 << 20;
+const LONGEST_VALUE_TABLE: usize = 1 << 20;
 
 pub struct Table {
     bytes: Bytes,
@@ -47,7 +49,7 @@ impl Table {
         };
         let only_go = || elf.section_address(".text").filter(|_| elf.section_address(".eh_frame").is_none());
         let text = Some(header[3]).filter(|text| *text != 0).or_else(symbol).or_else(only_go)?;
-        let function_count = function_count.min(bytes.len() / 8);
+        let function_count = function_count.min(bytes.len() / 8).min(MOST_FUNCTIONS);
         Some(Self {
             quantum: header[0] >> 48 & 0xff,
             bytes,
@@ -112,10 +114,9 @@ impl Table {
 
     /// A table is pairs of varints: a zigzag change of value, and the length of code that has it.
     fn value_at(&self, table: usize, code_offset: u64) -> Option<u32> {
-        let mut pairs = gimli::EndianSlice::new(
-            self.bytes.get(self.values + table..).filter(|_| table != 0)?,
-            gimli::LittleEndian,
-        );
+        let rest = self.bytes.get(self.values + table..).filter(|_| table != 0)?;
+        let mut pairs =
+            gimli::EndianSlice::new(&rest[..rest.len().min(LONGEST_VALUE_TABLE)], gimli::LittleEndian);
         let (mut value, mut end) = (-1i64, 0u64);
         loop {
             let change =

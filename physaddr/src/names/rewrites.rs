@@ -1,7 +1,7 @@
 //! Notices when a JIT replaces code that was sampled.
 //!
 //! Java's map lists only the code of the moment at which it is written. A sample of earlier code at the same
-//! address would get its successor's name.
+//! address would get its successor's name, and a sample of later code its predecessor's.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -33,6 +33,9 @@ pub struct Page {
 struct History {
     page: Page,
     code: Box<Code>,
+    read_ns: u64,
+    /// When each block that has been replaced was last seen with its earlier code.
+    replaced_after_ns: BTreeMap<usize, u64>,
     /// When each stretch was last seen to have changed, by its number in the page.
     changed_ns: BTreeMap<usize, u64>,
     /// When each offset was first sampled.
@@ -44,11 +47,12 @@ impl History {
         for (block, (old, new)) in self.code.chunks(BLOCK_BYTES).zip(code.chunks(BLOCK_BYTES)).enumerate() {
             let changed: Vec<usize> = (0..BLOCK_BYTES).filter(|at| old[*at] != new[*at]).collect();
             let is_replaced = changed.len() >= LEAST_REPLACED_BYTES;
+            self.replaced_after_ns.extend(is_replaced.then_some((block, self.read_ns)));
             let changed = if is_replaced { (0..BLOCK_BYTES).collect() } else { changed };
             self.changed_ns
                 .extend(changed.iter().map(|at| ((block * BLOCK_BYTES + at) / STRETCH_BYTES, now_ns)));
         }
-        *self.code = *code;
+        (*self.code, self.read_ns) = (*code, now_ns);
     }
 }
 
@@ -80,6 +84,8 @@ impl Rewrites {
                 History {
                     page,
                     code: Box::new(*code),
+                    read_ns: now_ns,
+                    replaced_after_ns: BTreeMap::new(),
                     changed_ns: BTreeMap::new(),
                     sampled_ns: BTreeMap::new(),
                 },
@@ -111,6 +117,9 @@ impl Rewrites {
         let Some(history) = self.pages.get(&page_of(location)) else { return false };
         let Some(&first_ns) = history.sampled_ns.get(&offset_of(location)) else { return false };
         let stretch = offset_of(location) / STRETCH_BYTES;
-        first_ns < written_ns && history.changed_ns.range(stretch..=stretch + 1).any(|(_, ns)| *ns > first_ns)
+        let changed_since_sample =
+            history.changed_ns.range(stretch..=stretch + 1).any(|(_, ns)| *ns > first_ns);
+        let replaced_after_ns = history.replaced_after_ns.get(&(offset_of(location) / BLOCK_BYTES));
+        first_ns < written_ns && changed_since_sample || replaced_after_ns.is_some_and(|ns| *ns > written_ns)
     }
 }

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::ops::Range;
 
 const MOST_BYTES: u64 = 64 << 20;
+const MOST_SYMBOLS: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct SymbolList {
@@ -28,8 +29,8 @@ impl SymbolList {
             let start = name.as_ptr().addr() - text.as_ptr().addr();
             start..start + name.floor_char_boundary(1024)
         };
-        let mut symbols: Vec<_> =
-            text.lines().filter_map(&parse).map(|(addresses, name)| (addresses, place(name))).collect();
+        let parsed = text.lines().filter_map(&parse).take(MOST_SYMBOLS);
+        let mut symbols: Vec<_> = parsed.map(|(addresses, name)| (addresses, place(name))).collect();
         symbols.sort_by_key(|(addresses, _)| addresses.start);
         let longest = symbols.iter().map(|(addresses, _)| addresses.end - addresses.start).max().unwrap_or(0);
         Self { text, symbols, longest }
@@ -58,6 +59,10 @@ impl SymbolList {
             addresses.end = if next - addresses.start <= list.longest { next } else { addresses.start };
         }
         list
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.text.len() + size_of_val(self.symbols.as_slice())
     }
 
     pub fn is_empty(&self) -> bool {

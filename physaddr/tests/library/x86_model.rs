@@ -10,9 +10,46 @@ use crate::recipes::{START, follow, x86_piece};
 
 const RSP: u8 = 4;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Load,
+    Store,
+    Lea,
+    Move,
+    Add,
+    AddConstant,
+    AndConstant,
+    Shift,
+    SignExtend,
+    Subtract,
+    Multiply,
+    Xor,
+    Branch,
+}
+
+use Kind::*;
+
+/// Loads are twice as likely as any other.
+const KINDS: &[Kind] = &[
+    Load,
+    Load,
+    Store,
+    Lea,
+    Move,
+    Add,
+    AddConstant,
+    AndConstant,
+    Shift,
+    SignExtend,
+    Subtract,
+    Multiply,
+    Xor,
+    Branch,
+];
+
 #[derive(Clone, Copy, Debug)]
 struct Operands {
-    kind: u8,
+    kind: Kind,
     to: u8,
     from: u8,
     index: Option<u8>,
@@ -24,7 +61,15 @@ struct Operands {
 fn instruction() -> impl Strategy<Value = Operands> {
     let register = || prop::sample::select(vec![0u8, 1, 6]);
     let base = prop::sample::select(vec![0u8, 1, 6, RSP, RSP]);
-    (0..14u8, register(), base, prop::option::weighted(0.3, register()), 0..4u8, -3..4i8, any::<bool>())
+    (
+        prop::sample::select(KINDS),
+        register(),
+        base,
+        prop::option::weighted(0.3, register()),
+        0..4u8,
+        -3..4i8,
+        any::<bool>(),
+    )
         .prop_map(|(kind, to, from, index, scale, constant, is_wide)| Operands {
             kind,
             to,
@@ -41,7 +86,7 @@ fn encode(
     Operands { kind, to, from, index, scale, constant, is_wide }: Operands,
     next_length: u8,
 ) -> Vec<u8> {
-    let prefix = if is_wide || kind == 9 { 0x48 } else { 0x40 };
+    let prefix = if is_wide || kind == SignExtend { 0x48 } else { 0x40 };
     let memory = |opcode: u8| {
         vec![prefix, opcode, 0x44 | to << 3, scale << 6 | index.unwrap_or(4) << 3 | from, constant as u8]
     };
@@ -49,19 +94,19 @@ fn encode(
     let immediate =
         |opcode: u8, extension: u8, value: u8| vec![prefix, opcode, 0xc0 | extension << 3 | to, value];
     match kind {
-        0 | 1 => memory(0x8b),
-        2 => memory(0x89),
-        3 => memory(0x8d),
-        4 => registers(0x8b),
-        5 => registers(0x03),
-        6 => immediate(0x83, 0, constant as u8),
-        7 => immediate(0x83, 4, constant as u8),
-        8 => immediate(0xc1, 4 + scale % 2, scale + 1),
-        9 => registers(0x63),
-        10 => registers(0x2b),
-        11 => [registers(0x6b), vec![constant as u8]].concat(),
-        12 => registers(0x33),
-        _ => vec![0x70 | (constant / 4).rem_euclid(4) as u8 | scale << 2, next_length],
+        Load => memory(0x8b),
+        Store => memory(0x89),
+        Lea => memory(0x8d),
+        Move => registers(0x8b),
+        Add => registers(0x03),
+        AddConstant => immediate(0x83, 0, constant as u8),
+        AndConstant => immediate(0x83, 4, constant as u8),
+        Shift => immediate(0xc1, 4 + scale % 2, scale + 1),
+        SignExtend => registers(0x63),
+        Subtract => registers(0x2b),
+        Multiply => [registers(0x6b), vec![constant as u8]].concat(),
+        Xor => registers(0x33),
+        Branch => vec![0x70 | (constant / 4).rem_euclid(4) as u8 | scale << 2, next_length],
     }
 }
 
@@ -98,31 +143,31 @@ impl Cpu {
         let address = source
             .wrapping_add(index.map_or(0, |index| self.registers[usize::from(index)] << scale))
             .wrapping_add(constant);
-        let (bytes, mask) = if is_wide || kind == 9 { (8, u64::MAX) } else { (4, 0xffff_ffff) };
+        let (bytes, mask) = if is_wide || kind == SignExtend { (8, u64::MAX) } else { (4, 0xffff_ffff) };
         let result = match kind {
-            0 | 1 => self.load(address, bytes),
-            2 => {
+            Load => self.load(address, bytes),
+            Store => {
                 self.memory.extend(
                     (0..u64::from(bytes))
                         .map(|offset| (address.wrapping_add(offset), (old >> (8 * offset)) as u8)),
                 );
                 return Some(address);
             }
-            3 => address,
-            4 => source,
-            5 => old.wrapping_add(source),
-            6 => old.wrapping_add(constant),
-            7 => old & constant,
-            8 if scale % 2 == 0 => old << (scale + 1),
-            8 => (old & mask) >> (scale + 1),
-            9 => source as i32 as u64,
-            10 => old.wrapping_sub(source),
-            11 => source.wrapping_mul(constant),
-            12 => old ^ source,
-            _ => return None,
+            Lea => address,
+            Move => source,
+            Add => old.wrapping_add(source),
+            AddConstant => old.wrapping_add(constant),
+            AndConstant => old & constant,
+            Shift if scale % 2 == 0 => old << (scale + 1),
+            Shift => (old & mask) >> (scale + 1),
+            SignExtend => source as i32 as u64,
+            Subtract => old.wrapping_sub(source),
+            Multiply => source.wrapping_mul(constant),
+            Xor => old ^ source,
+            Branch => return None,
         };
         self.registers[usize::from(to)] = result & mask;
-        (kind <= 1).then_some(address)
+        (kind == Load).then_some(address)
     }
 }
 
@@ -140,7 +185,7 @@ proptest! {
             if !std::mem::take(&mut is_skipped) {
                 states.push((ip, cpu.clone()));
                 accessed.extend(cpu.execute(*operands).map(|address| (ip, address)));
-                is_skipped = operands.kind == 13 && is_taken(bytes[0], flags);
+                is_skipped = operands.kind == Branch && is_taken(bytes[0], flags);
             }
             ip += bytes.len() as u64;
         }

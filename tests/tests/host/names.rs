@@ -110,6 +110,8 @@ fn a_stripped_go_program_and_a_jit_have_function_names() {
         compiled.map(|(_, access)| number(&access["virt"])).collect::<BTreeSet<_>>(),
         [used[0], used[1]].into()
     );
+    let (_, unlisted) = accesses(&jit).find(|(_, access)| number(&access["virt"]) == used[0] + 256).unwrap();
+    assert!(unlisted["function"].is_null(), "{unlisted}");
 }
 
 #[test]

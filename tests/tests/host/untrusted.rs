@@ -133,6 +133,30 @@ fn dwarf_that_is_deep_large_or_slow_is_given_up_at_its_limit() {
 }
 
 #[test]
+fn oversized_notes_unwind_entries_and_links_cost_only_names() {
+    let scratch = Scratch::default();
+    let entry = |body: &[u8]| [&(body.len() as u32).to_le_bytes(), body].concat();
+    // A common entry with a megabyte of augmentation, and many functions that each have it parsed again.
+    let mut unwind = entry(&[b"\0\0\0\0\x01".as_slice(), &vec![b'S'; 1 << 20], b"\0\x01\x78\x10"].concat());
+    for _ in 0..1_000_000 {
+        unwind.extend(entry(&[(unwind.len() as u32 + 4).to_le_bytes().as_slice(), &[1; 16]].concat()));
+    }
+    let link = [b"/x\0".as_slice(), &vec![1; 50 << 20]].concat();
+    for (contents, options, is_named) in [
+        (unwind, "--rename-section .eh_frame=.unused --add-section .eh_frame=contents", true),
+        (link, "--add-section .gnu_debugaltlink=contents", true),
+        (vec![0; 65 << 20], "--add-section .note.zeros=contents", false),
+    ] {
+        let program = scratch.copy(&demo(false), "demo");
+        std::fs::write(scratch.path("contents"), contents).unwrap();
+        shell(&format!("cd {} && objcopy {options} demo", scratch.path(""))).succeeded();
+        let (report, _) = top("-d 1", &[&program]);
+        assert_eq!(report["rows"][0]["verdict"], "false-sharing", "{options}");
+        assert_eq!(report["rows"][0]["accesses"][0]["function"].is_string(), is_named, "{options}");
+    }
+}
+
+#[test]
 fn under_sudo_the_command_and_the_files_are_the_invokers() {
     let scratch = Scratch::default();
     let (output, recording) = (scratch.path("out"), scratch.path("run"));

@@ -13,6 +13,10 @@ use crate::isa::flow::Listing;
 
 const LONGEST_FUNCTION: u64 = 1 << 20;
 const LONGEST_COLD_PART: u64 = 16 << 10;
+const MOST_UNWIND_ENTRIES: usize = 4 << 20;
+const LONGEST_UNWIND_ENTRY: usize = 1 << 20;
+/// A common entry is parsed again for each function that uses it.
+const LONGEST_COMMON_ENTRY: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function {
@@ -60,16 +64,24 @@ impl Table {
         let section = EhFrame::new(&eh_frame, LittleEndian);
         let mut functions = Vec::new();
         let mut entries = section.entries(&bases);
-        while let Ok(Some(entry)) = entries.next() {
+        let short_common_entry = |section: &_, bases: &_, offset: gimli::EhFrameOffset| {
+            let length =
+                eh_frame.get(offset.0..).and_then(<[u8]>::first_chunk).copied().map(u32::from_le_bytes);
+            match length {
+                Some(..=LONGEST_COMMON_ENTRY) => EhFrame::cie_from_offset(section, bases, offset),
+                _ => Err(gimli::Error::BadLength),
+            }
+        };
+        for entry in std::iter::from_fn(|| entries.next().ok()?).take(MOST_UNWIND_ENTRIES) {
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+                && let Ok(entry) = partial.parse(short_common_entry)
                 // A signal trampoline's entry starts a byte early.
                 && !entry.is_signal_trampoline()
             {
                 functions.push(Function {
                     start: entry.initial_address(),
                     end: entry.end_address(),
-                    unwind_entry: Some(entry.offset()),
+                    unwind_entry: (entry.entry_len() <= LONGEST_UNWIND_ENTRY).then(|| entry.offset()),
                 });
             }
         }

@@ -10,7 +10,7 @@ use std::hash::Hasher;
 use std::ops::Range;
 
 use bytes::Bytes;
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
 use object::{Architecture, LittleEndian, Object, elf};
 use physaddr_common::arch::Arch;
 
@@ -49,7 +49,7 @@ impl Elf {
     }
 
     pub fn parse(bytes: Bytes) -> Option<Self> {
-        let parsed = has_ordinary_sections(&bytes)?.then(|| Parsed::parse(&*bytes))?.ok()?;
+        let parsed = has_ordinary_tables(&bytes)?.then(|| Parsed::parse(&*bytes))?.ok()?;
         let isa = isa::of(match parsed.architecture() {
             Architecture::X86_64 => Arch::X86_64,
             Architecture::Aarch64 => Arch::Arm64,
@@ -68,12 +68,7 @@ impl Elf {
         let tls = of_type(elf::PT_TLS).next();
         Some(Self {
             isa,
-            build_id: parsed
-                .build_id()
-                .ok()
-                .flatten()
-                .filter(|id| (2..=64).contains(&id.len()))
-                .map(<[u8]>::to_vec),
+            build_id: parsed.build_id().ok().flatten().and_then(build_id_of),
             segments: segments.collect(),
             tls_start: tls.map(|tls| isa.tls_start(tls.p_memsz(LittleEndian), tls.p_align(LittleEndian))),
             fingerprint: fingerprint(&bytes),
@@ -132,19 +127,36 @@ impl Elf {
     }
 }
 
-/// Each search for a section reads the names of all.
-fn has_ordinary_sections(bytes: &[u8]) -> Option<bool> {
+fn build_id_of(bytes: &[u8]) -> Option<Vec<u8>> {
+    (2..=64).contains(&bytes.len()).then(|| bytes.to_vec())
+}
+
+/// Each search for a segment, a section or a note reads all of its kind.
+fn has_ordinary_tables(bytes: &[u8]) -> Option<bool> {
+    const MOST_SEGMENTS: usize = 1024;
     const MOST_SECTIONS: usize = 1 << 16;
     const MOST_NAME_BYTES: usize = 4 << 20;
+    const MOST_NOTE_BYTES: u64 = 64 << 20;
     let header = elf::FileHeader64::<LittleEndian>::parse(bytes).ok()?;
+    let segments =
+        header.program_headers(LittleEndian, bytes).ok().filter(|table| table.len() <= MOST_SEGMENTS)?;
     let sections = header.sections(LittleEndian, bytes).ok().filter(|table| table.len() <= MOST_SECTIONS)?;
+    let note_segments = segments.iter().filter(|segment| segment.p_type(LittleEndian) == elf::PT_NOTE);
+    let note_sections = sections.iter().filter(|section| section.sh_type(LittleEndian) == elf::SHT_NOTE);
+    let note_bytes = note_segments
+        .map(|segment| segment.p_filesz(LittleEndian))
+        .chain(note_sections.map(|section| section.sh_size(LittleEndian)))
+        .fold(0, u64::saturating_add);
     let mut name_bytes = 0;
-    Some(sections.iter().all(|section| {
-        sections.section_name(LittleEndian, section).is_ok_and(|name| {
-            name_bytes += name.len();
-            name_bytes <= MOST_NAME_BYTES
-        })
-    }))
+    Some(
+        note_bytes <= MOST_NOTE_BYTES
+            && sections.iter().all(|section| {
+                sections.section_name(LittleEndian, section).is_ok_and(|name| {
+                    name_bytes += name.len();
+                    name_bytes <= MOST_NAME_BYTES
+                })
+            }),
+    )
 }
 
 /// The first page has the build id, and the section table changes with nearly any rebuild.

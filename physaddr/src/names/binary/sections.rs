@@ -1,12 +1,14 @@
 //! Reads sections, compressed or not, within a limit.
 
+use std::ffi::OsStr;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use bytes::Bytes;
 use object::{CompressionFormat, Object, ObjectSection};
 
-use super::Elf;
+use super::{Elf, build_id_of};
 
 /// Debug sections compress to about a third. A bomb does far better.
 const MOST_EXPANSION: u64 = 64;
@@ -28,7 +30,7 @@ impl Elf {
             CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(stored.data).ok()?),
             _ => return None,
         };
-        let mut plain = Vec::new();
+        let mut plain = Vec::with_capacity(stored.uncompressed_size as usize);
         decoder.take(stored.uncompressed_size).read_to_end(&mut plain).ok()?;
         Some((section.address(), plain.into()))
     }
@@ -45,16 +47,16 @@ impl Elf {
     /// The name and checksum of a separate debug file.
     pub fn debug_link(&self) -> Option<(PathBuf, u32)> {
         let (name, checksum) = self.parsed()?.gnu_debuglink().ok()??;
-        Some((path_of(name), checksum))
+        Some((path_of(name)?, checksum))
     }
 
     /// The path and build id of the file into which `dwz` moved shared debug information.
     pub fn supplement_link(&self) -> Option<(PathBuf, Vec<u8>)> {
         let (path, build_id) = self.parsed()?.gnu_debugaltlink().ok()??;
-        Some((path_of(path), build_id.to_vec()))
+        Some((path_of(path)?, build_id_of(build_id)?))
     }
 }
 
-fn path_of(bytes: &[u8]) -> PathBuf {
-    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+fn path_of(bytes: &[u8]) -> Option<PathBuf> {
+    (bytes.len() < libc::PATH_MAX as usize).then(|| OsStr::from_bytes(bytes).into())
 }

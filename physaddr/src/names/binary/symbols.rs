@@ -9,6 +9,7 @@ use object::{LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationTa
 use super::Elf;
 
 const LONGEST_NAME: usize = 1024;
+const LONGEST_MANGLED_NAME: usize = 64 << 10;
 const MOST_SYMBOLS: usize = 4 << 20;
 /// Any number of symbols can share one long name, whose end is searched for each time.
 const MOST_NAME_BYTES: usize = 1 << 30;
@@ -46,7 +47,7 @@ impl Symbols {
             let name = (name_bytes_left > 0).then(|| symbol.name_bytes().ok())?;
             // A name with no end was searched for to the end of its table.
             name_bytes_left = name.map_or(0, |name| name_bytes_left.saturating_sub(name.len()));
-            name
+            name.filter(|name| name.len() <= LONGEST_MANGLED_NAME)
         };
         let all = parsed.symbols().take(MOST_SYMBOLS).chain(parsed.dynamic_symbols().take(MOST_SYMBOLS));
         for symbol in all.filter(|symbol| !symbol.is_undefined() && symbol.size() > 0) {

@@ -12,7 +12,8 @@ use crate::sys::{heap, monotonic_ns, thread_time_ns};
 
 /// For each binary.
 const CREDIT: Duration = Duration::from_secs(10);
-/// For all binaries together.
+/// These two are for all binaries together.
+const SHARED_CREDIT: Duration = Duration::from_secs(30);
 const MOST_HEAP_BYTES: isize = 1 << 30;
 /// addr2line recurses once for each level of inlining.
 const MOST_STACK_BYTES: usize = 512 << 10;
@@ -24,7 +25,9 @@ const CLOCK_INTERVAL_NS: u64 = 10_000_000;
 pub enum Excess {
     #[error("takes over 10 s to read")]
     Time,
-    #[error("takes over 1 GiB to read")]
+    #[error("would bring the time spent on all binaries to over 30 s")]
+    SharedTime,
+    #[error("would bring the memory held for all binaries to over 1 GiB")]
     Memory,
     #[error("is nested too deeply")]
     Depth,
@@ -34,6 +37,7 @@ pub enum Excess {
 #[derive(Clone, Copy)]
 struct Bounds {
     cpu_deadline_ns: u64,
+    shared_deadline_ns: u64,
     next_clock_ns: u64,
     heap_ceiling: isize,
     stack_floor: usize,
@@ -44,6 +48,7 @@ thread_local! {
     static READS_LEFT: Cell<u8> = const { Cell::new(0) };
     /// What all binaries' DWARF holds of the heap.
     static HELD: Cell<isize> = const { Cell::new(0) };
+    static SHARED: RefCell<Credit> = RefCell::new(Credit::new(SHARED_CREDIT));
 }
 
 fn stack_position() -> usize {
@@ -56,8 +61,10 @@ impl Bounds {
         let now_ns = monotonic_ns();
         if now_ns >= self.next_clock_ns {
             self.next_clock_ns = now_ns + CLOCK_INTERVAL_NS;
-            if thread_time_ns() > self.cpu_deadline_ns {
-                return Err(Excess::Time);
+            match thread_time_ns() {
+                used_ns if used_ns > self.cpu_deadline_ns => return Err(Excess::Time),
+                used_ns if used_ns > self.shared_deadline_ns => return Err(Excess::SharedTime),
+                _ => {}
             }
         }
         if heap::balance() > self.heap_ceiling {
@@ -94,21 +101,29 @@ struct Account {
 }
 
 impl Account {
+    fn new() -> Self {
+        Self { debug: None, credit: Credit::new(CREDIT), held: 0 }
+    }
+
     fn charge<T>(&mut self, work: impl FnOnce(&mut Option<Debug>) -> T) -> Result<T, Excess> {
         let heap_before = heap::balance();
-        let result = self.credit.spend(|cpu_deadline_ns| {
+        let bounded = |cpu_deadline_ns, shared_deadline_ns| {
             BOUNDS.set(Ok(Some(Bounds {
                 cpu_deadline_ns,
+                shared_deadline_ns,
                 next_clock_ns: 0,
                 heap_ceiling: heap_before + MOST_HEAP_BYTES - HELD.get(),
                 stack_floor: stack_position().saturating_sub(MOST_STACK_BYTES),
             })));
             work(&mut self.debug)
+        };
+        let result = SHARED.with_borrow_mut(|shared| {
+            shared.spend(|shared_ns| self.credit.spend(|own_ns| bounded(own_ns, shared_ns)))
         });
         let growth = heap::balance() - heap_before;
         self.held += growth;
         HELD.set(HELD.get() + growth);
-        BOUNDS.replace(Ok(None)).and(result.ok_or(Excess::Time))
+        BOUNDS.replace(Ok(None)).and_then(|_| result.ok_or(Excess::SharedTime)?.ok_or(Excess::Time))
     }
 }
 
@@ -119,8 +134,12 @@ impl Drop for Account {
 }
 
 impl Limited {
+    pub fn absent() -> Self {
+        Self(RefCell::new(Ok(Account::new())))
+    }
+
     pub fn load(load: impl FnOnce() -> Option<Debug>) -> Self {
-        let mut account = Account { debug: None, credit: Credit::new(CREDIT), held: 0 };
+        let mut account = Account::new();
         Self(RefCell::new(account.charge(|debug| *debug = load()).map(|()| account)))
     }
 
@@ -132,7 +151,7 @@ impl Limited {
         self.0.borrow().as_ref().err().copied()
     }
 
-    /// `work` must not come back here.
+    /// `work` must not read any binary through here.
     pub fn read<T>(&self, work: impl FnOnce(&Debug) -> Option<T>) -> Option<T> {
         let mut state = self.0.borrow_mut();
         let account = state.as_mut().ok().filter(|account| account.debug.is_some())?;

@@ -60,7 +60,9 @@ impl Node {
         let Ok(mut tree) = self.unit.parsed.entries_tree(Some(self.entry.offset())) else { return children };
         let Ok(root) = tree.root() else { return children };
         let mut below = root.children();
+        // An entry of one byte can have a million attributes, so each copy is checked.
         while children.len() < MOST_CHILDREN
+            && limits::allows_more_now()
             && let Ok(Some(child)) = below.next()
         {
             children.push(Self { unit: self.unit.clone(), entry: child.entry().clone() });

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::program::Program;
 use super::attribute::{Binaries, Opened, Origin as BinaryOrigin};
@@ -18,6 +18,9 @@ use crate::profile::chunk::{
 };
 use crate::profile::tables::Tables;
 use crate::sys::monotonic_ns_at;
+
+/// Of all symbol lists. Past it they are dropped, and read again when needed.
+const MOST_LIST_BYTES: usize = 256 << 20;
 
 /// What a view or a recording still lacks.
 #[derive(Default)]
@@ -43,11 +46,13 @@ struct Naming<'a> {
     namer: &'a mut Namer,
     binaries: &'a Binaries,
     tables: &'a Tables,
+    /// A map that keeps growing is read once for each request, not for each frame.
+    fresh_lists: FxHashSet<BinaryId>,
 }
 
 impl Namer {
     pub fn name(&mut self, binaries: &Binaries, tables: &Tables, wanted: &Wanted) -> Names {
-        let mut naming = Naming { namer: self, binaries, tables };
+        let mut naming = Naming { namer: self, binaries, tables, fresh_lists: FxHashSet::default() };
         let sites = wanted.sites.iter().map(|id| (*id, naming.site(&tables.sites[*id]))).collect();
         let variables = wanted.variables.iter().filter_map(|(variable, site)| {
             let code = tables.sites[*site].code;
@@ -83,13 +88,22 @@ impl Naming<'_> {
             return matches!(self.binaries.origin, BinaryOrigin::Live)
                 .then(|| lists.entry(opened.id).or_insert_with(read).clone());
         }
+        if !self.fresh_lists.insert(opened.id)
+            && let Some(list) = lists.get(&opened.id)
+        {
+            return Some(list.clone());
+        }
+        let known = lists.remove(&opened.id);
         let file = opened.open_perf_map()?;
         let status = file.metadata().ok()?;
         let version = (status.len(), status.mtime(), status.mtime_nsec());
-        if lists.get(&opened.id).is_none_or(|list| list.version != version) {
-            lists.insert(opened.id, Rc::new(ListFile { symbols: SymbolList::perf_map(file), version }));
+        if lists.values().map(|list| list.symbols.heap_bytes()).sum::<usize>() > MOST_LIST_BYTES {
+            lists.clear();
         }
-        lists.get(&opened.id).cloned()
+        let read = || Rc::new(ListFile { symbols: SymbolList::perf_map(file), version });
+        let list = known.filter(|list| list.version == version).unwrap_or_else(read);
+        lists.insert(opened.id, list.clone());
+        Some(list)
     }
 
     fn listed_frame(&mut self, location: Location, inside: u64) -> Option<Frame> {

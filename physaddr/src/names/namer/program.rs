@@ -35,7 +35,9 @@ impl Program {
             .then(|| search.debug_file(&elf, Path::new(&*opened.definition.path), root))
             .flatten();
         let holder = Some(debug_file.as_ref().unwrap_or(&elf)).filter(|holder| holder.has_dwarf());
-        let debug = Limited::load(|| Debug::load(holder?, search.supplement(holder?, root).as_ref()));
+        let debug = holder.map_or_else(Limited::absent, |holder| {
+            Limited::load(|| Debug::load(holder, search.supplement(holder, root).as_ref()))
+        });
         Some(Self { go: go::Table::read(&elf), elf, debug_file, debug, pointers: RefCell::default() })
     }
 
