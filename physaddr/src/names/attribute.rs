@@ -1,6 +1,5 @@
 //! Gives each sample its thread, mapping and site, and defines those for the chunk that carries it.
 
-use std::hash::Hash;
 use std::rc::Rc;
 
 use physaddr_common::abi::Op;
@@ -11,7 +10,7 @@ pub use super::binaries::{Binaries, Opened, Origin};
 pub use super::debug_files::DebugSearch;
 use super::procfs;
 use super::region::Region;
-use super::spaces::{Placed, Space, Spaces};
+use super::spaces::{Forgotten, Placed, Space, Spaces};
 use crate::profile::chunk::{
     BackingKind, Chunk, FileId, Image, Location, Mapping, MappingId, Process, ProcessId, Site, SiteId,
     Thread, ThreadId,
@@ -39,27 +38,14 @@ pub enum Instant {
     Trap,
 }
 
-struct Interner<T> {
-    ids: FxHashMap<T, u32>,
-}
-
-impl<T: Hash + Eq + Clone> Interner<T> {
-    fn intern<Id: Copy>(&mut self, value: T, id_of: fn(u32) -> Id, definitions: &mut Vec<(Id, T)>) -> Id {
-        let next = self.ids.len() as u32 + 1;
-        id_of(*self.ids.entry(value).or_insert_with_key(|value| {
-            definitions.push((id_of(next), value.clone()));
-            next
-        }))
-    }
-}
-
 /// What has been defined for one address space.
 #[derive(Default)]
 struct Defined {
     process: Option<Process>,
     threads: FxHashMap<u32, (ThreadId, Rc<str>)>,
     /// By the region's address in our memory, which holding the region keeps unique.
-    mappings: FxHashMap<usize, (Rc<Region>, MappingId)>,
+    regions: FxHashMap<usize, (Rc<Region>, MappingId)>,
+    mappings: FxHashMap<Mapping, MappingId>,
     sites: FxHashMap<(u64, u64), SiteId>,
     code_version: u32,
 }
@@ -73,28 +59,28 @@ pub struct Attributor {
 /// The definitions that address spaces share.
 pub struct Catalog {
     pub binaries: Binaries,
-    mappings: Interner<Mapping>,
-    sites: Interner<Site>,
+    kernel_mapping: Option<MappingId>,
+    sites: FxHashMap<Site, SiteId>,
     filesystems: FxHashMap<u64, String>,
     /// The instruction of each site, site 1 first.
     site_codes: Vec<Location>,
     shapes: FxHashMap<(SiteId, Instant), Option<(u8, Op)>>,
     last_thread: u32,
+    last_mapping: u32,
     chunk: Chunk,
 }
 
 impl Attributor {
     pub fn new(binaries: Binaries) -> Self {
-        let (mappings, sites) =
-            (Interner { ids: FxHashMap::default() }, Interner { ids: FxHashMap::default() });
         let catalog = Catalog {
             binaries,
-            mappings,
-            sites,
+            kernel_mapping: None,
+            sites: FxHashMap::default(),
             filesystems: FxHashMap::default(),
             site_codes: Vec::new(),
             shapes: FxHashMap::default(),
             last_thread: 0,
+            last_mapping: 0,
             chunk: Chunk::default(),
         };
         Self { spaces: Spaces::default(), catalog, defined: FxHashMap::default() }
@@ -115,8 +101,21 @@ impl Attributor {
 
     /// A chunk with the definitions made since the last. No later sample is from before `time_ns`.
     pub fn take_chunk(&mut self, time_ns: u64) -> Chunk {
-        for id in self.spaces.forget_before(time_ns) {
-            self.defined.remove(&id);
+        let retired = &mut self.catalog.chunk.retired;
+        for forgotten in self.spaces.forget_before(time_ns) {
+            match forgotten {
+                Forgotten::Thread(process, tid) => {
+                    let thread =
+                        self.defined.get_mut(&process).and_then(|defined| defined.threads.remove(&tid));
+                    retired.threads.extend(thread.map(|(id, _)| id));
+                }
+                Forgotten::Space(process) => {
+                    let Some(defined) = self.defined.remove(&process) else { continue };
+                    retired.processes.push(process);
+                    retired.threads.extend(defined.threads.into_values().map(|(id, _)| id));
+                    retired.mappings.extend(defined.mappings.into_values());
+                }
+            }
         }
         let binaries = std::mem::take(&mut self.catalog.binaries.undefined);
         Chunk { binaries, ..std::mem::take(&mut self.catalog.chunk) }
@@ -127,8 +126,8 @@ impl Attributor {
         self.defined.clear();
         let catalog = &mut self.catalog;
         catalog.binaries.clear();
-        catalog.mappings.ids.clear();
-        catalog.sites.ids.clear();
+        catalog.kernel_mapping = None;
+        catalog.sites.clear();
         catalog.site_codes.clear();
         catalog.shapes.clear();
         catalog.filesystems.clear();
@@ -193,8 +192,12 @@ impl Catalog {
             has_jit_code |= self.binaries.is_jit(code.binary);
             self.binaries.rewrites.note_sample(*code, context.time_ns);
         }
-        let id = self.sites.intern(site, SiteId, &mut self.chunk.sites);
-        self.site_codes.resize(self.sites.ids.len(), location);
+        let id = *self.sites.entry(site).or_insert_with_key(|site| {
+            self.site_codes.push(location);
+            let id = SiteId(self.site_codes.len() as u32);
+            self.chunk.sites.push((id, site.clone()));
+            id
+        });
         // Counts come in no order, and the earliest of a JIT's must be noted.
         defined.sites.extend(key.filter(|_| code.is_some() && !has_jit_code).map(|key| (key, id)));
         id
@@ -245,19 +248,29 @@ impl Catalog {
                 writable: true,
                 ..Mapping::default()
             };
-            return self.mappings.intern(kernel, MappingId, &mut self.chunk.mappings);
+            let id = self.kernel_mapping.unwrap_or_else(|| self.define_mapping(kernel));
+            return *self.kernel_mapping.insert(id);
         }
         let Some(Placed { region, .. }) = space.region_at(virt, time_ns) else { return MappingId(0) };
-        if let Some((_, id)) = defined.mappings.get(&Rc::as_ptr(region).addr()) {
+        if let Some((_, id)) = defined.regions.get(&Rc::as_ptr(region).addr()) {
             return *id;
         }
-        let mapping = self.describe(space, region, virt);
-        let id = self.mappings.intern(mapping, MappingId, &mut self.chunk.mappings);
-        if defined.mappings.len() > MOST_CACHED {
-            defined.mappings.clear();
+        if defined.mappings.len() > 4 * MOST_CACHED {
+            self.chunk.retired.mappings.extend(defined.mappings.drain().map(|(_, id)| id));
+            defined.regions.clear();
+        } else if defined.regions.len() > MOST_CACHED {
+            defined.regions.clear();
         }
-        defined.mappings.insert(Rc::as_ptr(region).addr(), (region.clone(), id));
+        let mapping = self.describe(space, region, virt);
+        let id = *defined.mappings.entry(mapping).or_insert_with_key(|new| self.define_mapping(new.clone()));
+        defined.regions.insert(Rc::as_ptr(region).addr(), (region.clone(), id));
         id
+    }
+
+    fn define_mapping(&mut self, mapping: Mapping) -> MappingId {
+        self.last_mapping = self.last_mapping.wrapping_add(1).max(1);
+        self.chunk.mappings.push((MappingId(self.last_mapping), mapping));
+        MappingId(self.last_mapping)
     }
 
     pub fn describe(&mut self, space: &Space, region: &Region, virt: u64) -> Mapping {

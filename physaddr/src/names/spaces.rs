@@ -150,6 +150,11 @@ impl Space {
     }
 }
 
+pub enum Forgotten {
+    Space(ProcessId),
+    Thread(ProcessId, u32),
+}
+
 #[derive(Default)]
 pub struct Spaces {
     /// The latest of a pid comes last.
@@ -256,8 +261,8 @@ impl Spaces {
         self.distrusted_ns = now_ns;
     }
 
-    /// Drops what no sample from `time_ns` on can need. Gives the spaces that went.
-    pub fn forget_before(&mut self, time_ns: u64) -> Vec<ProcessId> {
+    /// Drops what no sample from `time_ns` on can need.
+    pub fn forget_before(&mut self, time_ns: u64) -> Vec<Forgotten> {
         let mut forgotten = Vec::new();
         self.by_pid.retain(|_, history| {
             history.retain_mut(|space| {
@@ -267,11 +272,12 @@ impl Spaces {
                     .extract_if(.., |(ended_ns, _)| ended_ns.saturating_add(LINGER_NS) < time_ns)
                 {
                     space.thread_names.remove(&tid);
+                    forgotten.push(Forgotten::Thread(space.id, tid));
                 }
                 let is_needed = space.ended_ns.is_none_or(|ended_ns| {
                     ended_ns.max(space.sampled_ns).saturating_add(LINGER_NS) > time_ns
                 });
-                forgotten.extend((!is_needed).then_some(space.id));
+                forgotten.extend((!is_needed).then_some(Forgotten::Space(space.id)));
                 is_needed
             });
             !history.is_empty()

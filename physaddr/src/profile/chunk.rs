@@ -239,6 +239,27 @@ pub struct Watched {
     pub armed_ns: u64,
 }
 
+/// Definitions that no later count refers to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Retired {
+    pub processes: Vec<ProcessId>,
+    pub threads: Vec<ThreadId>,
+    pub mappings: Vec<MappingId>,
+}
+
+impl Retired {
+    pub fn count(&self) -> usize {
+        self.processes.len() + self.threads.len() + self.mappings.len()
+    }
+
+    pub fn extend(&mut self, more: &Self) {
+        self.processes.extend(&more.processes);
+        self.threads.extend(&more.threads);
+        self.mappings.extend(&more.mappings);
+    }
+}
+
 /// A definition stands until a later one with the same id replaces it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -252,6 +273,7 @@ pub struct Chunk {
     pub binaries: Vec<(BinaryId, Binary)>,
     pub sites: Vec<(SiteId, Site)>,
     pub names: Names,
+    pub retired: Retired,
     pub warnings: Vec<Warning>,
     pub watched: Vec<Watched>,
     pub command: Option<CommandRun>,

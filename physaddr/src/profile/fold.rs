@@ -1,9 +1,9 @@
-//! Keeps a profile within its memory limit by merging the coldest lines away.
+//! Keeps a profile within its memory limit by merging the coldest lines away, and forgetting what only they needed.
 
 use rustc_hash::FxHashSet;
 
 use super::Profile;
-use super::chunk::{MappingId, SiteId, ThreadId};
+use super::chunk::{MappingId, ProcessId, Retired, SiteId, ThreadId};
 use super::line::{LineNumber, Tally, Use};
 use crate::units::VirtAddr;
 
@@ -47,6 +47,27 @@ impl Profile {
         if is_crowded(self) {
             self.rekey(is_folded, |key| Use { thread: ThreadId(0), mapping: MappingId(0), ..key });
         }
+    }
+
+    /// A storm of forks would otherwise pile up definitions without end.
+    pub(super) fn retire(&mut self, retired: &Retired) {
+        self.retired.extend(retired);
+        if self.retired.count() < self.retired_in_use + self.most_uses() / 8 {
+            return;
+        }
+        let tables = &mut self.tables;
+        let (threads, mappings): (FxHashSet<ThreadId>, FxHashSet<MappingId>) =
+            self.uses.keys().map(|key| (key.thread, key.mapping)).unzip();
+        let processes: FxHashSet<ProcessId> = threads.iter().map(|id| tables.threads[*id].process).collect();
+        tables.threads.forget(&mut self.retired.threads, &threads);
+        tables.mappings.forget(&mut self.retired.mappings, &mappings);
+        tables.processes.forget(&mut self.retired.processes, &processes);
+        self.retired_in_use = self.retired.count();
+
+        let by_process = &mut self.totals.by_process;
+        let unowned: u64 =
+            by_process.extract_if(|id, _| !tables.processes.contains(*id)).map(|(_, samples)| samples).sum();
+        by_process.insert(ProcessId(0), unowned);
     }
 
     fn rekey(&mut self, is_chosen: impl Fn(&Use) -> bool, change: impl Fn(Use) -> Use) {

@@ -17,7 +17,7 @@ use physaddr_common::abi::Op;
 use physaddr_common::skip::Skip;
 use rustc_hash::FxHashMap;
 
-use self::chunk::{Chunk, CommandRun, Count, MappingId, ProcessId, Warning};
+use self::chunk::{Chunk, CommandRun, Count, MappingId, ProcessId, Retired, Warning};
 use self::contact::{Bytes, Contacts, Touch};
 use self::facts::{Input, Run, Source};
 use self::filter::Shaping;
@@ -66,6 +66,9 @@ pub struct Profile {
     cpu_nodes: FxHashMap<u32, u16>,
     files: FileNumbers,
     next_line: u32,
+    retired: Retired,
+    /// How many of those were still needed at the last look.
+    retired_in_use: usize,
 }
 
 impl Profile {
@@ -92,6 +95,8 @@ impl Profile {
             fold_error: 0,
             files: FileNumbers::default(),
             next_line: 0,
+            retired: Retired::default(),
+            retired_in_use: 0,
         }
     }
 
@@ -123,6 +128,7 @@ impl Profile {
         totals.event_count = chunk.event_count.or(totals.event_count);
         self.command = chunk.command.clone().or(self.command.take());
         chunk.warnings.iter().for_each(|warning| self.warn(warning.clone()));
+        self.retire(&chunk.retired);
         // A very long window is settled in parts, to bound the memory.
         let is_done = chunk.is_last || self.contacts.unsettled() > 1 << 18;
         self.settle(if is_done { u64::MAX } else { chunk.end_ns / self.run.window_ns.max(1) });

@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::ops::Index;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::chunk::{
     Binary, BinaryId, Chunk, Location, Mapping, MappingId, Names, Process, ProcessId, Site, SiteId, SiteName,
@@ -21,6 +21,17 @@ pub struct Table<Id, T> {
 impl<Id: Hash + Eq + Copy, T: Clone> Table<Id, T> {
     fn define(&mut self, definitions: &[(Id, T)]) {
         self.known.extend(definitions.iter().cloned());
+    }
+
+    /// Drops those of `retired` that are not `needed`, from both the table and the list.
+    pub(super) fn forget(&mut self, retired: &mut Vec<Id>, needed: &FxHashSet<Id>) {
+        for id in retired.extract_if(.., |id| !needed.contains(id)) {
+            self.known.remove(&id);
+        }
+    }
+
+    pub fn contains(&self, id: Id) -> bool {
+        self.known.contains_key(&id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Id, &T)> {

@@ -6,6 +6,7 @@ mod hardware;
 mod machine;
 mod parsers;
 mod recipes;
+mod storms;
 mod values;
 mod verdicts;
 mod x86_model;

@@ -27,6 +27,32 @@ pub fn run() -> Run {
 /// The thread, the address and the kind of access. Thread 9 is in a process of its own.
 type Doing = (u32, u64, Op);
 
+pub fn count(tick: u64, cpu: u16, (thread, address, op): Doing) -> Count {
+    Count {
+        time_ns: tick * 1_000_000,
+        thread: ThreadId(thread),
+        site: SiteId(1),
+        mapping: MappingId(0),
+        cpu,
+        ip: VirtAddr(0),
+        virt: VirtAddr(address),
+        phys: Some(PhysAddr(address)),
+        page_size: PageSize::from_shift(12),
+        size: 8,
+        op,
+        skip: None,
+        confirming: false,
+        samples: 1,
+        sightings: 1,
+        weight: 1,
+        slots: 1 << (tick % 128),
+        latency: 0,
+        data_src: 0,
+        disjoint_handoffs: 0,
+        overlapping_handoffs: 0,
+    }
+}
+
 /// Three seconds, in which `doing` says what each CPU does at each tick.
 fn profile(shaping: Shaping, cpus: u16, doing: impl Fn(u64, u16) -> Option<Doing>) -> Profile {
     let mut profile = Profile::new(run(), Input::Live, shaping);
@@ -36,32 +62,7 @@ fn profile(shaping: Shaping, cpus: u16, doing: impl Fn(u64, u16) -> Option<Doing
         })
         .collect();
     for window in 0..30 {
-        let count = |(tick, cpu): (u64, u16)| {
-            let (thread, address, op) = doing(tick, cpu)?;
-            Some(Count {
-                time_ns: tick * 1_000_000,
-                thread: ThreadId(thread),
-                site: SiteId(1),
-                mapping: MappingId(0),
-                cpu,
-                ip: VirtAddr(0),
-                virt: VirtAddr(address),
-                phys: Some(PhysAddr(address)),
-                page_size: PageSize::from_shift(12),
-                size: 8,
-                op,
-                skip: None,
-                confirming: false,
-                samples: 1,
-                sightings: 1,
-                weight: 1,
-                slots: 1 << (tick % 128),
-                latency: 0,
-                data_src: 0,
-                disjoint_handoffs: 0,
-                overlapping_handoffs: 0,
-            })
-        };
+        let count = |(tick, cpu): (u64, u16)| Some(count(tick, cpu, doing(tick, cpu)?));
         let counts = (window * 100..(window + 1) * 100)
             .flat_map(|tick| (0..cpus).map(move |cpu| (tick, cpu)))
             .filter_map(count)

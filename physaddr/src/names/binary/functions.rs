@@ -69,7 +69,7 @@ impl Table {
                 eh_frame.get(offset.0..).and_then(<[u8]>::first_chunk).copied().map(u32::from_le_bytes);
             match length {
                 Some(..=LONGEST_COMMON_ENTRY) => EhFrame::cie_from_offset(section, bases, offset),
-                _ => Err(gimli::Error::BadLength),
+                _ => Err(gimli::Error::NotCiePointer(offset.0 as u64)),
             }
         };
         for entry in std::iter::from_fn(|| entries.next().ok()?).take(MOST_UNWIND_ENTRIES) {

@@ -1,0 +1,73 @@
+//! A long run keeps a bounded number of definitions, however many tasks and mappings come and go.
+
+use physaddr::analysis::report::{By, Key};
+use physaddr::analysis::{self, Query};
+use physaddr::names::attribute::{Attributor, Binaries, Context, DebugSearch, Origin};
+use physaddr::names::region::Region;
+use physaddr::names::spaces::{Change, TaskEvent};
+use physaddr::profile::Profile;
+use physaddr::profile::chunk::{Chunk, Count};
+use physaddr::profile::facts::Input;
+use physaddr::profile::filter::Shaping;
+use physaddr_common::abi::Op;
+
+use crate::verdicts::{count, run};
+
+const TASKS: u32 = 100_000;
+const HOT_SAMPLES: u32 = 1_000_000;
+
+fn page(start: u64) -> Region {
+    Region {
+        addresses: start..start + 4096,
+        offset: 0,
+        device: 0,
+        inode: 0,
+        name: b"//anon".as_slice().into(),
+        build_id: None,
+        shared: false,
+        writable: true,
+        executable: false,
+        hugetlb: false,
+    }
+}
+
+/// Each millisecond a task maps a page, is sampled there, and exits. The first is hot, and a process of its own.
+fn storm(pid_of: fn(u32) -> u32) -> Profile {
+    let mut attributor =
+        Attributor::new(Binaries::new(Origin::File(Default::default()), DebugSearch::default()));
+    let mut profile =
+        Profile::new(run(), Input::Live, Shaping { memory_limit: 1 << 20, ..Shaping::default() });
+    let mut counts = Vec::new();
+    for tid in 1..=TASKS {
+        let (pid, name, samples) = if tid == 1 { (1, "hot", HOT_SAMPLES) } else { (pid_of(tid), "cold", 1) };
+        let (time_ns, address) = (u64::from(tid) * 1_000_000, u64::from(tid) << 13);
+        for change in [Change::Name(name.into()), Change::Map(page(address)), Change::Exit] {
+            attributor.spaces.apply(TaskEvent { time_ns, pid, tid, change });
+        }
+        let (thread, site, mapping) =
+            attributor.attribute(Context { time_ns, pid, tid, access: Some((0, address)), callers: &[] });
+        let plain = count(tid.into(), 0, (0, address, Op::Read));
+        counts.push(Count { thread, site, mapping, samples, weight: samples.into(), ..plain });
+        if tid % 100 == 0 {
+            let counts = std::mem::take(&mut counts);
+            profile.add(&Chunk { counts, end_ns: time_ns, ..attributor.take_chunk(time_ns) });
+        }
+    }
+    profile
+}
+
+#[test]
+fn storms_of_processes_threads_and_mappings_are_forgotten_and_a_hot_one_is_kept() {
+    for profile in [storm(|tid| tid), storm(|_| TASKS + 1)] {
+        let tables = &profile.tables;
+        let kept =
+            [tables.processes.iter().count(), tables.threads.iter().count(), tables.mappings.iter().count()];
+        assert!(kept.iter().all(|kept| *kept < TASKS as usize / 4), "{kept:?}");
+        assert_eq!(profile.totals.by_process.values().sum::<u64>(), u64::from(HOT_SAMPLES + TASKS - 1));
+        assert!(profile.totals.by_process.len() <= kept[0] + 1);
+        assert!(profile.uses.keys().all(|key| key.mapping.0 == 0 || tables.mappings.contains(key.mapping)));
+        let hottest = &analysis::report(&profile, &Query { by: By::Process, ..Query::default() }).rows[0];
+        assert!(matches!(&hottest.key, Key::Process { pid: 1, comm, .. } if &**comm == "hot"));
+        assert_eq!(hottest.samples, u64::from(HOT_SAMPLES));
+    }
+}
