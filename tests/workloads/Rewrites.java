@@ -7,8 +7,8 @@ import java.nio.file.StandardOpenOption;
 import java.util.function.Consumer;
 
 /**
- * Loads class after class and unloads all but the last, so that new code lands where old code was. BumpN uses only word
- * N % 16 of line N of a file. Arguments: the file, the folder of those classes, and their number.
+ * Loads class after class and unloads all but the first and the last, so that new code lands where old code was. BumpN
+ * uses only word N % 16 of line N of a file. Arguments: the file, the folder of those classes, and their number.
  */
 public class Rewrites {
     @SuppressWarnings("unchecked")
@@ -26,13 +26,16 @@ public class Rewrites {
             latest = null;
             System.gc();
             latest = load(Path.of(arguments[1]), number);
+            first = number == 0 ? latest : first;
             for (long end = System.nanoTime() + 200_000_000; System.nanoTime() < end; ) {
                 latest.accept(words);
             }
+            // Code that is never called is flushed.
+            first.accept(words);
         }
         // Code that replaces other code and gets no sample itself is noticed within a second or so.
         Thread.sleep(1500);
     }
 
-    static Consumer<ByteBuffer> latest;
+    static Consumer<ByteBuffer> first, latest;
 }

@@ -110,11 +110,11 @@ fn code_that_java_replaces_gives_no_wrong_address_or_name() {
     let main = text(project("tests/workloads/Rewrites.java"));
     shell(&format!("cd {here} && javac -d . {main} Bump*.java && mkdir bumps && mv Bump*.class bumps"))
         .succeeded();
-    let options = "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -Xbatch -XX:-TieredCompilation -XX:+UseSerialGC -XX:SweeperThreshold=0.001 -XX:ReservedCodeCacheSize=4m";
+    let options = "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -Xbatch -XX:-TieredCompilation -XX:+UseSerialGC -XX:SweeperThreshold=0.001 -XX:ReservedCodeCacheSize=4m -XX:CompileCommand=quiet -XX:CompileCommand=exclude,Rewrites::main";
     let java = format!("exec java {options} -cp {here} Rewrites {file} {here}/bumps {CLASSES}");
     let (report, said) = top("--all-user -n 0 --source timer", &["sh", "-c", &java]);
     let named = check_rewrites(&report, &said, "Bump", |row| row["backing"]["path"] == file);
-    assert!(named.contains(&(CLASSES - 1)) && named.len() < 12, "{named:?}");
+    assert!(named.contains(&0) && named.len() < 12, "{named:?}");
 }
 
 #[test]
