@@ -17,7 +17,7 @@ use physaddr_common::abi::{Count, Key, NO_STACK, Op, SLOTS};
 use zerocopy::FromZeros;
 
 const CPUS: u16 = 256;
-const WINDOWS: u64 = 100;
+const WINDOWS: u64 = 50;
 const PERIOD_NS: u64 = 1_000_000_000 / DEFAULT_FREQUENCY;
 const TICKS_PER_WINDOW: u64 = Run::DEFAULT_WINDOW_NS / PERIOD_NS + 1;
 const HOT_LINES: u64 = 1024;
@@ -27,6 +27,7 @@ const SITES: u64 = 4096;
 /// The stream stands for threads of this process, so that its mappings and its binary are real.
 struct Stream {
     data: Vec<u8>,
+    pid: u32,
     code: u64,
     state: u64,
     accesses_per_sample: u32,
@@ -48,7 +49,7 @@ impl Stream {
             virt: (self.data.as_ptr().addr() as u64).next_multiple_of(4096) + offset,
             ip: self.code + (line * 4 + self.random(4)) % SITES * 4,
             caller: self.code,
-            pid: std::process::id(),
+            pid: self.pid,
             tid: u32::MAX - u32::from(cpu),
             stack: NO_STACK,
             cpu,
@@ -74,10 +75,11 @@ impl Stream {
 }
 
 fn share_of_a_core(accesses_per_sample: u32) -> anyhow::Result<f64> {
-    let regions = procfs::regions(std::process::id())?;
+    let pid = std::process::id();
+    let regions = procfs::regions(pid)?;
     let code = regions.iter().find(|region| region.executable).map_or(0, |region| region.addresses.start);
     let mut stream =
-        Stream { data: vec![0; (ALL_LINES as usize + 64) * 64], code, state: 1, accesses_per_sample };
+        Stream { data: vec![0; (ALL_LINES as usize + 64) * 64], pid, code, state: 1, accesses_per_sample };
     let attributor = Attributor::new(Binaries::new(Origin::Live, DebugSearch::default()));
     let mut tracker = Tracker::new(Sideband::open(&[], false)?, attributor);
     let mut converter = Converter {

@@ -112,6 +112,7 @@ pub fn for_line(profile: &Profile, line: &JudgedLine<'_>, uses: &Uses<'_>) -> Op
         (Verdict::TrueSharing, _) => "Threads use the same bytes, so padding will not help. Split the data by thread, or update it less often.".into(),
         (_, Reason::TakeTurns) => "The threads were seldom on this line at the same time, so sharing it costs little.".into(),
         (_, Reason::NeverTwoCpus) => "Its threads were never seen on two CPUs at once. If they should be, give them two idle CPUs.".into(),
+        (_, Reason::Folded) => "It has more users than fit in memory. Raise --memory-limit.".into(),
         (_, Reason::WindowTooLong) => "To tell whether threads run together, use the default -F and --window.".into(),
         (_, Reason::TooFewSamples) if line.detail.is_some() => "This may be false sharing. Sample for longer, or add --confirm.".into(),
         _ => return None,

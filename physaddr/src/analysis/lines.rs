@@ -31,7 +31,7 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        let mut uses: Vec<(&Use, &Tally)> = profile.uses.iter().collect();
+        let mut uses: Vec<(&Use, &Tally)> = profile.uses.iter().chain(&profile.folded).collect();
         uses.sort_unstable_by_key(|(key, _)| {
             (
                 key.line,
@@ -61,7 +61,12 @@ impl<'a> Lines<'a> {
             judged.push(JudgedLine {
                 id,
                 line,
-                tally: own.iter().map(|(_, tally)| **tally).sum(),
+                tally: own
+                    .iter()
+                    .map(|(_, tally)| *tally)
+                    .chain(profile.thinned.get(&line.number))
+                    .copied()
+                    .sum(),
                 span,
                 verdict,
                 reason,

@@ -74,12 +74,18 @@ pub fn report(profile: &Profile, query: &Query) -> Report {
     let (rows, row_count) = rows(profile, &lines, query);
     let totals = &profile.totals;
     let omits_folded = matches!(query.by, By::Line | By::Field | By::Page | By::Region);
-    let folded = if omits_folded { lines.folded().iter().map(|(_, tally)| tally.samples).sum() } else { 0 };
+    let all_folded: u64 =
+        if omits_folded { lines.folded().iter().map(|(_, tally)| tally.samples).sum() } else { 0 };
+    let in_rows =
+        profile.thinned.values().filter(|_| query.by == By::Line).map(|tally| tally.samples).sum::<u64>();
+    let folded = all_folded.saturating_sub(in_rows);
     let mut warnings = profile.warnings.clone();
-    if folded > 0 {
+    if all_folded > 0 {
+        // Only a line's own row keeps the counts of its folded uses.
+        let most_thinned = profile.thinned.values().map(|tally| tally.samples).max().filter(|_| in_rows == 0);
         let message = format!(
-            "cold lines with {folded} samples were folded away, and a row may lack up to {}; raise --memory-limit",
-            profile.fold_error
+            "the details of {all_folded} samples were folded away, and a line may lack up to {}; raise --memory-limit",
+            profile.fold_error + most_thinned.unwrap_or(0)
         );
         warnings.push(Warning::new("folded", message));
     }

@@ -66,6 +66,8 @@ pub enum Reason {
     FirstTouchesOnly,
     /// `-p` or `-C` on a report may have left the line's other users out.
     Filtered,
+    /// The memory limit left too few of the line's users.
+    Folded,
 }
 
 /// The case for false sharing. Lines that the same code uses can pool theirs.
@@ -144,8 +146,13 @@ pub fn bytes_of(key: &Use, line_size: u64) -> Bytes {
 pub fn judge(profile: &Profile, line: LineNumber, uses: &[(&Use, &Tally)]) -> Judgement {
     let sampled = judge_samples(profile, line, uses);
     let is_filtered = !profile.shaping.pids.is_empty() || !profile.shaping.cpus.is_empty();
-    if is_filtered && matches!(sampled.verdict, Verdict::Private | Verdict::ReadOnly) {
+    let is_quiet = matches!(sampled.verdict, Verdict::Private | Verdict::ReadOnly);
+    if is_filtered && is_quiet {
         return Judgement::plain(Verdict::Unknown, Reason::Filtered);
+    }
+    let held = || uses.iter().map(|(_, tally)| tally.sightings).sum::<u64>();
+    if profile.thinned.get(&line).is_some_and(|folded| is_quiet || folded.sightings > held()) {
+        return Judgement::plain(Verdict::Unknown, Reason::Folded);
     }
     match profile
         .handoffs

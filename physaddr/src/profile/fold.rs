@@ -1,6 +1,8 @@
 //! Keeps a profile within its memory limit by merging the coldest lines away, and forgetting what only they needed.
 
-use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Profile;
 use super::chunk::{MappingId, ProcessId, Retired, SiteId, ThreadId};
@@ -9,6 +11,39 @@ use crate::units::VirtAddr;
 
 /// A use and a line of its own, with the hash tables' slack and a report's working space.
 const BYTES_PER_USE: usize = 300;
+const PAIRS_PER_USE: usize = 4;
+
+/// The uses of one line.
+#[derive(Default)]
+struct Crowd {
+    uses: usize,
+    most_sightings: u64,
+    fate: Fate,
+}
+
+#[derive(Default)]
+enum Fate {
+    #[default]
+    Whole,
+    /// All but its busiest use are to be folded.
+    Thin,
+    /// That use has been set aside.
+    Thinned,
+}
+
+impl Crowd {
+    /// Asked once for each use.
+    fn keeps(&mut self, tally: &Tally) -> bool {
+        match self.fate {
+            Fate::Whole => true,
+            Fate::Thin if tally.sightings == self.most_sightings => {
+                self.fate = Fate::Thinned;
+                true
+            }
+            Fate::Thin | Fate::Thinned => false,
+        }
+    }
+}
 
 impl Profile {
     fn most_uses(&self) -> usize {
@@ -16,37 +51,81 @@ impl Profile {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.uses.len() + self.contacts.pair_count / 4 >= self.most_uses()
+        self.uses.len() + self.folded.len() + self.contacts.pair_count / PAIRS_PER_USE >= self.most_uses()
     }
 
     /// Frees about half of the room. Folded uses lose their address, and keep their task, code and place.
+    #[cold]
     pub(super) fn fold(&mut self) {
+        if self.lines.len() > self.most_uses() / 8 {
+            self.drop_colder_lines();
+        }
+        let mut crowds = self.crowds();
+        self.contacts.retain(|line| crowds.get(&line).is_some_and(|crowd| matches!(crowd.fate, Fate::Whole)));
+        self.served.retain(|line, _| crowds.contains_key(line));
+        self.handoffs.retain(|line, _| crowds.contains_key(line));
+        self.thinned.retain(|line, _| crowds.contains_key(line));
+        // Taking entries out in place would leave tombstones, which make the table grow again.
+        let mut kept: Vec<(Use, Tally)> = Vec::new();
+        for (key, tally) in self.uses.drain() {
+            if let Some(crowd) = crowds.get_mut(&key.line) {
+                if crowd.keeps(&tally) {
+                    kept.push((key, tally));
+                    continue;
+                }
+                *self.thinned.entry(key.line).or_default() += tally;
+            }
+            if tally.samples > 0 {
+                let key = Use { line: LineNumber::FOLDED, virt: VirtAddr(0), size: 0, ..key };
+                *self.folded.entry(key).or_default() += tally;
+            }
+        }
+        self.uses.extend(kept);
+        self.coarsen_folded(|key| Use { site: SiteId(0), ..key });
+        self.coarsen_folded(|key| Use { thread: ThreadId(0), mapping: MappingId(0), ..key });
+    }
+
+    fn coarsen_folded(&mut self, change: impl Fn(Use) -> Use) {
+        if self.folded.len() > self.most_uses() / 4 {
+            for (key, tally) in std::mem::take(&mut self.folded) {
+                *self.folded.entry(change(key)).or_default() += tally;
+            }
+        }
+    }
+
+    fn drop_colder_lines(&mut self) {
         let mut sightings: Vec<u64> = self.lines.values().map(|line| line.sightings).collect();
         let middle = sightings.len() / 2;
-        let threshold = if sightings.is_empty() { 0 } else { *sightings.select_nth_unstable(middle).1 };
+        let threshold = *sightings.select_nth_unstable(middle).1;
         // A line that is dropped and comes back has lost at most this much, each time.
         self.fold_error += threshold;
         let lines: Vec<_> = self.lines.drain().filter(|(_, line)| line.sightings > threshold).collect();
         self.lines.extend(lines);
-        let kept: FxHashSet<LineNumber> = self.lines.values().map(|line| line.number).collect();
-        self.contacts.retain(|line| kept.contains(&line));
-        self.served.retain(|line, _| kept.contains(line));
-        self.handoffs.retain(|line, _| kept.contains(line));
-        self.rekey(
-            |key| !kept.contains(&key.line),
-            |key| Use { line: LineNumber::FOLDED, virt: VirtAddr(0), size: 0, ..key },
-        );
+    }
 
-        let is_folded = |key: &Use| key.line == LineNumber::FOLDED;
-        let is_crowded = |profile: &Self| {
-            profile.uses.keys().filter(|key| is_folded(key)).count() > profile.most_uses() / 4
-        };
-        if is_crowded(self) {
-            self.rekey(is_folded, |key| Use { site: SiteId(0), ..key });
+    /// With hundreds of threads, a few hot lines can fill the room. The hottest that fit stay whole.
+    fn crowds(&self) -> FxHashMap<LineNumber, Crowd> {
+        let mut crowds: FxHashMap<LineNumber, Crowd> =
+            self.lines.values().map(|line| (line.number, Crowd::default())).collect();
+        for (key, tally) in &self.uses {
+            if let Some(crowd) = crowds.get_mut(&key.line) {
+                crowd.uses += 1;
+                crowd.most_sightings = crowd.most_sightings.max(tally.sightings);
+            }
         }
-        if is_crowded(self) {
-            self.rekey(is_folded, |key| Use { thread: ThreadId(0), mapping: MappingId(0), ..key });
+        let mut lines: Vec<(u64, LineNumber)> =
+            self.lines.values().map(|line| (line.sightings, line.number)).collect();
+        lines.sort_unstable_by_key(|(sightings, line)| (Reverse(*sightings), *line));
+        let mut room = self.most_uses() / 4;
+        for (_, line) in lines {
+            let pairs = self.contacts.lines.get(&line).map_or(0, |contact| contact.pairs.len());
+            let crowd = crowds.entry(line).or_default();
+            match room.checked_sub(crowd.uses.saturating_sub(1) + pairs / PAIRS_PER_USE) {
+                Some(left) => room = left,
+                None => crowd.fate = Fate::Thin,
+            }
         }
+        crowds
     }
 
     /// A storm of forks would otherwise pile up definitions without end.
@@ -57,7 +136,7 @@ impl Profile {
         }
         let tables = &mut self.tables;
         let (threads, mappings): (FxHashSet<ThreadId>, FxHashSet<MappingId>) =
-            self.uses.keys().map(|key| (key.thread, key.mapping)).unzip();
+            self.uses.keys().chain(self.folded.keys()).map(|key| (key.thread, key.mapping)).unzip();
         let processes: FxHashSet<ProcessId> = threads.iter().map(|id| tables.threads[*id].process).collect();
         tables.threads.forget(&mut self.retired.threads, &threads);
         tables.mappings.forget(&mut self.retired.mappings, &mappings);
@@ -68,17 +147,5 @@ impl Profile {
         let unowned: u64 =
             by_process.extract_if(|id, _| !tables.processes.contains(*id)).map(|(_, samples)| samples).sum();
         by_process.insert(ProcessId(0), unowned);
-    }
-
-    fn rekey(&mut self, is_chosen: impl Fn(&Use) -> bool, change: impl Fn(Use) -> Use) {
-        let mut merged = rustc_hash::FxHashMap::<Use, Tally>::default();
-        for (key, tally) in
-            self.uses.extract_if(|key, _| is_chosen(key)).filter(|(_, tally)| tally.samples > 0)
-        {
-            *merged.entry(change(key)).or_default() += tally;
-        }
-        // Taking entries out leaves tombstones, which would make the table grow again.
-        let kept: Vec<(Use, Tally)> = self.uses.drain().collect();
-        self.uses.extend(kept.into_iter().chain(merged));
     }
 }

@@ -12,6 +12,7 @@ pub mod recording;
 pub mod tables;
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use physaddr_common::abi::Op;
 use physaddr_common::skip::Skip;
@@ -57,12 +58,16 @@ pub struct Profile {
     pub totals: Totals,
     pub lines: FxHashMap<LineId, Line>,
     pub uses: FxHashMap<Use, Tally>,
+    /// The uses that the memory limit has parted from their lines.
+    pub folded: FxHashMap<Use, Tally>,
     pub contacts: Contacts,
     pub served: FxHashMap<LineNumber, Served>,
     pub handoffs: FxHashMap<LineNumber, Handoffs>,
     pub heat: Heat,
     /// The most samples that folding can have taken from any one line.
     pub fold_error: u64,
+    /// What each line that is still held has lost to the folded uses.
+    pub thinned: FxHashMap<LineNumber, Tally>,
     cpu_nodes: FxHashMap<u32, u16>,
     files: FileNumbers,
     next_line: u32,
@@ -89,10 +94,12 @@ impl Profile {
             totals: Totals::default(),
             lines: FxHashMap::default(),
             uses: FxHashMap::default(),
+            folded: FxHashMap::default(),
             contacts: Contacts::default(),
             served: FxHashMap::default(),
             handoffs: FxHashMap::default(),
             fold_error: 0,
+            thinned: FxHashMap::default(),
             files: FileNumbers::default(),
             next_line: 0,
             retired: Retired::default(),
@@ -192,10 +199,11 @@ impl Profile {
         let line = self.note_line(process, count);
         let Count { thread, site, mapping, virt, size, op, page_size, cpu, slots, .. } = *count;
         let cpu_node = self.cpu_nodes.get(&cpu.into()).copied();
-        *self
-            .uses
+        // Adding to a default that was just inserted would wait for a cache miss.
+        self.uses
             .entry(Use { line, thread, site, mapping, virt, size, op, page_size, place, cpu_node })
-            .or_default() += tally;
+            .and_modify(|total| *total += tally)
+            .or_insert(tally);
         if let Some(phys) = count.phys.filter(|_| tally.samples > 0) {
             self.heat.add(count.time_ns, phys, tally.samples);
         }
@@ -219,22 +227,24 @@ impl Profile {
     fn note_line(&mut self, process: ProcessId, count: &Count) -> LineNumber {
         let id = self.identify(process, count.mapping, count.virt, count.phys);
         let phys = count.phys.map(|phys| phys.align_down(self.line_size));
-        let line = self.lines.entry(id).or_insert_with(|| {
-            self.next_line = self.next_line.wrapping_add(1) % LineNumber::FOLDED.0;
-            Line {
-                number: LineNumber(self.next_line),
-                phys,
-                page_size: None,
-                seen_ns: 0,
-                moved: false,
-                sightings: 0,
+        let (page_size, seen_ns, sightings) =
+            (count.page_size, count.time_ns, count.sightings.max(count.samples).into());
+        match self.lines.entry(id) {
+            Entry::Vacant(vacancy) => {
+                self.next_line = self.next_line.wrapping_add(1) % LineNumber::FOLDED.0;
+                let number = LineNumber(self.next_line);
+                vacancy.insert(Line { number, phys, page_size, seen_ns, moved: false, sightings });
+                number
             }
-        });
-        line.moved |= line.phys != phys;
-        line.sightings += u64::from(count.sightings.max(count.samples));
-        if count.time_ns >= line.seen_ns {
-            (line.phys, line.page_size, line.seen_ns) = (phys, count.page_size, count.time_ns);
+            Entry::Occupied(entry) => {
+                let line = entry.into_mut();
+                line.moved |= line.phys != phys;
+                line.sightings += sightings;
+                if seen_ns >= line.seen_ns {
+                    (line.phys, line.page_size, line.seen_ns) = (phys, page_size, seen_ns);
+                }
+                line.number
+            }
         }
-        line.number
     }
 }

@@ -201,7 +201,7 @@ fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
         })
     };
     let folded = profile(Shaping { memory_limit: 4 << 20, ..Shaping::default() }, 256, doing);
-    assert!(folded.uses.len() < 20_000);
+    assert!(folded.uses.len() + folded.folded.len() < 20_000);
     let lines = analysis::report(&folded, &Query::default());
     assert_eq!(lines.rows.iter().map(|row| row.samples).sum::<u64>() + lines.samples.folded, 256 * 3000);
     assert_eq!(
@@ -211,6 +211,29 @@ fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
     assert_eq!(
         analysis::report(&folded, &Query { by: By::PageSize, ..Query::default() }).rows[0].samples,
         256 * 3000
+    );
+}
+
+#[test]
+fn hot_lines_with_more_users_than_fit_keep_their_counts_and_get_no_wrong_verdict() {
+    let doing = |tick, cpu: u16| {
+        let (line, word) = (u64::from(cpu) % 32 + 1, scramble(tick, cpu.into()) % 8);
+        let thread = (scramble(tick, u32::from(cpu) + 100) % 250) as u32 + 10;
+        Some(if cpu < 8 { own_word(cpu.into()) } else { (thread, (line << 20) + word * 8, Op::Write) })
+    };
+    let [whole, folded] = [1 << 30, 1 << 20].map(|memory_limit| {
+        analysis::report(
+            &profile(Shaping { memory_limit, ..Shaping::default() }, 72, doing),
+            &Query::default(),
+        )
+    });
+    let samples = |report: &Report| report.rows.iter().map(|row| row.samples).collect::<Vec<u64>>();
+    assert_eq!((samples(&folded), folded.samples.folded), (samples(&whole), 0));
+    assert_eq!((verdicts(&folded)[0], folded.warnings[0].code.as_str()), (Verdict::FalseSharing, "folded"));
+    let pairs = verdicts(&folded).into_iter().zip(verdicts(&whole));
+    assert_eq!(
+        pairs.filter(|(folded, whole)| folded != whole && *folded != Verdict::Unknown).collect::<Vec<_>>(),
+        []
     );
 }
 
