@@ -35,6 +35,16 @@ fn a_fifo_a_device_or_a_bomb_in_place_of_debug_information_is_passed_over() {
 }
 
 #[test]
+fn one_repetitive_section_is_not_taken_for_a_bomb() {
+    let scratch = Scratch::default();
+    let program = scratch.copy(&demo(false), "demo");
+    let script = "objcopy --dump-section .debug_abbrev=table demo && truncate -s 2M table && truncate -s 100K rest \
+        && objcopy --update-section .debug_abbrev=table --add-section .rest=rest demo && objcopy --compress-debug-sections demo";
+    shell(&format!("cd {} && {script}", scratch.path(""))).succeeded();
+    assert!(data_name(&top("-d 800ms", &[&program]).0).is_some_and(|name| name.starts_with("stats.")));
+}
+
+#[test]
 fn a_link_out_of_the_targets_root_is_not_followed() {
     let scratch = Scratch::default();
     let here = scratch.path("");

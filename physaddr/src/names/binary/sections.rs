@@ -10,7 +10,7 @@ use object::{CompressionFormat, Object, ObjectSection};
 
 use super::{Elf, build_id_of};
 
-/// Debug sections compress to about a third. A bomb does far better.
+/// Over the whole file's size, since a repetitive section such as `.debug_abbrev` can compress like a bomb.
 const MOST_EXPANSION: u64 = 64;
 const MOST_EXPANDED_BYTES: u64 = 1 << 30;
 
@@ -21,11 +21,11 @@ impl Elf {
         let section = parsed.section_by_name(name)?;
         let stored = section.compressed_data().ok()?;
         let limit =
-            (stored.data.len() as u64).saturating_mul(MOST_EXPANSION).clamp(1 << 20, MOST_EXPANDED_BYTES);
+            (self.bytes.len() as u64).saturating_mul(MOST_EXPANSION).clamp(1 << 20, MOST_EXPANDED_BYTES);
         let decoder: Box<dyn Read> = match stored.format {
             _ if stored.data.is_empty() => return None,
             CompressionFormat::None => return Some((section.address(), self.bytes.slice_ref(stored.data))),
-            _ if stored.uncompressed_size > limit => return None,
+            _ if stored.uncompressed_size > limit || !name.starts_with(".debug_") => return None,
             CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored.data)),
             CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(stored.data).ok()?),
             _ => return None,

@@ -6,6 +6,7 @@ use physaddr_tests::process::shell;
 use crate::rounds::{seconds, show};
 
 const DWARF_BYTES: u64 = 200_000_000;
+const SAMPLED_SECONDS: f64 = 0.6;
 
 /// The demo, after enough copies of another unit.
 fn build(scratch: &Scratch) {
@@ -24,7 +25,7 @@ fn build(scratch: &Scratch) {
     println!("DWARF, in MB: {}", dwarf_with(DWARF_BYTES.div_ceil(each)) / 1_000_000);
     let variants =
         "objcopy -R .debug_aranges plain unindexed && objcopy --compress-debug-sections plain compressed";
-    shell(&format!("cd {here} && {variants} && strip -g plain -o stripped")).succeeded();
+    shell(&format!("cd {here} && {variants}")).succeeded();
 }
 
 pub fn run() {
@@ -33,19 +34,17 @@ pub fn run() {
     let (plain, data) = (scratch.path("plain"), scratch.path("perf.data"));
     seconds(&format!("perf record -q -N -e cpu-clock -F 997 -o {data} -- {plain}"));
     let titles = [
-        "time that its DWARF adds to `top`, in s",
+        "all of `top` but the sampling, in s",
         "  without .debug_aranges, as clang builds",
         "  compressed with zlib",
-        "  that source lines add to `perf report`",
+        "  `perf report` with source lines",
     ];
-    show(titles, 5, || {
-        let [stripped, plain, unindexed, compressed] =
-            ["stripped", "plain", "unindexed", "compressed"].map(|name| {
-                let check = if name == "stripped" { "false sharing" } else { "stats.requests" };
-                seconds(&format!("$0 top -d 600ms -- {} | grep -F '{check}'", scratch.path(name)))
-            });
-        let [symbols, lines] = ["symbol", "symbol,srcline"]
-            .map(|keys| seconds(&format!("perf report --stdio -s {keys} -i {data}")));
-        [plain - stripped, unindexed - stripped, compressed - stripped, lines - symbols]
+    show(titles, 3, || {
+        let [plain, unindexed, compressed] = ["plain", "unindexed", "compressed"].map(|name| {
+            let program = scratch.path(name);
+            seconds(&format!("$0 top -d {SAMPLED_SECONDS} -- {program} | grep -F stats.requests"))
+                - SAMPLED_SECONDS
+        });
+        [plain, unindexed, compressed, seconds(&format!("perf report --stdio -s symbol,srcline -i {data}"))]
     });
 }
