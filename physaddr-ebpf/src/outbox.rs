@@ -27,19 +27,20 @@ impl Outbox {
     /// False if neither it nor the ring has room.
     #[inline(always)]
     pub fn push(&mut self, count: &Count) -> bool {
-        if self.length >= CAPACITY && send(&self.counts) {
-            self.length = 0;
+        if self.length >= CAPACITY && !send(&self.counts) {
+            return false;
         }
-        // Read once, so that the verifier sees the bound on the value that is used.
-        let length = core::hint::black_box(self.length);
-        let Some(free) = self.counts.get_mut(length) else { return false };
-        (*free, self.length) = (*count, length + 1);
+        // The compiler would drop a bound that it can prove, and the verifier cannot.
+        let free = core::hint::black_box(self.length) % CAPACITY;
+        (self.counts[free], self.length) = (*count, free + 1);
         true
     }
 
     #[inline(always)]
     pub fn flush(&mut self) -> bool {
-        let is_sent = self.counts.get(..self.length).is_none_or(|held| held.is_empty() || send(held));
+        // Older verifiers learn no bound from the single comparison that the compiler would make of two.
+        let length = core::hint::black_box(self.length).min(CAPACITY);
+        let is_sent = self.length == 0 || send(&self.counts[..length]);
         self.length = if is_sent { 0 } else { self.length };
         is_sent
     }

@@ -117,9 +117,8 @@ fn current_recipe(sample: &mut Sample, phys: u64) -> Option<(u32, Header)> {
     // The direct map need not hold kernel code, and user code need not be readable where it runs.
     let code = if is_kernel(sample.ip) { sample.ip } else { control()?.user.direct_map.wrapping_add(phys) };
     words(&mut sample.code, (code & !0xfff) + u64::from(first) * 8);
-    let mut difference = 0;
-    for (index, word) in sample.code.iter().enumerate() {
-        difference |= word ^ recipe_word(page + first + index as u32)?;
-    }
-    (difference == 0).then_some((position, Header::unpack(recipe_word(position)?)))
+    // Comparing all at once would spill every word, and the stack has no room for that.
+    let is_same =
+        (0..).zip(&sample.code).all(|(index, word)| recipe_word(page + first + index) == Some(*word));
+    is_same.then_some((position, Header::unpack(recipe_word(position)?)))
 }

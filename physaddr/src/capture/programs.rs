@@ -63,7 +63,7 @@ impl Programs {
         config.arch = crate::isa::host_arch() as u32;
         let types = btf::kernel_types(&btf::read(&Root::host())?)?;
         config.offsets = types.offsets;
-        // A kernel that has the cast may still refuse it, as when its JIT is off.
+        // A kernel that has the cast may still refuse it to this kind of program.
         match Self::load_with(types.cast, config, sizes) {
             Err(_) if types.cast.is_some() => Self::load_with(None, config, sizes),
             outcome => outcome,

@@ -144,13 +144,12 @@ in_guest! {
         assert!(has_warning(&report, "throttled") && number(&report["samples"]["lost"]) > number(&report["samples"]["total"]), "{}", report["samples"]);
     }
 
-    fn without_a_jit_the_kernel_is_read_through_a_helper() {
+    fn a_jit_that_is_off_is_named() {
         let switch = "/proc/sys/net/core/bpf_jit_enable";
         fs::write(switch, "0").unwrap();
-        let outcome = run(&mut physaddr("top -v --format json --", &[&probe(), "hot", "1500"]));
+        let outcome = run(&mut physaddr("top -- true", &[]));
         fs::write(switch, "1").unwrap();
-        assert!(outcome.stderr.contains("reading kernel memory through a helper"), "{}", outcome.stderr);
-        assert_eq!(number(&outcome.json()["rows"][0]["phys"]), facts(&outcome.stderr, "hot")[0][1]);
+        outcome.assert_refusal(1, "sysctl net.core.bpf_jit_enable=1");
     }
 
     fn lockdown_allows_integrity_and_names_confidentiality() {
