@@ -115,10 +115,16 @@ pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
     let totals = [old, new].map(|run| run.profile.totals.samples().max(1) as f64);
     let doubts = [old, new].map(Summary::doubt);
     let renamed: Vec<&Rc<str>> = old.renamed_in(new).chain(new.renamed_in(old)).collect();
+    // Nothing says which fields the thinned samples were of.
+    let is_thinned = [old, new].iter().any(|run| findings::has_thinned_heat(run.profile));
     let row = |name: &Rc<str>| {
         let [old, new] = [old, new].map(|run| run.sides.get(name).copied());
         let could_see = doubts.map(|doubt| doubt.is_none());
-        let change = if renamed.contains(&name) { Change::None } else { change(old, new, totals, could_see) };
+        let change = if is_thinned || renamed.contains(&name) {
+            Change::None
+        } else {
+            change(old, new, totals, could_see)
+        };
         DiffRow { name: name.clone(), old, new, change }
     };
     let added = new.sides.keys().filter(|name| !old.sides.contains_key(*name));
@@ -133,6 +139,12 @@ pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
         warnings.extend(cause.map(|cause| {
             Warning::new("could-not-see-sharing", format!("{which} could not have shown sharing: {cause}"))
         }));
+    }
+    if is_thinned {
+        warnings.push(Warning::new(
+            "folded",
+            "hot lines had more users than fit in memory, so no change is marked; compare shorter runs",
+        ));
     }
     if !renamed.is_empty() {
         warnings.push(Warning::new(

@@ -137,6 +137,8 @@ pub fn blindness(profile: &Profile, lines: &Lines<'_>) -> Option<&'static str> {
         Some("no line was seen; drop --phys, --node and --memory, or use another --source")
     } else if profile.contacts.parallel_slots < LEAST_PARALLEL_SLOTS {
         Some("the target hardly ran on two CPUs at once; give it two CPUs and two busy threads")
+    } else if has_thinned_heat(profile) {
+        Some("hot lines had more users than fit in memory; raise --memory-limit")
     } else if lines.judged.iter().any(is_undecidable) {
         Some(
             "a hot line's bytes or timing were unknown; use the default -F and --window, with the binaries present",
@@ -144,4 +146,8 @@ pub fn blindness(profile: &Profile, lines: &Lines<'_>) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+pub fn has_thinned_heat(profile: &Profile) -> bool {
+    share(profile, profile.thinned.values().map(|thinned| thinned.folded).sum()) >= 0.01
 }

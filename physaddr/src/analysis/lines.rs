@@ -64,7 +64,7 @@ impl<'a> Lines<'a> {
                 tally: own
                     .iter()
                     .map(|(_, tally)| *tally)
-                    .chain(profile.thinned.get(&line.number))
+                    .chain(profile.thinned.get(&line.number).map(|thinned| &thinned.folded))
                     .copied()
                     .sum(),
                 span,

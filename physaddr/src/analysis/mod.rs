@@ -73,22 +73,9 @@ pub fn report(profile: &Profile, query: &Query) -> Report {
     let lines = Lines::of(profile);
     let (rows, row_count) = rows(profile, &lines, query);
     let totals = &profile.totals;
-    let omits_folded = matches!(query.by, By::Line | By::Field | By::Page | By::Region);
-    let all_folded: u64 =
-        if omits_folded { lines.folded().iter().map(|(_, tally)| tally.samples).sum() } else { 0 };
-    let in_rows =
-        profile.thinned.values().filter(|_| query.by == By::Line).map(|tally| tally.samples).sum::<u64>();
-    let folded = all_folded.saturating_sub(in_rows);
+    let (folded, folded_warning) = folding(profile, &lines, query);
     let mut warnings = profile.warnings.clone();
-    if all_folded > 0 {
-        // Only a line's own row keeps the counts of its folded uses.
-        let most_thinned = profile.thinned.values().map(|tally| tally.samples).max().filter(|_| in_rows == 0);
-        let message = format!(
-            "the details of {all_folded} samples were folded away, and a line may lack up to {}; raise --memory-limit",
-            profile.fold_error + most_thinned.unwrap_or(0)
-        );
-        warnings.push(Warning::new("folded", message));
-    }
+    warnings.extend(folded_warning);
     if query.by == By::Channel && profile.run.address_space == AddressSpace::GuestPhysical {
         warnings.push(Warning::new(
             "guest-physical-channels",
@@ -132,6 +119,26 @@ pub fn report(profile: &Profile, query: &Query) -> Report {
         hints,
         blindness: findings::blindness(profile, &lines),
     }
+}
+
+/// The samples that the memory limit keeps out of this view's rows, and what to say of it.
+fn folding(profile: &Profile, lines: &Lines<'_>, query: &Query) -> (u64, Option<Warning>) {
+    let needs_lines =
+        matches!(query.by, By::Line | By::Field | By::Page | By::Region) || query.verdict.is_some();
+    let folded: u64 = lines.folded().iter().map(|(_, tally)| tally.samples).sum();
+    if !needs_lines || folded == 0 {
+        return (0, None);
+    }
+    let thinned = profile.thinned.values().map(|thinned| thinned.folded.samples);
+    let (in_rows, most_thinned) = match query.by {
+        By::Line | By::Page => (thinned.sum(), 0),
+        _ => (0, thinned.max().unwrap_or(0)),
+    };
+    let message = format!(
+        "the details of {folded} samples were folded away, and a line may lack up to {}; raise --memory-limit",
+        profile.fold_error + most_thinned
+    );
+    (folded.saturating_sub(in_rows), Some(Warning::new("folded", message)))
 }
 
 fn rows(profile: &Profile, lines: &Lines<'_>, query: &Query) -> (Vec<Row>, usize) {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::profile::Profile;
 use crate::profile::contact::{Bytes, Meetings};
 use crate::profile::facts::Source;
-use crate::profile::line::{Handoffs, LineNumber, Tally, Use};
+use crate::profile::line::{Handoffs, LineNumber, Tally, Thinned, Use};
 
 const LEAST_SIGHTINGS: u64 = 10;
 const LEAST_WINDOWS: u32 = 3;
@@ -150,8 +150,12 @@ pub fn judge(profile: &Profile, line: LineNumber, uses: &[(&Use, &Tally)]) -> Ju
     if is_filtered && is_quiet {
         return Judgement::plain(Verdict::Unknown, Reason::Filtered);
     }
-    let held = || uses.iter().map(|(_, tally)| tally.sightings).sum::<u64>();
-    if profile.thinned.get(&line).is_some_and(|folded| is_quiet || folded.sightings > held()) {
+    // Thinning took the evidence so far. What came later must be the greater part.
+    let is_outweighed = |thinned: &Thinned| {
+        let held: u64 = uses.iter().map(|(_, tally)| tally.sightings).sum();
+        held.saturating_sub(thinned.kept_sightings) > thinned.folded.sightings + thinned.kept_sightings
+    };
+    if profile.thinned.get(&line).is_some_and(|thinned| is_quiet || !is_outweighed(thinned)) {
         return Judgement::plain(Verdict::Unknown, Reason::Folded);
     }
     match profile

@@ -17,32 +17,9 @@ const PAIRS_PER_USE: usize = 4;
 #[derive(Default)]
 struct Crowd {
     uses: usize,
-    most_sightings: u64,
-    fate: Fate,
-}
-
-#[derive(Default)]
-enum Fate {
-    #[default]
-    Whole,
-    /// All but its busiest use are to be folded.
-    Thin,
-    /// That use has been set aside.
-    Thinned,
-}
-
-impl Crowd {
-    /// Asked once for each use.
-    fn keeps(&mut self, tally: &Tally) -> bool {
-        match self.fate {
-            Fate::Whole => true,
-            Fate::Thin if tally.sightings == self.most_sightings => {
-                self.fate = Fate::Thinned;
-                true
-            }
-            Fate::Thin | Fate::Thinned => false,
-        }
-    }
+    /// The busiest use's, until that has been set aside.
+    most_sightings: Option<u64>,
+    is_too_large: bool,
 }
 
 impl Profile {
@@ -51,7 +28,9 @@ impl Profile {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.uses.len() + self.folded.len() + self.contacts.pair_count / PAIRS_PER_USE >= self.most_uses()
+        // Folding cannot merge different places, so any beyond their share must not call for it again and again.
+        let folded = self.folded.len().min(self.most_uses() / 4);
+        self.uses.len() + folded + self.contacts.pair_count / PAIRS_PER_USE >= self.most_uses()
     }
 
     /// Frees about half of the room. Folded uses lose their address, and keep their task, code and place.
@@ -61,7 +40,7 @@ impl Profile {
             self.drop_colder_lines();
         }
         let mut crowds = self.crowds();
-        self.contacts.retain(|line| crowds.get(&line).is_some_and(|crowd| matches!(crowd.fate, Fate::Whole)));
+        self.contacts.retain(|line| crowds.get(&line).is_some_and(|crowd| !crowd.is_too_large));
         self.served.retain(|line, _| crowds.contains_key(line));
         self.handoffs.retain(|line, _| crowds.contains_key(line));
         self.thinned.retain(|line, _| crowds.contains_key(line));
@@ -69,11 +48,17 @@ impl Profile {
         let mut kept: Vec<(Use, Tally)> = Vec::new();
         for (key, tally) in self.uses.drain() {
             if let Some(crowd) = crowds.get_mut(&key.line) {
-                if crowd.keeps(&tally) {
+                if !crowd.is_too_large {
                     kept.push((key, tally));
                     continue;
                 }
-                *self.thinned.entry(key.line).or_default() += tally;
+                let thinned = self.thinned.entry(key.line).or_default();
+                if let Some(sightings) = crowd.most_sightings.take_if(|most| *most == tally.sightings) {
+                    thinned.kept_sightings = sightings;
+                    kept.push((key, tally));
+                    continue;
+                }
+                thinned.folded += tally;
             }
             if tally.samples > 0 {
                 let key = Use { line: LineNumber::FOLDED, virt: VirtAddr(0), size: 0, ..key };
@@ -110,7 +95,7 @@ impl Profile {
         for (key, tally) in &self.uses {
             if let Some(crowd) = crowds.get_mut(&key.line) {
                 crowd.uses += 1;
-                crowd.most_sightings = crowd.most_sightings.max(tally.sightings);
+                crowd.most_sightings = crowd.most_sightings.max(Some(tally.sightings));
             }
         }
         let mut lines: Vec<(u64, LineNumber)> =
@@ -122,7 +107,7 @@ impl Profile {
             let crowd = crowds.entry(line).or_default();
             match room.checked_sub(crowd.uses.saturating_sub(1) + pairs / PAIRS_PER_USE) {
                 Some(left) => room = left,
-                None => crowd.fate = Fate::Thin,
+                None => crowd.is_too_large = true,
             }
         }
         crowds

@@ -110,6 +110,15 @@ pub struct Line {
     pub sightings: u64,
 }
 
+/// A line that had more uses than there was room for. It kept one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Thinned {
+    /// Of the others, which are among the folded uses too.
+    pub folded: Tally,
+    /// What the one had then.
+    pub kept_sightings: u64,
+}
+
 /// What only a PMU can say.
 #[derive(Clone, Debug, Default)]
 pub struct Served {

@@ -23,7 +23,7 @@ use self::contact::{Bytes, Contacts, Touch};
 use self::facts::{Input, Run, Source};
 use self::filter::Shaping;
 use self::heat::Heat;
-use self::line::{FileNumbers, Handoffs, Line, LineId, LineNumber, Served, Tally, Use};
+use self::line::{FileNumbers, Handoffs, Line, LineId, LineNumber, Served, Tally, Thinned, Use};
 use self::tables::Tables;
 use crate::units::{PhysAddr, VirtAddr};
 
@@ -66,8 +66,7 @@ pub struct Profile {
     pub heat: Heat,
     /// The most samples that folding can have taken from any one line.
     pub fold_error: u64,
-    /// What each line that is still held has lost to the folded uses.
-    pub thinned: FxHashMap<LineNumber, Tally>,
+    pub thinned: FxHashMap<LineNumber, Thinned>,
     cpu_nodes: FxHashMap<u32, u16>,
     files: FileNumbers,
     next_line: u32,

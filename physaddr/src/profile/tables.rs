@@ -18,13 +18,16 @@ pub struct Table<Id, T> {
     unknown: T,
 }
 
-impl<Id: Hash + Eq + Copy, T: Clone> Table<Id, T> {
+impl<Id: Hash + Ord + Copy, T: Clone> Table<Id, T> {
     fn define(&mut self, definitions: &[(Id, T)]) {
         self.known.extend(definitions.iter().cloned());
     }
 
     /// Drops those of `retired` that are not `needed`, from both the table and the list.
     pub(super) fn forget(&mut self, retired: &mut Vec<Id>, needed: &FxHashSet<Id>) {
+        // A damaged recording can list an id any number of times.
+        retired.sort_unstable();
+        retired.dedup();
         for id in retired.extract_if(.., |id| !needed.contains(id)) {
             self.known.remove(&id);
         }

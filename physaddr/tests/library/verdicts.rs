@@ -1,5 +1,6 @@
 //! Verdicts and folding, on streams of counts whose truth is known.
 
+use physaddr::analysis::diff::{self, Change, Summary};
 use physaddr::analysis::findings::{Gate, gate};
 use physaddr::analysis::report::{By, Key, Report};
 use physaddr::analysis::verdict::Verdict;
@@ -214,26 +215,41 @@ fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
     );
 }
 
-#[test]
-fn hot_lines_with_more_users_than_fit_keep_their_counts_and_get_no_wrong_verdict() {
-    let doing = |tick, cpu: u16| {
+/// 32 lines are written all over by 250 threads. Beside them, `first_cpus` share one line falsely.
+fn crowded(memory_limit: usize, first_cpus: u16) -> Profile {
+    profile(Shaping { memory_limit, ..Shaping::default() }, 72, |tick, cpu| {
         let (line, word) = (u64::from(cpu) % 32 + 1, scramble(tick, cpu.into()) % 8);
         let thread = (scramble(tick, u32::from(cpu) + 100) % 250) as u32 + 10;
-        Some(if cpu < 8 { own_word(cpu.into()) } else { (thread, (line << 20) + word * 8, Op::Write) })
-    };
-    let [whole, folded] = [1 << 30, 1 << 20].map(|memory_limit| {
-        analysis::report(
-            &profile(Shaping { memory_limit, ..Shaping::default() }, 72, doing),
-            &Query::default(),
-        )
-    });
+        Some(if cpu < first_cpus {
+            own_word(cpu.into())
+        } else {
+            (thread, (line << 20) + word * 8, Op::Write)
+        })
+    })
+}
+
+#[test]
+fn hot_lines_with_more_users_than_fit_keep_their_counts_and_get_no_wrong_verdict() {
+    let profiles = [1 << 30, 1 << 20].map(|memory_limit| crowded(memory_limit, 8));
+    let [whole, folded] = profiles.each_ref().map(|profile| analysis::report(profile, &Query::default()));
     let samples = |report: &Report| report.rows.iter().map(|row| row.samples).collect::<Vec<u64>>();
-    assert_eq!((samples(&folded), folded.samples.folded), (samples(&whole), 0));
+    assert_eq!(samples(&folded), samples(&whole));
     assert_eq!((verdicts(&folded)[0], folded.warnings[0].code.as_str()), (Verdict::FalseSharing, "folded"));
-    let pairs = verdicts(&folded).into_iter().zip(verdicts(&whole));
-    assert_eq!(
-        pairs.filter(|(folded, whole)| folded != whole && *folded != Verdict::Unknown).collect::<Vec<_>>(),
-        []
+    let mut pairs = verdicts(&folded).into_iter().zip(verdicts(&whole));
+    assert_eq!(pairs.find(|(folded, whole)| folded != whole && *folded != Verdict::Unknown), None);
+    for by in <By as clap::ValueEnum>::value_variants().iter().filter(|by| **by != By::Channel) {
+        let report = analysis::report(&profiles[1], &Query { by: *by, ..Query::default() });
+        assert_eq!(samples(&report).iter().sum::<u64>() + report.samples.folded, 72 * 3000, "{by:?}");
+    }
+    let [old, new] = profiles.each_ref().map(|profile| Summary::of(profile, &[]));
+    assert!(diff::compare(&old, &new).rows.iter().all(|row| row.change == Change::None));
+}
+
+#[test]
+fn a_gate_cannot_tell_when_hot_lines_were_thinned() {
+    let report = analysis::report(&crowded(1 << 20, 0), &Query::default());
+    assert!(
+        report.findings.is_empty() && report.blindness.is_some_and(|cause| cause.contains("--memory-limit"))
     );
 }
 
