@@ -60,7 +60,7 @@ fn the_next_owner_of_a_targets_pid_is_not_sampled() {
 
 #[test]
 fn owners_of_one_pid_keep_their_own_lines_and_names() {
-    let (report, _) = top_probe("--all-user -n 0", &["reuse", "500"]);
+    let (report, _) = top_probe("--all-user -n 0", &["reuse", "1500"]);
     assert_adds_up(&report);
     let mut names = Vec::new();
     for row in items(&report["rows"]) {
