@@ -46,7 +46,7 @@ fn descendants_can_be_left_out() {
 
 #[test]
 fn the_next_owner_of_a_targets_pid_is_not_sampled() {
-    let mut owners = Background::probe(&["reuse", "500"]);
+    let mut owners = Background::probe(&["reuse", "1500"]);
     let pids = owners.fact("pids");
     let top = Background::physaddr(
         &format!("top -d 60 --format json --by process -p {},{}", pids[0], pids[1]),

@@ -49,8 +49,7 @@ fn stage(arch: Arch) -> Result<PathBuf> {
 fn boot(guest: &Guest, arch: Arch, tree: &Path, filters: &[String]) -> Result<(bool, String)> {
     let kernel = debian::kernel(arch, guest.series, guest.flavour)?;
     fs::copy(kernel.join("brd.ko"), tree.join("brd.ko"))?;
-    let (initramfs, log_path) =
-        (tree.with_extension("cpio"), tree.with_file_name(format!("{}.log", guest.name)));
+    let (initramfs, log_path) = (tree.with_extension("cpio"), log_path(guest));
     command("sh")
         .args(["-c", "find . | cpio --quiet -o -H newc -R 0:0"])
         .current_dir(tree)
@@ -91,6 +90,15 @@ fn boot(guest: &Guest, arch: Arch, tree: &Path, filters: &[String]) -> Result<(b
     ))
 }
 
+fn log_path(guest: &Guest) -> PathBuf {
+    root().join(format!("target/vm/{}.log", guest.name))
+}
+
+/// x86 patches its own code through a breakpoint, and on a busy host QEMU can run it after it has gone.
+fn met_stale_breakpoint(guest: &Guest) -> bool {
+    fs::read(log_path(guest)).is_ok_and(|log| String::from_utf8_lossy(&log).contains("Oops: int3"))
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let mut chosen = guests::all(args.arch);
     let names: Vec<String> = chosen.iter().map(|guest| guest.name.clone()).collect();
@@ -104,7 +112,11 @@ pub fn run(args: &Args) -> Result<()> {
     let tree = stage(args.arch)?;
     let mut failures = 0;
     for guest in &chosen {
-        let (has_passed, facts) = boot(guest, args.arch, &tree, &args.filters)?;
+        let (mut has_passed, mut facts) = boot(guest, args.arch, &tree, &args.filters)?;
+        if !has_passed && met_stale_breakpoint(guest) {
+            println!("retrying {}: QEMU ran a breakpoint that the kernel had removed", guest.name);
+            (has_passed, facts) = boot(guest, args.arch, &tree, &args.filters)?;
+        }
         println!("{} {}: {facts}", if has_passed { "passed" } else { "FAILED" }, guest.name);
         failures += usize::from(!has_passed);
     }
