@@ -113,7 +113,7 @@ fn share_of_a_core(accesses_per_sample: u32) -> anyhow::Result<f64> {
 }
 
 fn main() -> anyhow::Result<()> {
-    for accesses in [1, 3, 6] {
+    for accesses in [1, 2, 3, 6] {
         let mut shares = (0..3).map(|_| share_of_a_core(accesses)).collect::<anyhow::Result<Vec<f64>>>()?;
         shares.sort_by(f64::total_cmp);
         println!(

@@ -369,6 +369,10 @@ fn weigh_handoffs(
     match sampled.verdict {
         Verdict::FalseSharing | Verdict::Mixed if is_busy(handoffs.disjoint) => confirmed(sampled),
         Verdict::TrueSharing if is_busy(handoffs.disjoint + handoffs.overlapping) => confirmed(sampled),
+        // Watchpoints slow a thread enough to run its turn into the next one's.
+        _ if is_disjoint && sampled.reason == Reason::TakeTurns => {
+            Judgement { confirmed: Some(false), ..sampled }
+        }
         _ if is_disjoint => {
             let mut victims: Vec<Bytes> = uses
                 .iter()

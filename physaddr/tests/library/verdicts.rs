@@ -9,6 +9,7 @@ use physaddr::profile::Profile;
 use physaddr::profile::chunk::{Chunk, Count, MappingId, ProcessId, SiteId, Thread, ThreadId};
 use physaddr::profile::facts::{AddressSpace, Input, Run, Source};
 use physaddr::profile::filter::Shaping;
+use physaddr::profile::line::Handoffs;
 use physaddr::units::{PageSize, PhysAddr, VirtAddr};
 use physaddr_common::abi::Op;
 
@@ -213,6 +214,15 @@ fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
         analysis::report(&folded, &Query { by: By::PageSize, ..Query::default() }).rows[0].samples,
         256 * 3000
     );
+}
+
+#[test]
+fn a_burst_of_handoffs_does_not_overrule_samples_that_show_turns() {
+    let in_turn = |tick, cpu: u16| (tick / 250 % 2 == u64::from(cpu)).then(|| own_word(cpu.into()));
+    let mut turns = profile(Shaping::default(), 2, in_turn);
+    let burst = Handoffs { armed_ns: 5_000_000, hits: 1000, disjoint: 400, overlapping: 0 };
+    turns.handoffs = turns.lines.values().map(|line| (line.number, burst)).collect();
+    assert_eq!(verdicts(&analysis::report(&turns, &Query::default())), [Verdict::Unknown]);
 }
 
 /// 32 lines are written all over by 250 threads. Beside them, `first_cpus` share one line falsely.
