@@ -31,7 +31,7 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        let mut uses: Vec<(&Use, &Tally)> = profile.uses.iter().chain(&profile.folded).collect();
+        let mut uses: Vec<(&Use, &Tally)> = profile.all_uses().collect();
         uses.sort_unstable_by_key(|(key, _)| {
             (
                 key.line,

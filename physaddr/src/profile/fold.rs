@@ -1,11 +1,11 @@
-//! Keeps a profile within its memory limit by merging the coldest lines away, and forgetting what only they needed.
+//! Keeps a profile within its memory limit by merging the coldest lines away.
 
 use std::cmp::Reverse;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::Profile;
-use super::chunk::{MappingId, ProcessId, Retired, SiteId, ThreadId};
+use super::chunk::{MappingId, SiteId, ThreadId};
 use super::line::{LineNumber, Tally, Use};
 use crate::units::VirtAddr;
 
@@ -23,13 +23,17 @@ struct Crowd {
 }
 
 impl Profile {
-    fn most_uses(&self) -> usize {
+    pub(super) fn most_uses(&self) -> usize {
         (self.shaping.memory_limit / BYTES_PER_USE).max(64)
+    }
+
+    fn most_folded(&self) -> usize {
+        self.most_uses() / 4
     }
 
     pub(super) fn is_full(&self) -> bool {
         // Folding cannot merge different places, so any beyond their share must not call for it again and again.
-        let folded = self.folded.len().min(self.most_uses() / 4);
+        let folded = self.folded.len().min(self.most_folded());
         self.uses.len() + folded + self.contacts.pair_count / PAIRS_PER_USE >= self.most_uses()
     }
 
@@ -71,7 +75,7 @@ impl Profile {
     }
 
     fn coarsen_folded(&mut self, change: impl Fn(Use) -> Use) {
-        if self.folded.len() > self.most_uses() / 4 {
+        if self.folded.len() > self.most_folded() {
             for (key, tally) in std::mem::take(&mut self.folded) {
                 *self.folded.entry(change(key)).or_default() += tally;
             }
@@ -111,26 +115,5 @@ impl Profile {
             }
         }
         crowds
-    }
-
-    /// A storm of forks would otherwise pile up definitions without end.
-    pub(super) fn retire(&mut self, retired: &Retired) {
-        self.retired.extend(retired);
-        if self.retired.count() < self.retired_in_use + self.most_uses() / 8 {
-            return;
-        }
-        let tables = &mut self.tables;
-        let (threads, mappings): (FxHashSet<ThreadId>, FxHashSet<MappingId>) =
-            self.uses.keys().chain(self.folded.keys()).map(|key| (key.thread, key.mapping)).unzip();
-        let processes: FxHashSet<ProcessId> = threads.iter().map(|id| tables.threads[*id].process).collect();
-        tables.threads.forget(&mut self.retired.threads, &threads);
-        tables.mappings.forget(&mut self.retired.mappings, &mappings);
-        tables.processes.forget(&mut self.retired.processes, &processes);
-        self.retired_in_use = self.retired.count();
-
-        let by_process = &mut self.totals.by_process;
-        let unowned: u64 =
-            by_process.extract_if(|id, _| !tables.processes.contains(*id)).map(|(_, samples)| samples).sum();
-        by_process.insert(ProcessId(0), unowned);
     }
 }

@@ -9,6 +9,7 @@ pub mod heat;
 pub mod line;
 pub mod perf_data;
 pub mod recording;
+mod retire;
 pub mod tables;
 
 use std::collections::BTreeMap;
@@ -138,6 +139,11 @@ impl Profile {
         // A very long window is settled in parts, to bound the memory.
         let is_done = chunk.is_last || self.contacts.unsettled() > 1 << 18;
         self.settle(if is_done { u64::MAX } else { chunk.end_ns / self.run.window_ns.max(1) });
+    }
+
+    /// Folded or not.
+    pub fn all_uses(&self) -> impl Iterator<Item = (&Use, &Tally)> {
+        self.uses.iter().chain(&self.folded)
     }
 
     /// A later warning replaces one with the same code.

@@ -164,7 +164,7 @@ proptest! {
             writer.add(&chunk).unwrap();
         }
         let profile = read(&forged).unwrap();
-        prop_assert_eq!(profile.uses.values().chain(profile.folded.values()).map(|tally| tally.samples).sum::<u64>(), profile.totals.translated);
+        prop_assert_eq!(profile.all_uses().map(|(_, tally)| tally.samples).sum::<u64>(), profile.totals.translated);
         show_every_way(&profile);
     }
 

@@ -66,11 +66,7 @@ fn storms_of_processes_threads_and_mappings_are_forgotten_and_a_hot_one_is_kept(
         assert_eq!(profile.totals.by_process.values().sum::<u64>(), u64::from(HOT_SAMPLES + TASKS - 1));
         assert!(profile.totals.by_process.len() <= kept[0] + 1);
         assert!(
-            profile
-                .uses
-                .keys()
-                .chain(profile.folded.keys())
-                .all(|key| key.mapping.0 == 0 || tables.mappings.contains(key.mapping))
+            profile.all_uses().all(|(key, _)| key.mapping.0 == 0 || tables.mappings.contains(key.mapping))
         );
         let hottest = &analysis::report(&profile, &Query { by: By::Process, ..Query::default() }).rows[0];
         assert!(matches!(&hottest.key, Key::Process { pid: 1, comm, .. } if &**comm == "hot"));

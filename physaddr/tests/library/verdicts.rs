@@ -203,7 +203,7 @@ fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
         })
     };
     let folded = profile(Shaping { memory_limit: 4 << 20, ..Shaping::default() }, 256, doing);
-    assert!(folded.uses.len() + folded.folded.len() < 20_000);
+    assert!(folded.all_uses().count() < 20_000);
     let lines = analysis::report(&folded, &Query::default());
     assert_eq!(lines.rows.iter().map(|row| row.samples).sum::<u64>() + lines.samples.folded, 256 * 3000);
     assert_eq!(

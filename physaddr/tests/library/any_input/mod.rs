@@ -53,7 +53,7 @@ fn check_file(bytes: &[u8], choice: u8) {
     match read(bytes) {
         Ok(profile) => {
             assert_eq!(
-                profile.uses.values().chain(profile.folded.values()).map(|tally| tally.samples).sum::<u64>(),
+                profile.all_uses().map(|(_, tally)| tally.samples).sum::<u64>(),
                 profile.totals.translated
             );
             let (views, choice) = (<By as clap::ValueEnum>::value_variants(), usize::from(choice));
