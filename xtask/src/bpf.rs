@@ -47,6 +47,8 @@ pub fn cargo(verb: &str) -> Result<Command> {
     flags.extend(tools::path_remapping());
     flags.push(tools::build_std(&mut cargo, "core")?);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("PATH", tools::bpf_linker_path()?);
+    // It outranks the profile, and an incremental build gives other code.
+    cargo.env("CARGO_INCREMENTAL", "0");
     Ok(cargo)
 }
 
