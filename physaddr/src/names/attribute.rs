@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 pub use super::binaries::{Binaries, Opened, Origin};
 pub use super::debug_files::DebugSearch;
+use super::ids::Ids;
 use super::procfs;
 use super::region::Region;
 use super::spaces::{Forgotten, Placed, Space, Spaces};
@@ -65,8 +66,8 @@ pub struct Catalog {
     /// The instruction of each site, site 1 first.
     site_codes: Vec<Location>,
     shapes: FxHashMap<(SiteId, Instant), Option<(u8, Op)>>,
-    last_thread: u32,
-    last_mapping: u32,
+    thread_ids: Ids,
+    mapping_ids: Ids,
     chunk: Chunk,
 }
 
@@ -79,8 +80,8 @@ impl Attributor {
             filesystems: FxHashMap::default(),
             site_codes: Vec::new(),
             shapes: FxHashMap::default(),
-            last_thread: 0,
-            last_mapping: 0,
+            thread_ids: Ids::default(),
+            mapping_ids: Ids::default(),
             chunk: Chunk::default(),
         };
         Self { spaces: Spaces::default(), catalog, defined: FxHashMap::default() }
@@ -154,10 +155,7 @@ impl Catalog {
         if let Some((id, _)) = known.filter(|(_, name)| Rc::ptr_eq(name, &comm) && is_same_container) {
             return *id;
         }
-        let id = known.map(|(id, _)| *id).unwrap_or_else(|| {
-            self.last_thread = self.last_thread.wrapping_add(1).max(1);
-            ThreadId(self.last_thread)
-        });
+        let id = known.map(|(id, _)| *id).unwrap_or_else(|| ThreadId(self.thread_ids.issue()));
         let process = Process {
             pid: space.pid,
             comm: self.name_of(space, space.pid),
@@ -268,9 +266,9 @@ impl Catalog {
     }
 
     fn define_mapping(&mut self, mapping: Mapping) -> MappingId {
-        self.last_mapping = self.last_mapping.wrapping_add(1).max(1);
-        self.chunk.mappings.push((MappingId(self.last_mapping), mapping));
-        MappingId(self.last_mapping)
+        let id = MappingId(self.mapping_ids.issue());
+        self.chunk.mappings.push((id, mapping));
+        id
     }
 
     pub fn describe(&mut self, space: &Space, region: &Region, virt: u64) -> Mapping {

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::binary::{Elf, hex};
 use super::debug_files::DebugSearch;
+use super::ids::Ids;
 use super::procfs;
 use super::rewrites::{self, Rewrites};
 use super::spaces::{Placed, Space};
@@ -77,7 +78,7 @@ pub struct Binaries {
     pub rewrites: Rewrites,
     by_key: FxHashMap<Key, BinaryId>,
     by_id: FxHashMap<BinaryId, Rc<Opened>>,
-    last_id: u32,
+    ids: Ids,
     /// Definitions that no chunk has carried yet.
     pub undefined: Vec<(BinaryId, Binary)>,
 }
@@ -90,7 +91,7 @@ impl Binaries {
             rewrites: Rewrites::default(),
             by_key: FxHashMap::default(),
             by_id: FxHashMap::default(),
-            last_id: 0,
+            ids: Ids::default(),
             undefined: Vec::new(),
         }
     }
@@ -123,8 +124,7 @@ impl Binaries {
     }
 
     fn add(&mut self, key: Key, mut opened: Opened) -> Rc<Opened> {
-        self.last_id = self.last_id.wrapping_add(1).max(1);
-        opened.id = BinaryId(self.last_id);
+        opened.id = BinaryId(self.ids.issue());
         self.undefined.push((opened.id, opened.definition.clone()));
         self.by_key.insert(key, opened.id);
         self.by_id.entry(opened.id).insert_entry(Rc::new(opened)).get().clone()

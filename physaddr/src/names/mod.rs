@@ -6,6 +6,7 @@ pub mod binary;
 mod debug_files;
 mod dwarf;
 mod go;
+mod ids;
 pub mod namer;
 mod pointers;
 pub mod procfs;

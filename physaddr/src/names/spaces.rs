@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::ids::Ids;
 use super::region::Region;
 use super::target_files::FileRoot;
 use crate::profile::chunk::ProcessId;
@@ -159,7 +160,7 @@ pub enum Forgotten {
 pub struct Spaces {
     /// The latest of a pid comes last.
     by_pid: FxHashMap<u32, Vec<Space>>,
-    last_id: u32,
+    ids: Ids,
     /// What records said up to this time may have been overtaken by others that were lost.
     distrusted_ns: u64,
     /// Ignore the records of processes that are neither known nor children of known ones.
@@ -168,13 +169,13 @@ pub struct Spaces {
 
 impl Spaces {
     fn begin(&mut self, pid: u32, since_ns: u64, space: Space) -> &mut Space {
-        self.last_id = self.last_id.wrapping_add(1).max(1);
-        let lineage = if space.lineage == 0 { self.last_id } else { space.lineage };
+        let id = self.ids.issue();
+        let lineage = if space.lineage == 0 { id } else { space.lineage };
         let history = self.by_pid.entry(pid).or_default();
         if let Some(previous) = history.last_mut() {
             previous.end(since_ns);
         }
-        history.push_mut(Space { id: ProcessId(self.last_id), pid, lineage, since_ns, ..space })
+        history.push_mut(Space { id: ProcessId(id), pid, lineage, since_ns, ..space })
     }
 
     /// The address space that `pid` had then, made now if it is new to us.

@@ -1,0 +1,14 @@
+//! Numbers what a run defines.
+
+#[derive(Default)]
+pub struct Ids {
+    last: u32,
+}
+
+impl Ids {
+    /// Never 0, which stands for none.
+    pub fn issue(&mut self) -> u32 {
+        self.last = self.last.wrapping_add(1).max(1);
+        self.last
+    }
+}
