@@ -64,13 +64,14 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
     Ok(ExitCode::from(status.code().unwrap_or(1) as u8))
 }
 
+/// `--release` shares build scripts and macros with the tests' build, and leaves them unoptimised.
 fn lint() -> Result<()> {
     shell::cargo().args(["fmt", "--all", "--check"]).run()?;
     shell::cargo()
-        .args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"])
+        .args(["clippy", "--locked", "--release", "--workspace", "--all-targets", "--", "-D", "warnings"])
         .run()?;
     bpf::cargo("clippy")?.args(["--", "-D", "warnings"]).run()?;
-    shell::cargo().args(["check", "--locked", "--workspace"]).run()
+    shell::cargo().args(["check", "--locked", "--release", "--workspace"]).run()
 }
 
 fn main() -> ExitCode {
