@@ -57,14 +57,12 @@ fn following_the_promote_advice_changes_the_page_size() {
         run(physaddr("record --all-user -o", &[&file, "--", &probe()]).args(arguments)).succeeded();
         file
     });
-    let advice = |view: &str, file: &str| {
-        report(view, file)["rows"][0]["advice"].as_str().unwrap_or_default().to_owned()
-    };
     for view in ["--by mapping", "--by region"] {
-        assert!(
-            advice(view, &before).starts_with("promote") && advice(view, &before).contains("MADV_HUGEPAGE"),
-            "{view}"
-        );
+        // Each of the arena's regions gets so few samples that the workload's stop flag can outrank them all.
+        let report = report(view, &before);
+        let arena = items(&report["rows"]).iter().find(|row| row["backing"]["kind"] == "anonymous").unwrap();
+        let advice = arena["advice"].as_str().unwrap_or_default();
+        assert!(advice.starts_with("promote") && advice.contains("MADV_HUGEPAGE"), "{view}: {arena}");
     }
     assert_eq!(
         [&before, &after].map(|file| number(&report("--by page-size", file)["rows"][0]["page_size"])),
