@@ -5,6 +5,7 @@ mod any_input;
 mod hardware;
 mod machine;
 mod parsers;
+mod perf_data;
 mod recipes;
 mod storms;
 mod values;

@@ -128,15 +128,6 @@ macro_rules! seeded {
 
 seeded!(recording, perf_data, btf, recipes, sysfs, iomem);
 
-#[test]
-fn a_sample_with_every_field_gives_its_physical_address() {
-    let piped = [b"PERFILE2", &any_input::perf_data::seeds()[1][1..]].concat();
-    let profile = read(&piped).unwrap();
-    let lines: Vec<_> =
-        profile.lines.values().map(|line| (line.phys.unwrap().0, line.page_size.unwrap().bytes())).collect();
-    assert_eq!(lines, [(0x1234_5040, 4096)]);
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -44,7 +44,11 @@ fn counts_by_line_equal_perf_scripts_in_each_form() {
         {
             *counted.entry(number(&line["phys"]) & !63).or_insert(0) += number(&line["samples"]);
         }
-        assert!(counted == expected && counted.values().sum::<u64>() >= 9000, "{form}");
+        assert!(counted == expected, "{form}: the counts differ from perf script's");
+        // perf leaves the end of a large last batch inside its compressor, and never writes it.
+        let is_cut = has_warning(&ours, "recording-incomplete");
+        let total = counted.values().sum::<u64>();
+        assert!(if is_cut { form.contains("-z") && total > 0 } else { total >= 9000 }, "{form}: {total}");
         let mut in_rows = BTreeMap::new();
         items(&ours["rows"])
             .iter()

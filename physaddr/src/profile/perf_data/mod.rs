@@ -227,10 +227,13 @@ impl Reader {
         }
         let mut warnings = Vec::new();
         if self.is_done && self.sorter.is_damaged {
-            warnings.push(Warning::new(
-                "recording-incomplete",
-                "the perf.data is cut short or damaged; this is its intact part",
-            ));
+            let message = if self.sorter.stream.owes_compressed_data() {
+                "the perf.data's compressed data is cut short; this is its intact part \
+                 (perf can drop the end: record without -z)"
+            } else {
+                "the perf.data is cut short or damaged; this is its intact part"
+            };
+            warnings.push(Warning::new("recording-incomplete", message));
         } else if self.is_done && !self.has_addresses && self.start_ns.is_some() {
             bail!("no sample in the perf.data has a data address; {HOW_TO_RECORD}");
         }

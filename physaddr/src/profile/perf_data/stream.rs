@@ -11,6 +11,7 @@ const TRACING_DATA: u32 = 66;
 const AUX_TRACE: u32 = 71;
 const COMPRESSED: u32 = 81;
 const COMPRESSED_ALIGNED: u32 = 83;
+const ZSTD_BLOCK_HEADER_BYTES: usize = 3;
 
 pub struct Stream {
     input: Box<dyn BufRead>,
@@ -19,6 +20,7 @@ pub struct Stream {
     packed: BytesMut,
     unpacked: BytesMut,
     has_more_to_unpack: bool,
+    is_inside_block: bool,
     current: Vec<u8>,
 }
 
@@ -38,6 +40,7 @@ impl Stream {
             packed: BytesMut::new(),
             unpacked: BytesMut::new(),
             has_more_to_unpack: false,
+            is_inside_block: false,
             current: Vec::new(),
         })
     }
@@ -53,12 +56,17 @@ impl Stream {
             } else if self.has_more_to_unpack {
                 self.unpack()?;
             } else if self.input.fill_buf()?.is_empty() {
-                return if self.unpacked.is_empty() { Ok(None) } else { Err(damaged()) };
+                return if self.owes_compressed_data() { Err(damaged()) } else { Ok(None) };
             } else if self.read_outer()? {
                 break;
             }
         }
         Record::take(&mut self.current.as_slice()).map(Some).ok_or_else(damaged)
+    }
+
+    /// Whether the compressed data so far stops part-way through a block or a record.
+    pub fn owes_compressed_data(&self) -> bool {
+        self.is_inside_block || !self.unpacked.is_empty()
     }
 
     /// A step at a time, so that a compression bomb takes no more memory than any other input.
@@ -68,6 +76,10 @@ impl Stream {
         self.packed.advance(status.bytes_read);
         self.unpacked.extend_from_slice(&plain[..status.bytes_written]);
         self.has_more_to_unpack = status.bytes_read + status.bytes_written > 0;
+        if self.has_more_to_unpack {
+            // perf never ends its frame, so after a whole block zstd asks for the next one's header.
+            self.is_inside_block = !matches!(status.remaining, 0 | ZSTD_BLOCK_HEADER_BYTES);
+        }
         Ok(())
     }
 

@@ -11,8 +11,8 @@ fn record(kind: u32, words: &[u64]) -> Vec<u8> {
     [header].iter().chain(words).flat_map(|word| word.to_le_bytes()).collect()
 }
 
-/// The piped form, with a precise event whose one sample has every field that can come before the page size.
-fn piped_with_every_field() -> Vec<u8> {
+/// The piped form's header for a precise event, and a sample with every field that can come before the page size.
+pub fn piped_with_every_field() -> [Vec<u8>; 2] {
     const SAMPLE: u32 = 9;
     const HEADER_ATTR: u32 = 64;
     let mut attr = [0; 17];
@@ -24,11 +24,13 @@ fn piped_with_every_field() -> Vec<u8> {
     let memory = [40, 0x268_0142, 0, 2, 0, 0x1234_5040, 0, 4096];
     let sample =
         [identity.as_slice(), &counter_chain_raw_and_branches, &registers_and_stack, &memory].concat();
-    [16u64.to_le_bytes().to_vec(), record(HEADER_ATTR, &attr), record(SAMPLE, &sample)].concat()
+    [[16u64.to_le_bytes().to_vec(), record(HEADER_ATTR, &attr)].concat(), record(SAMPLE, &sample)]
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    [FAULTS[MAGIC.len()..].to_vec(), piped_with_every_field()].map(|seed| [vec![0], seed].concat()).into()
+    [FAULTS[MAGIC.len()..].to_vec(), piped_with_every_field().concat()]
+        .map(|seed| [vec![0], seed].concat())
+        .into()
 }
 
 pub fn check(input: &[u8]) {
