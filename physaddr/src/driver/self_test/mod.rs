@@ -2,33 +2,35 @@
 //!
 //! The workloads are threads of this process, and the oracle for physical addresses is pagemap.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc;
+mod arena;
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use self::arena::{Agreement, Arena, address_of};
 use super::doctor::{Check, Status};
-use super::once;
+use super::sampling::Sampling;
 use crate::analysis::report::{Key, LineRow, Report};
 use crate::analysis::verdict::Verdict;
 use crate::analysis::{self, Query};
 use crate::machine::Root;
 use crate::model::address::VirtAddr;
-use crate::model::facts::json_name;
+use crate::model::facts::{Input, json_name};
+use crate::profile::Profile;
 use crate::profile::filter::Filter;
 use crate::sources::bpf::plan::{Plan, SourceChoice, Target, Watchpoint};
-use crate::sys::memory::SharedWords;
 use crate::view::text::{counted, grouped};
 
-const DURATION: Duration = Duration::from_secs(1);
+/// A workload runs until it has given enough evidence, which on a busy machine takes longer, or for this long.
+const MAX_DURATION: Duration = Duration::from_secs(10);
+const ENOUGH_SAMPLES: u64 = 300;
 /// Far enough apart for the longest lines, and for prefetching in pairs.
 const APART_WORDS: usize = 32;
 const LINE_WORDS: usize = 8;
 const MAX_THREADS: usize = 256;
-const ARENA_BYTES: usize = 1 << 20;
 
 struct Workload {
     name: &'static str,
@@ -55,76 +57,71 @@ const WORKLOADS: [Workload; 4] = [
     Workload { name: "one word that all read", word_of: |_| 0, writes: false, verdict: Verdict::ReadOnly },
 ];
 
+/// Calls `start` once sampling has begun.
+async fn sample(plan: Plan, start: impl FnOnce(), is_enough: impl Fn(&Report) -> bool) -> Result<Report> {
+    let mut sampling = Sampling::start(plan, Some(MAX_DURATION))?;
+    let mut profile = Profile::new(sampling.capture.run.clone(), Input::Live, Filter::default());
+    start();
+    while let Some(chunk) = sampling.next().await {
+        profile.add(&chunk);
+        if !chunk.is_last && is_enough(&analysis::report(&profile, &Query::default())) {
+            profile.add(&sampling.stop());
+        }
+    }
+    Ok(analysis::report(&profile, &Query::default()))
+}
+
 /// Profiles `threads` threads, each of which calls `work` with its number until the run ends.
-async fn profile(plan: Plan, threads: usize, work: impl Fn(usize) + Sync + Send + 'static) -> Result<Report> {
+async fn profile(
+    plan: Plan,
+    threads: usize,
+    work: impl Fn(usize) + Sync + Send + 'static,
+    is_enough: impl Fn(&Report) -> bool,
+) -> Result<Report> {
     static SHOULD_STOP: AtomicBool = AtomicBool::new(false);
     SHOULD_STOP.store(false, Relaxed);
-    let (work, (sender, tids)) = (std::sync::Arc::new(work), mpsc::channel::<u32>());
-    let start = |thread: usize| {
-        let (work, sender) = (work.clone(), sender.clone());
+    let (work, gate, (sender, tids)) = (Arc::new(work), Arc::new(OnceLock::new()), mpsc::channel::<u32>());
+    let spawn = |thread: usize| {
+        let (work, gate, sender) = (work.clone(), gate.clone(), sender.clone());
         std::thread::Builder::new().spawn(move || {
             // They would inherit the high priority of an earlier run, and keep physaddr from its CPU.
             let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 0);
             let _ = sender.send(rustix::thread::gettid().as_raw_nonzero().get() as u32);
+            gate.wait();
             while !SHOULD_STOP.load(Relaxed) {
                 work(thread);
             }
         })
     };
-    let workers: Vec<_> = (0..threads).map_while(|thread| start(thread).ok()).collect();
+    let open_gate = || *gate.get_or_init(|| ());
+    let workers: Vec<_> = (0..threads).map_while(|thread| spawn(thread).ok()).collect();
     let target = Target::Threads(tids.iter().take(workers.len()).collect());
-    let gathered = once::gather(Plan { target, ..plan }, Some(DURATION), Filter::default(), None).await;
+    let report = sample(Plan { target, ..plan }, open_gate, is_enough).await;
     SHOULD_STOP.store(true, Relaxed);
+    open_gate();
     let started = workers.into_iter().map(std::thread::JoinHandle::join).count();
     ensure!(started == threads, "only {started} threads could start; raise `ulimit -u`");
-    Ok(analysis::report(&gathered?.0, &Query::default()))
+    report
 }
 
-/// The threads may outlive any scope, so their memory is never unmapped.
-fn arena() -> Result<&'static [AtomicU64]> {
-    Ok(Box::leak(Box::new(SharedWords::anonymous(0, ARENA_BYTES)?)).words())
+/// A row of a report, and an address by which it was chosen.
+struct Seen<'a> {
+    line: &'a LineRow,
+    samples: u64,
+    virt: VirtAddr,
 }
 
-fn address_of(word: &AtomicU64) -> VirtAddr {
-    VirtAddr(word.as_ptr().addr() as u64)
-}
-
-/// `None` without CAP_SYS_ADMIN.
-fn phys_by_pagemap(virt: VirtAddr) -> Option<u64> {
-    let (page, mut entry) = (rustix::param::page_size() as u64, [0; 8]);
-    File::open("/proc/self/pagemap").ok()?.read_exact_at(&mut entry, virt.0 / page * 8).ok()?;
-    let frame = u64::from_ne_bytes(entry) & ((1 << 55) - 1);
-    (frame != 0).then_some(frame * page + virt.0 % page)
-}
-
-/// Checks the word's row against pagemap, and gives it with its evidence in words.
-fn row_of<'a>(report: &'a Report, word: &AtomicU64) -> Result<(&'a LineRow, String)> {
-    let virt = address_of(word);
-    let found = report.rows.iter().find_map(|row| match &row.key {
-        Key::Line(line) if line.accesses.iter().any(|access| access.virt == virt) => Some((row, line)),
-        _ => None,
-    });
-    let (row, line) =
-        found.with_context(|| format!("none of {} samples has its address", report.samples.total))?;
-    let mut facts = vec![format!("{} of {} samples", grouped(row.samples), grouped(report.samples.total))];
-    facts.extend(line.contention.map(|seen| {
-        format!(
-            "{} probes, {} changed, {} slow, {} silent",
-            seen.probes, seen.changed, seen.slow_loads, seen.silent
-        )
-    }));
-    facts.extend(line.hardware.as_ref().map(|hardware| format!("{} HITM", hardware.hitm)));
-    if let Some(expected) = phys_by_pagemap(virt) {
-        let found = line.phys.unwrap_or_default();
-        ensure!(found.0 == expected, "its line is at {found}, and pagemap says {expected:#x}");
-        facts.push("address as in pagemap".to_owned());
-    }
-    Ok((line, facts.join(", ")))
+fn lines_at(report: &Report, is_wanted: impl Fn(VirtAddr) -> bool) -> impl Iterator<Item = Seen<'_>> {
+    report.rows.iter().filter_map(move |row| {
+        let Key::Line(line) = &row.key else { return None };
+        let access = line.accesses.iter().find(|access| is_wanted(access.virt))?;
+        Some(Seen { line, samples: row.samples, virt: access.virt })
+    })
 }
 
 async fn try_sharing(source: SourceChoice, workload: &'static Workload, threads: usize) -> Result<String> {
-    let words = arena()?;
-    words.iter().for_each(|word| word.store(1, Relaxed));
+    let arena = Arena::new()?;
+    let words = arena.words;
     let work = move |thread: usize| {
         let word = &words[(workload.word_of)(thread)];
         for _ in 0..1000 {
@@ -136,8 +133,29 @@ async fn try_sharing(source: SourceChoice, workload: &'static Workload, threads:
             }
         }
     };
-    let report = profile(Plan { source, ..Plan::default() }, threads, work).await?;
-    let (line, facts) = row_of(&report, &words[0])?;
+    let is_first = |virt: VirtAddr| virt == address_of(&words[0]);
+    let is_enough = |report: &Report| {
+        lines_at(report, is_first)
+            .any(|seen| seen.samples >= ENOUGH_SAMPLES && seen.line.verdict != Verdict::Unknown)
+    };
+    let report = profile(Plan { source, ..Plan::default() }, threads, work, is_enough).await?;
+    let Seen { line, samples, virt } = lines_at(&report, is_first)
+        .next()
+        .with_context(|| format!("none of {} samples has its address", report.samples.total))?;
+    let mut facts = vec![format!("{} of {} samples", grouped(samples), grouped(report.samples.total))];
+    facts.extend(line.contention.map(|seen| {
+        format!(
+            "{} probes, {} changed, {} slow, {} silent",
+            seen.probes, seen.changed, seen.slow_loads, seen.silent
+        )
+    }));
+    facts.extend(line.hardware.as_ref().map(|hardware| format!("{} HITM", hardware.hitm)));
+    match arena.check(virt, line.phys.unwrap_or_default())? {
+        Agreement::Agrees => facts.push("address as in pagemap".to_owned()),
+        Agreement::PageMoved => facts.push("address not checked, since its page moved".to_owned()),
+        Agreement::Unknown => {}
+    }
+    let facts = facts.join(", ");
     ensure!(
         line.verdict == workload.verdict,
         "{} ({}), not {} ({facts}; {} unresolved)",
@@ -149,31 +167,36 @@ async fn try_sharing(source: SourceChoice, workload: &'static Workload, threads:
     Ok(format!("{} ({facts})", line.verdict.words()))
 }
 
-/// Writes a fresh page now and then, or the watched word, and checks each line that was seen.
+/// Writes each page for the first time, or the watched word, and checks each line that was seen.
 async fn try_first_touches(is_watched: bool) -> Result<String> {
-    const PAUSE: Duration = Duration::from_millis(20);
-    let (words, touched) = (arena()?, AtomicU64::new(0));
-    let step = if is_watched { 0 } else { rustix::param::page_size() / 8 };
+    const PAUSE: Duration = Duration::from_millis(5);
+    let arena = Arena::new()?;
+    let (words, touched) = (arena.words, AtomicUsize::new(0));
+    let step = if is_watched { 0 } else { words.len() / arena::PAGES };
     let work = move |_| {
         std::thread::sleep(PAUSE);
-        words[touched.fetch_add(1, Relaxed) as usize * step % words.len()].store(1, Relaxed);
+        words[touched.fetch_add(1, Relaxed) * step % words.len()].store(1, Relaxed);
     };
     let watchpoint =
         is_watched.then_some(Watchpoint { address: address_of(&words[0]), bytes: 8, writes_only: true });
-    let report =
-        profile(Plan { source: SourceChoice::Faults, watchpoint, ..Plan::default() }, 1, work).await?;
-    let is_ours = |virt: VirtAddr| virt - address_of(&words[0]) < ARENA_BYTES as u64;
-    let mut seen = 0;
-    for row in &report.rows {
-        if let Key::Line(line) = &row.key
-            && let Some(access) = line.accesses.iter().find(|access| is_ours(access.virt))
-        {
-            row_of(&report, &words[(access.virt - address_of(&words[0])) as usize / 8])?;
-            seen += 1;
-        }
+    let plan = Plan { source: SourceChoice::Faults, watchpoint, ..Plan::default() };
+    let is_ours = |virt: VirtAddr| arena.contains(virt);
+    let is_enough = |report: &Report| {
+        lines_at(report, is_ours).map(|seen| seen.samples).sum::<u64>() >= arena::PAGES as u64
+    };
+    let report = profile(plan, 1, work, is_enough).await?;
+    let agreements: Vec<Agreement> = lines_at(&report, is_ours)
+        .map(|seen| arena.check(seen.virt, seen.line.phys.unwrap_or_default()))
+        .collect::<Result<_>>()?;
+    ensure!(!agreements.is_empty(), "none of {} samples is on the workload's memory", report.samples.total);
+    let mut facts = vec![counted(agreements.len(), "line", "lines")];
+    for (agreement, words) in
+        [(Agreement::Agrees, "as in pagemap"), (Agreement::PageMoved, "on pages that moved")]
+    {
+        let lines = agreements.iter().filter(|own| **own == agreement).count();
+        facts.extend((lines > 0).then(|| format!("{lines} {words}")));
     }
-    ensure!(seen > 0, "none of {} samples is on the workload's memory", report.samples.total);
-    Ok(format!("{} at the right address", counted(seen, "line", "lines")))
+    Ok(facts.join(", "))
 }
 
 fn check(name: &'static str, case: &str, outcome: Result<String>) -> Check {
