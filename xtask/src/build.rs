@@ -54,13 +54,7 @@ pub fn executables(arch: Arch, arguments: &[&str]) -> Result<Vec<(String, PathBu
     let triple = format!("{}-unknown-linux-gnu", arch.gnu());
     let compiler = c_compiler(arch)?;
     let mut cargo = shell::cargo();
-    cargo.args(arguments).args([
-        "--locked",
-        "--release",
-        "--message-format=json-render-diagnostics",
-        "--target",
-        &triple,
-    ]);
+    cargo.args(arguments).args(["--release", "--target", &triple]);
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
     flags.extend(tools::path_remapping());
     if arch != Arch::HOST {
@@ -73,7 +67,12 @@ pub fn executables(arch: Arch, arguments: &[&str]) -> Result<Vec<(String, PathBu
             flags.push(tools::build_std(&mut cargo, "std")?);
         }
     }
-    let messages = cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).read()?;
+    executables_of(cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
+}
+
+/// Runs a cargo command. The name of a test's executable ends with " tests".
+pub fn executables_of(cargo: &mut Command) -> Result<Vec<(String, PathBuf)>> {
+    let messages = cargo.args(["--locked", "--message-format=json-render-diagnostics"]).read()?;
     let executable = |line: &str| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;
         let suffix = if message["profile"]["test"] == true { " tests" } else { "" };

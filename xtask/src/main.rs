@@ -1,11 +1,15 @@
 //! physaddr's developer commands. Each installs, or names, what it needs.
 
 mod arm64_root;
+mod bench;
 mod bpf;
 mod build;
+mod corpus;
 mod dist;
+mod environment;
 mod fuzz;
 mod shell;
+mod tally;
 mod test;
 mod tools;
 mod vm;
@@ -24,8 +28,13 @@ use crate::shell::{Run, as_root, root};
 enum Task {
     /// Build and run physaddr, through sudo unless root. With no arguments, profile the demo
     Run { arguments: Vec<OsString> },
-    /// Run every test that this machine can, kernel tests included
+    /// Run the tests, kernel tests included, in a few minutes
     Test(test::Args),
+    /// Record the corpus in tests/corpus again, on an idle machine
+    Corpus {
+        /// Only the recordings whose names contain one of these
+        filters: Vec<String>,
+    },
     /// Run the kernel tests in QEMU guests
     Vm(vm::Args),
     /// Rebuild the BPF object
@@ -78,11 +87,12 @@ fn lint() -> Result<()> {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Run { arguments } => run(arguments),
-        Task::Test(args) => test::run(&args).map(|()| ExitCode::SUCCESS),
+        Task::Test(args) => test::run(&args),
+        Task::Corpus { filters } => corpus::record(&filters).map(|()| ExitCode::SUCCESS),
         Task::Vm(args) => vm::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Bpf { check } => bpf::rebuild(check).map(|()| ExitCode::SUCCESS),
         Task::Lint => lint().map(|()| ExitCode::SUCCESS),
-        Task::Bench { arguments } => test::bench(&arguments).map(|()| ExitCode::SUCCESS),
+        Task::Bench { arguments } => bench::run(&arguments).map(|()| ExitCode::SUCCESS),
         Task::Fuzz(args) => fuzz::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Dist { arch } => dist::write(arch).map(|_| ExitCode::SUCCESS),
     };

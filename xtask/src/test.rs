@@ -1,17 +1,21 @@
-//! Builds the tests and benchmarks as the user, and runs as root only those that need the kernel.
+//! Builds the tests as the user, and runs each in a process of its own, as root only if it needs the kernel.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::{Mutex, mpsc};
+use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::build::{self, Arch};
-use crate::shell::{Run, as_root, command, root};
-use crate::{arm64_root, dist, tools};
+use crate::environment::Environment;
+use crate::shell::{self, Run, root};
+use crate::tally::{Finished, Tally};
+use crate::{arm64_root, tools};
 
 /// Oracles, peers, and programs to profile.
-const PACKAGES: &[&str] = &[
+pub const PACKAGES: &[&str] = &[
     "skopeo",
     "gfortran",
     "dwz",
@@ -37,127 +41,125 @@ const PACKAGES: &[&str] = &[
     "qemu-user",
 ];
 
-/// Peers, programs to profile, and the libraries of `BENCH_SERVERS`.
-const BENCH_PACKAGES: &[&str] = &[
-    "libc6-dbg",
-    "python3.11-dbg",
-    "binutils-x86-64-linux-gnu-dbg",
-    "libh2-java",
-    "golang-go",
-    "default-jdk-headless",
-    "g++",
-    "binutils",
-    "linux-perf",
-    "procps",
-    "time",
-    "sqlite3",
-    "xz-utils",
-    "python3",
-    "stress-ng",
-    "rocksdb-tools",
-    "libmemcached-tools",
-    "libatomic1",
-    "libevent-2.1-7",
-    "libjemalloc2",
-    "liblzf1",
-    "libpq5",
-    "libsasl2-2",
-    "libxslt1.1",
-];
-
-/// Packages whose install would start a service or add a user, each with the folder of its programs.
-const BENCH_SERVERS: [(&str, &str); 3] =
-    [("postgresql-15", "usr/lib/postgresql/15/bin"), ("redis-tools", "usr/bin"), ("memcached", "usr/bin")];
+const ROOT_SUITES: [&str; 2] = ["host", "kernel"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only the tests that take many minutes: installing from a package, the soak, and the long oracle
+    /// Run the slow and exhaustive tests instead. All of them take about an hour
     #[arg(long)]
     long: bool,
-    /// Only the tests whose names contain one of these
+    /// Only the tests whose names contain one of these. A name starts with its suite, such as corpus::
     filters: Vec<String>,
 }
 
-/// A command that runs as root with what the tests need to find their way.
-fn privileged(program: &Path, physaddr: &Path, tool_folders: &[PathBuf]) -> Result<Command> {
-    let inherited = std::env::var_os("PATH").unwrap_or_default();
-    let path = std::env::join_paths(
-        std::env::split_paths(&inherited).chain(tool_folders.iter().cloned()).chain(["/usr/sbin".into()]),
-    )?;
-    let home = std::env::home_dir().unwrap_or_default();
-    let passed = std::env::vars_os()
-        .filter(|(name, _)| name == "CI" || name.to_string_lossy().starts_with("PHYSADDR_"));
-    let homes = [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")].map(|(name, default)| {
-        (name.into(), std::env::var_os(name).unwrap_or_else(|| home.join(default).into()))
-    });
-    let java = tools::java_21().map(|java| ("PHYSADDR_JAVA_21".into(), java.into()));
-    let own = [("PHYSADDR_BIN".into(), physaddr.into()), ("PATH".into(), path)].into_iter().chain(java);
-    let settings = passed
-        .chain(homes)
-        .chain(own)
-        .map(|(name, value): (OsString, OsString)| [name, value].join("=".as_ref()));
-    let mut env = as_root("env");
-    // Without these, physaddr would hand the workloads back to the user, who cannot read pagemap, or ask their servers.
-    env.args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "DEBUGINFOD_URLS"])
-        .args(settings)
-        .arg(program)
-        .current_dir(root().join("tests"));
-    Ok(env)
-}
-
-pub fn run(args: &Args) -> Result<()> {
+/// Installs the tools, and builds physaddr.
+fn prepare(args: &Args) -> Result<Environment> {
     tools::packages(PACKAGES)?;
     build::c_compiler(Arch::Arm64)?;
-    let mut arm64_root: Option<PathBuf> = None;
-    if args.long && Arch::HOST == Arch::X86_64 {
-        tools::packages(&["g++-aarch64-linux-gnu"])?;
-        arm64_root = Some(arm64_root::unpacked()?);
-    }
     let tool_folders =
         ["prometheus", "promtool"].map(|name| tools::unpacked(name).map(|folder| folder.join("usr/bin")));
     // Debian 12 has both programs in the first package.
     let tool_folders: Vec<PathBuf> = tool_folders.into_iter().flatten().collect();
-    let physaddr = dist::write(Arch::HOST)?;
-    let packages = ["test", "--no-run", "-p", "physaddr", "-p", "physaddr-common"];
-    // Unit tests compile the whole crate again, which without optimising takes a fifth of the time.
-    let unit_tests = ["--lib", "--config", "profile.release.package.physaddr.opt-level=0"];
-    let mut unprivileged = build::executables(Arch::HOST, &[packages.as_slice(), &unit_tests].concat())?;
-    unprivileged.extend(build::executables(Arch::HOST, &[packages.as_slice(), &["--test", "*"]].concat())?);
-    let kernel =
-        build::executables(Arch::HOST, &["test", "--no-run", "--test", "*", "-p", "physaddr-tests"])?;
-    let mut failed = Vec::new();
-    for (suites, needs_root) in [(unprivileged, false), (kernel, true)] {
-        for (name, path) in suites.iter().filter(|(name, _)| name.ends_with(" tests")) {
-            eprintln!("\nxtask: {name}");
-            let mut suite =
-                if needs_root { privileged(path, &physaddr, &tool_folders)? } else { command(path) };
-            // Sharing shows only while a workload has the CPUs to itself.
-            suite
-                .envs(arm64_root.iter().map(|root| ("PHYSADDR_ARM64_ROOT", root)))
-                .args(needs_root.then_some("--test-threads=1"))
-                .args(args.long.then_some("--ignored"))
-                .args(&args.filters);
-            failed.extend(suite.run().is_err().then(|| name.clone()));
-        }
+    let mut environment = Environment::new(&tool_folders)?;
+    if let Some(java) = tools::java_21() {
+        environment.set("PHYSADDR_JAVA_21", java);
     }
-    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
-    Ok(())
+    if args.long && Arch::HOST == Arch::X86_64 {
+        tools::packages(&["g++-aarch64-linux-gnu"])?;
+        environment.set("PHYSADDR_ARM64_ROOT", arm64_root::unpacked()?);
+    }
+    Ok(environment)
 }
 
-pub fn bench(arguments: &[String]) -> Result<()> {
-    if arguments.first().is_none_or(|name| name == "replay") {
-        let built = build::executables(Arch::HOST, &["build", "-p", "physaddr", "--bench", "replay"])?;
-        command(build::pick(&built, "replay tests")?).run()?;
-        if !arguments.is_empty() {
-            return Ok(());
+/// Each suite's name and executable.
+fn build_suites() -> Result<Vec<(String, PathBuf)>> {
+    let product = ["test", "--no-run", "-p", "physaddr", "-p", "physaddr-common"];
+    // Unit tests compile the whole crate again, which without optimising takes a fifth of the time.
+    let unit_tests = ["--lib", "--config", "profile.release.package.physaddr.opt-level=0"];
+    let built = [
+        build::executables_of(shell::cargo().args(["test", "--no-run", "-p", "xtask"]))?,
+        build::executables(Arch::HOST, &[product.as_slice(), &unit_tests].concat())?,
+        build::executables(Arch::HOST, &[product.as_slice(), &["--test", "*"]].concat())?,
+        build::executables(Arch::HOST, &["test", "--no-run", "--test", "*", "-p", "physaddr-tests"])?,
+    ];
+    let mut suites: Vec<(String, PathBuf)> = (built.into_iter().flatten())
+        .filter_map(|(name, path)| Some((name.strip_suffix(" tests")?.to_owned(), path)))
+        .collect();
+    suites.sort();
+    Ok(suites)
+}
+
+/// The long tests are those that are marked `#[ignore]`.
+fn list(suite: impl Fn() -> Command, is_long: bool) -> Result<Vec<String>> {
+    let names = |flags: &[&str]| -> Result<Vec<String>> {
+        let listing = suite().args(["--list", "--format=terse"]).args(flags).read()?;
+        Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
+    };
+    let long = names(&["--ignored"])?;
+    Ok(names(&[])?.into_iter().filter(|name| long.contains(name) == is_long).collect())
+}
+
+struct Test {
+    name: String,
+    command: Command,
+}
+
+/// Its output goes to files, since a process that it leaves behind would keep a pipe open.
+fn run_one(Test { name, mut command }: Test, worker: usize) -> Result<Finished> {
+    let [report, notes] =
+        ["stdout", "stderr"].map(|stream| root().join(format!("target/test-{worker}.{stream}")));
+    command.stdin(Stdio::null()).stdout(File::create(&report)?).stderr(File::create(&notes)?);
+    let started = Instant::now();
+    let has_succeeded = command.status()?.success();
+    let (time, mut output) = (started.elapsed(), std::fs::read(notes)?);
+    if !has_succeeded {
+        output.extend(std::fs::read(report)?);
+    }
+    Ok(Finished { name, has_succeeded, time, output: String::from_utf8_lossy(&output).into_owned() })
+}
+
+fn run_all(tests: Vec<Test>, workers: usize, tally: &mut Tally) -> Result<()> {
+    let (queue, (sender, results)) = (Mutex::new(tests.into_iter()), mpsc::channel());
+    let next = || queue.lock().ok()?.next();
+    std::thread::scope(|scope| {
+        for (worker, sender) in std::iter::repeat_n(sender, workers).enumerate() {
+            let mut own = std::iter::from_fn(next);
+            scope.spawn(move || own.try_for_each(|test| sender.send(run_one(test, worker))));
+        }
+        for finished in results {
+            println!("{}", tally.add(finished?));
+        }
+        Ok(())
+    })
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let (environment, suites) = (prepare(args)?, build_suites()?);
+    let (mut unprivileged, mut live): (Vec<Test>, Vec<Test>) = (Vec::new(), Vec::new());
+    for (suite, path) in &suites {
+        for test in list(|| environment.as_user(path), args.long)? {
+            let name = format!("{suite}::{test}");
+            if !args.filters.is_empty() && !args.filters.iter().any(|part| name.contains(part)) {
+                continue;
+            }
+            let (tests, mut command) = if ROOT_SUITES.contains(&suite.as_str()) {
+                (&mut live, environment.as_root(path))
+            } else {
+                (&mut unprivileged, environment.as_user(path))
+            };
+            command.args(["--include-ignored", "--exact", &test]);
+            tests.push(Test { name, command });
         }
     }
-    tools::packages(BENCH_PACKAGES)?;
-    let mut tool_folders = Vec::new();
-    for (package, programs) in BENCH_SERVERS {
-        tool_folders.push(tools::unpacked(package)?.join(programs));
-    }
-    let physaddr = dist::write(Arch::HOST)?;
-    let bench = build::pick(&build::executables(Arch::HOST, &["build", "-p", "physaddr-tests"])?, "bench")?;
-    privileged(&bench, &physaddr, &tool_folders)?.args(arguments).run()
+    let mut tally = match std::env::var_os("CI") {
+        Some(_) => Tally::expecting_skips(&std::env::var("PHYSADDR_EXPECTED_SKIPS").unwrap_or_default()),
+        None => Tally::default(),
+    };
+    let started = Instant::now();
+    run_all(unprivileged, std::thread::available_parallelism()?.get(), &mut tally)?;
+    // Sharing shows only while a workload's threads have CPUs at the same time.
+    run_all(live, 1, &mut tally)?;
+    tally.print_slowest_and_failed();
+    println!("{tally} in {} s", started.elapsed().as_secs());
+    Ok(if tally.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

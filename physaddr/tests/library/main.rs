@@ -19,11 +19,10 @@ mod x86_model;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// Whether a test that lacks `requirement` should return. In CI, nothing that these tests use may be lacking.
+/// Whether a test that lacks `requirement` should return. `cargo xtask test` then counts it as skipped.
 fn lacks(requirement: &str, is_present: bool) -> bool {
     if !is_present {
         std::io::stderr().write_all(format!("SKIPPED: needs {requirement}\n").as_bytes()).unwrap();
-        assert!(std::env::var_os("CI").is_none(), "unexpected skip");
     }
     !is_present
 }

@@ -1,16 +1,12 @@
 //! The machines that the kernel tests run on.
 
-use std::path::Path;
-use std::process::Command;
-
 use crate::build::Arch;
-use crate::shell::command;
 
 pub struct Guest {
     pub name: String,
     pub series: &'static str,
     pub flavour: &'static str,
-    arch: Arch,
+    pub arch: Arch,
     cpu: &'static str,
     has_kaslr: bool,
     cpus: u32,
@@ -72,10 +68,11 @@ pub fn all(arch: Arch) -> Vec<Guest> {
 impl Guest {
     /// Two nodes with half of the CPUs each, a 1G page, and on x86 a range of persistent memory.
     /// The last of many CPUs has no tick.
-    pub fn qemu(&self, kernel: &Path, initramfs: &Path, filters: &[String]) -> Command {
+    pub fn options(&self, filters: &[String]) -> Vec<String> {
         let (machine, own_words) = match self.arch {
             Arch::X86_64 => ("q35", "console=ttyS0 memmap=64M!4G iomem=relaxed"),
-            Arch::Arm64 => ("virt", "console=ttyAMA0"),
+            // The default interrupt controller, GICv2, serves only 8 CPUs.
+            Arch::Arm64 => ("virt,gic-version=3", "console=ttyAMA0"),
         };
         let kaslr = if self.has_kaslr { "" } else { "nokaslr" };
         let tickless = if self.cpus > 2 { format!("nohz_full={}", self.cpus - 1) } else { String::new() };
@@ -83,16 +80,12 @@ impl Guest {
             "{own_words} {kaslr} {tickless} quiet panic=-1 numa_balancing=disable hugepagesz=1G hugepages=1 FILTERS={}",
             self.only.map_or_else(|| filters.join(","), str::to_owned)
         );
-        let mut qemu = command(format!("qemu-system-{}", self.arch.gnu()));
-        qemu.args(["-accel", "tcg", "-M", machine, "-cpu", self.cpu, "-m", "6G"]);
-        qemu.args(["-smp", &format!("{},sockets=2", self.cpus)]);
-        qemu.args(["-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"]);
+        let mut options = format!("-M {machine} -cpu {} -m 6G -smp {},sockets=2", self.cpu, self.cpus);
         for node in 0..2 {
-            qemu.args(["-object", &format!("memory-backend-ram,id=ram{node},size=3G")]);
             let [first, last] = [node * self.cpus / 2, (node + 1) * self.cpus / 2 - 1];
-            qemu.args(["-numa", &format!("node,nodeid={node},cpus={first}-{last},memdev=ram{node}")]);
+            options += &format!(" -object memory-backend-ram,id=ram{node},size=3G");
+            options += &format!(" -numa node,nodeid={node},cpus={first}-{last},memdev=ram{node}");
         }
-        qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs).args(["-append", &words]);
-        qemu
+        options.split(' ').chain(["-append", &words]).map(str::to_owned).collect()
     }
 }

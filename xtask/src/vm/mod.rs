@@ -2,6 +2,7 @@
 
 pub mod debian;
 mod guests;
+mod qemu;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -11,11 +12,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use self::guests::Guest;
+use self::qemu::Qemu;
 use crate::build::{self, Arch};
 use crate::shell::{Run, command, root};
+use crate::tally::{Finished, Tally};
 use crate::tools;
 
 const DEADLINE: Duration = Duration::from_secs(3600);
+/// What some guests lack.
+const EXPECTED_SKIPS: &str = "real-interrupts,persistent-memory,many-cpus";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,58 +50,68 @@ fn stage(arch: Arch) -> Result<PathBuf> {
     Ok(tree)
 }
 
-/// Whether it passed, and what it said of itself.
-fn boot(guest: &Guest, arch: Arch, tree: &Path, filters: &[String]) -> Result<(bool, String)> {
-    let kernel = debian::kernel(arch, guest.series, guest.flavour)?;
+/// Gives what its console showed.
+fn boot(guest: &Guest, qemu: &Qemu, tree: &Path, filters: &[String]) -> Result<String> {
+    let kernel = debian::kernel(guest.arch, guest.series, guest.flavour)?;
     fs::copy(kernel.join("brd.ko"), tree.join("brd.ko"))?;
-    let (initramfs, log_path) = (tree.with_extension("cpio"), log_path(guest));
+    let (initramfs, log_path) =
+        (tree.with_extension("cpio"), tree.with_file_name(format!("{}.log", guest.name)));
     command("sh")
         .args(["-c", "find . | cpio --quiet -o -H newc -R 0:0"])
         .current_dir(tree)
         .stdout(File::create(&initramfs)?)
         .run()?;
-    let mut qemu = guest
-        .qemu(&kernel.join("vmlinuz"), &initramfs, filters)
+    let mut running = qemu
+        .command()
+        .args(guest.options(filters))
+        .arg("-kernel")
+        .arg(kernel.join("vmlinuz"))
+        .arg("-initrd")
+        .arg(initramfs)
         .stdin(Stdio::null())
         .stdout(File::create(&log_path)?)
         .spawn()?;
     let started = Instant::now();
-    while qemu.try_wait()?.is_none() {
+    while running.try_wait()?.is_none() {
         if started.elapsed() > DEADLINE {
-            qemu.kill()?;
+            running.kill()?;
         }
         std::thread::sleep(Duration::from_millis(100));
     }
-    let log = String::from_utf8_lossy(&fs::read(&log_path)?).into_owned();
-    let counts: Vec<u32> = log
-        .lines()
-        .filter_map(|line| line.strip_prefix("test result: ok. ")?.split(' ').next()?.parse().ok())
-        .collect();
-    let has_passed =
-        log.lines().any(|line| line.trim_end() == "guest verdict: passed") && !counts.contains(&0);
-    if !has_passed {
-        eprintln!("{log}");
+    Ok(String::from_utf8_lossy(&fs::read(&log_path)?).replace('\r', ""))
+}
+
+/// `text` is what `tests/guest/init` printed from a test's name on. A test that never ended has failed.
+fn read_test(text: &str) -> Finished {
+    let (name, rest) = text.split_once('\n').unwrap_or((text, ""));
+    let (output, end) = rest.split_once("guest status: ").unwrap_or((rest, ""));
+    let numbers: Vec<f64> = end.split_whitespace().take(3).map_while(|word| word.parse().ok()).collect();
+    let (has_succeeded, time) = match numbers[..] {
+        [status, start_s, end_s] => (status == 0.0, Duration::from_secs_f64(end_s - start_s)),
+        _ => (false, Duration::ZERO),
+    };
+    Finished { name: name.to_owned(), has_succeeded, time, output: output.to_owned() }
+}
+
+/// Prints the tests that failed, and one line for the guest. Gives whether it passed.
+fn judge(guest: &Guest, log: &str, time: Duration) -> bool {
+    let mut tally = Tally::expecting_skips(EXPECTED_SKIPS);
+    for text in log.split("guest test: ").skip(1) {
+        let lines: String = tally.add(read_test(text));
+        if lines.starts_with("FAILED") {
+            println!("{lines}");
+        }
     }
-    let facts: Vec<&str> =
-        log.lines().filter_map(|line| line.trim_end().strip_prefix("guest fact: ")).collect();
-    Ok((
-        has_passed,
-        format!(
-            "{}; {} tests in {} s",
-            facts.join("; "),
-            counts.iter().sum::<u32>(),
-            started.elapsed().as_secs()
-        ),
-    ))
-}
-
-fn log_path(guest: &Guest) -> PathBuf {
-    root().join(format!("target/vm/{}.log", guest.name))
-}
-
-/// x86 patches its own code through a breakpoint, and on a busy host QEMU can run it after it has gone.
-fn met_stale_breakpoint(guest: &Guest) -> bool {
-    fs::read(log_path(guest)).is_ok_and(|log| String::from_utf8_lossy(&log).contains("Oops: int3"))
+    let has_ended = log.contains("guest done");
+    if !has_ended {
+        let lines: Vec<&str> = log.lines().collect();
+        println!("The guest stopped early, after:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+    }
+    let has_passed = has_ended && tally.has_passed();
+    let facts: Vec<&str> = log.lines().filter_map(|line| line.strip_prefix("guest fact: ")).collect();
+    let word = if has_passed { "passed" } else { "FAILED" };
+    println!("{word} {}: {}; {tally} in {} s", guest.name, facts.join("; "), time.as_secs());
+    has_passed
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -104,21 +119,13 @@ pub fn run(args: &Args) -> Result<()> {
     let names: Vec<String> = chosen.iter().map(|guest| guest.name.clone()).collect();
     chosen.retain(|guest| args.guest.is_empty() || args.guest.iter().any(|part| guest.name.contains(part)));
     ensure!(!chosen.is_empty(), "no guest matches; they are {}", names.join(", "));
-    tools::packages(&[
-        if args.arch == Arch::Arm64 { "qemu-system-arm" } else { "qemu-system-x86" },
-        "cpio",
-        "xz-utils",
-    ])?;
-    let tree = stage(args.arch)?;
-    let mut failures = 0;
+    tools::packages(&["cpio", "xz-utils"])?;
+    let (qemu, tree) = (Qemu::fetch(args.arch)?, stage(args.arch)?);
+    let mut failures: usize = 0;
     for guest in &chosen {
-        let (mut has_passed, mut facts) = boot(guest, args.arch, &tree, &args.filters)?;
-        if !has_passed && met_stale_breakpoint(guest) {
-            println!("retrying {}: QEMU ran a breakpoint that the kernel had removed", guest.name);
-            (has_passed, facts) = boot(guest, args.arch, &tree, &args.filters)?;
-        }
-        println!("{} {}: {facts}", if has_passed { "passed" } else { "FAILED" }, guest.name);
-        failures += usize::from(!has_passed);
+        let started = Instant::now();
+        let log = boot(guest, &qemu, &tree, &args.filters)?;
+        failures += usize::from(!judge(guest, &log, started.elapsed()));
     }
     ensure!(failures == 0, "{failures} of {} guests failed; their logs are in target/vm", chosen.len());
     Ok(())
