@@ -3,9 +3,21 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
+
+static BUILD_ROOT: OnceLock<PathBuf> = OnceLock::new();
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// From now on, sources are found and programs are built under `root`, in place of the project's own folder.
+pub fn build_elsewhere(root: PathBuf) {
+    BUILD_ROOT.set(root).unwrap();
+}
+
+fn in_build_root(path: &str) -> PathBuf {
+    BUILD_ROOT.get_or_init(|| project("")).join(path)
 }
 
 pub fn text(path: impl AsRef<Path>) -> String {
@@ -19,7 +31,7 @@ pub fn compile(source: &str, flags: &[&str]) -> String {
 
 /// Without `compiler`, the language's usual one.
 pub fn compile_with(compiler: Option<&str>, source: &str, flags: &[&str]) -> String {
-    let source = project(source);
+    let source = in_build_root(source);
     let mut files: Vec<PathBuf> = source
         .read_dir()
         .map_or(vec![source.clone()], |entries| entries.map(|entry| entry.unwrap().path()).collect());
@@ -27,7 +39,7 @@ pub fn compile_with(compiler: Option<&str>, source: &str, flags: &[&str]) -> Str
     let mut hasher = DefaultHasher::new();
     (&files, files.iter().map(|file| std::fs::read(file).unwrap()).collect::<Vec<_>>(), compiler, flags)
         .hash(&mut hasher);
-    let folder = project("target").join(format!("workloads/{:x}", hasher.finish()));
+    let folder = in_build_root("target").join(format!("workloads/{:x}", hasher.finish()));
     let output = folder.join(source.file_stem().unwrap());
     if !output.exists() {
         std::fs::create_dir_all(&folder).unwrap();
@@ -58,6 +70,15 @@ pub fn compile_with(compiler: Option<&str>, source: &str, flags: &[&str]) -> Str
 /// The workloads of `workloads/probe`. A guest has them ready.
 pub fn probe() -> String {
     std::env::var("PHYSADDR_PROBE").unwrap_or_else(|_| compile("tests/workloads/probe", &["-O2", "-static"]))
+}
+
+/// A workload that cargo has built beside the running program.
+pub fn built_by_cargo(name: &str) -> String {
+    let (original, copy) =
+        (std::env::current_exe().unwrap().with_file_name(name), in_build_root("target").join(name));
+    std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+    std::fs::copy(original, &copy).unwrap();
+    text(copy)
 }
 
 pub fn demo(is_padded: bool) -> String {

@@ -5,10 +5,15 @@
 
 pub mod advice;
 pub mod build;
+pub mod chromium;
+pub mod corpus;
 pub mod docs;
+pub mod evidence;
+pub mod hostile;
 pub mod process;
 pub mod suite;
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use serde_json::Value;
@@ -27,6 +32,24 @@ pub fn accesses(report: &Value) -> impl Iterator<Item = (&Value, &Value)> {
     items(&report["rows"])
         .iter()
         .flat_map(|row| items(&row["accesses"]).iter().map(move |access| (row, access)))
+}
+
+/// The hottest row with an access at this address.
+pub fn row_at(report: &Value, virt: u64) -> Option<&Value> {
+    accesses(report).find(|(_, access)| number(&access["virt"]) == virt).map(|(row, _)| row)
+}
+
+/// The values of a number among a row's accesses.
+pub fn distinct(row: &Value, key: &str) -> BTreeSet<u64> {
+    items(&row["accesses"]).iter().map(|access| number(&access[key])).collect()
+}
+
+/// The first row, which must be the line in which the demo's two threads count.
+#[track_caller]
+pub fn demos_line(report: &Value) -> &Value {
+    let row = &report["rows"][0];
+    assert!(distinct(row, "line_offset") == [0, 8].into() && distinct(row, "tid").len() >= 2, "{row}");
+    row
 }
 
 /// For a report by field: the rows that have 5% of the time or more, in order of name.
@@ -57,36 +80,15 @@ pub fn has_warning(report: &Value, code: &str) -> bool {
     items(&report["warnings"]).iter().any(|warning| warning["code"] == code)
 }
 
-/// Profiles until the scheduler has let the hottest line's threads run at the same time, a few times at most.
-/// A busy machine can keep them on one core for most of a short run, and the verdict is then rightly `unknown`.
-pub fn once_concurrent(mut profile: impl FnMut() -> Value) -> Value {
-    const MAX_RETRIES: usize = 4;
-    let mut report = profile();
-    for _ in 0..MAX_RETRIES {
-        let reason = report["rows"][0]["verdict_reason"].as_str().unwrap_or_default();
-        if !["never-two-cpus", "take-turns", "too-few-samples", "bytes-unknown"].contains(&reason) {
-            break;
-        }
-        note(&format!("again, after {reason}"));
-        report = profile();
-    }
-    report
-}
-
 /// Prints past the test harness's capture.
 pub fn note(text: &str) {
-    std::io::stderr().write_all(format!("[{text}] ").as_bytes()).unwrap();
+    std::io::stderr().write_all(format!("{text}\n").as_bytes()).unwrap();
 }
 
-/// Whether a test that lacks `requirement` should return. In CI, only the listed ones may be lacking.
+/// Whether a test that lacks `requirement` should return. `cargo xtask` then counts it as skipped.
 pub fn lacks(requirement: &str, is_present: bool) -> bool {
     if !is_present {
         note(&format!("SKIPPED: needs {requirement}"));
-        let expected = std::env::var("PHYSADDR_EXPECTED_SKIPS").unwrap_or_default();
-        assert!(
-            std::env::var_os("CI").is_none() || expected.split(',').any(|name| name == requirement),
-            "unexpected skip"
-        );
     }
     !is_present
 }

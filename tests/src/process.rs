@@ -2,11 +2,15 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::build::probe;
+
+/// How long a test waits for anything, which must be enough in an emulator on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn binary() -> String {
     std::env::var("PHYSADDR_BIN").expect("run this through `cargo xtask`")
@@ -176,6 +180,13 @@ impl Background {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Ends physaddr as Ctrl-C does, once each of its targets has run for this much longer.
+    pub fn stop_after_cpu_ms(self, targets: &[u32], milliseconds: u64) -> Outcome {
+        await_cpu_ms(targets, milliseconds);
+        self.signal(Signal::INT);
+        self.finish()
+    }
+
     pub fn finish(mut self) -> Outcome {
         let is_stdout = self.child.stdout.is_none();
         let mut other: Box<dyn Read + Send> = if is_stdout {
@@ -199,26 +210,35 @@ impl Drop for Background {
 }
 
 pub fn sleep_ms(milliseconds: u64) {
-    std::thread::sleep(std::time::Duration::from_millis(milliseconds));
+    std::thread::sleep(Duration::from_millis(milliseconds));
 }
 
-/// Returns once the process's first thread has run for this much longer, however busy the machine is.
-#[track_caller]
-pub fn await_cpu_ms(pid: u32, milliseconds: u64) {
+/// The user and system time in the text of a `/proc/PID/stat`, with that of the children that have ended.
+pub fn cpu_ms(status: &str) -> u64 {
     const TICK_MS: u64 = 10;
-    let used_ms = || {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/stat")).unwrap();
-        let user_and_system = status.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-        user_and_system.map(|ticks| ticks.parse::<u64>().unwrap() * TICK_MS).sum::<u64>()
-    };
-    let end_ms = used_ms() + milliseconds;
-    eventually("the workload run", || (used_ms() >= end_ms).then_some(()));
+    let user_and_system = status.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(4);
+    user_and_system.map(|ticks| ticks.parse::<u64>().unwrap() * TICK_MS).sum()
 }
 
-/// Polls for up to half a minute.
+/// Returns once each process has run for this much longer, however busy the machine is.
+#[track_caller]
+pub fn await_cpu_ms(pids: &[u32], milliseconds: u64) {
+    let used_ms = |pid: &u32| cpu_ms(&std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap());
+    let ends_ms: Vec<u64> = pids.iter().map(|pid| used_ms(pid) + milliseconds).collect();
+    eventually("the workload run", || {
+        pids.iter().zip(&ends_ms).all(|(pid, end)| used_ms(pid) >= *end).then_some(())
+    });
+}
+
+/// Polls until `look` finds something.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    (0..300)
-        .find_map(|_| look().or_else(|| (sleep_ms(100), None).1))
-        .unwrap_or_else(|| panic!("never saw {what}"))
+    let started = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "never saw {what}");
+        sleep_ms(50);
+    }
 }

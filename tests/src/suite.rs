@@ -1,7 +1,6 @@
 //! The accuracy suite: workloads whose sharing is known.
 
-use crate::build::compile;
-use crate::items;
+use crate::build::{built_by_cargo, compile};
 use crate::process::top;
 
 const C_POSITIVES: &str = "atomics increments plain_stores reader_beside_writer heap_neighbours pointer_chase copies \
@@ -92,21 +91,19 @@ impl Workload {
                 "tests/workloads/sharing.rs",
                 &flags(if optimised { "-O" } else { "-Copt-level=0" }, "--cfg=padded"),
             ),
-            Build::Tokio => {
-                crate::build::text(std::env::current_exe().unwrap().with_file_name("hopping-tasks"))
-            }
+            Build::Tokio => built_by_cargo("hopping-tasks"),
         };
         let scenario = if is_padded && self.build == Build::Tokio { "carried" } else { self.scenario };
         [program].into_iter().chain(arguments(scenario)).collect()
     }
 
-    pub fn profile(&self, flags: &str, milliseconds: u64) -> serde_json::Value {
-        let flags =
-            format!("{flags} {}", if self.scenario == "outside_writer" { "--no-inherit" } else { "" });
-        top(&flags, &self.command(false, milliseconds).iter().map(String::as_str).collect::<Vec<_>>()).0
+    /// What physaddr needs for it.
+    pub fn flags(&self) -> &'static str {
+        if self.scenario == "outside_writer" { "--no-inherit" } else { "" }
     }
 
-    pub fn is_flagged(&self, flags: &str, milliseconds: u64) -> bool {
-        !items(&self.profile(flags, milliseconds)["findings"]).is_empty()
+    pub fn profile(&self, flags: &str, milliseconds: u64) -> serde_json::Value {
+        let flags = format!("{flags} {}", self.flags());
+        top(&flags, &self.command(false, milliseconds).iter().map(String::as_str).collect::<Vec<_>>()).0
     }
 }

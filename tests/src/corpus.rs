@@ -1,0 +1,116 @@
+//! The recordings in `tests/corpus`, and how each is made.
+
+use crate::advice::{COLLIDING, COLLISIONS};
+use crate::build::{Scratch, compile, project, text};
+use crate::{hostile, suite};
+
+const SUITE_MS: u64 = 2000;
+
+/// Each line has a name, physaddr's flags, a source with its compiler's flags, and a command. In the command, `@` is
+/// what was compiled, and `%` is an empty folder. Sources other than the demo are in `tests/workloads`.
+const CASES: &str = "
+demo/plain            |                           | demo/counters.c -O2                 | @
+demo/again            |                           | demo/counters.c -O2                 | @
+demo/padded           |                           | demo/counters.c -O2 -DPADDED        | @
+demo/nameless         |                           | demo/counters.c -O2 -g0             | @
+demo/one-cpu          |                           | demo/counters.c -O2                 | taskset 1 @
+demo/confirmed        | --confirm                 | demo/counters.c -O2                 | @
+cases/shards          |                           | cases/shards.c -O2                  | @ 1
+cases/shards-padded   |                           | cases/shards.c -O2                  | @ 1 padded
+cases/shards-brief    | -D 500ms -d 250ms -p      | cases/shards.c -O2                  | @ 9
+cases/shards-one-side | -D 500ms -d 250ms -C 0 -p | cases/shards.c -O2                  | @ 9
+cases/routes          |                           | cases/routes.go                     | @ 1
+cases/routes-padded   |                           | cases/routes.go                     | @ 1 padded
+cases/settings        |                           | cases/settings.c -O2                | @ plain 1
+cases/settings-padded |                           | cases/settings.c -O2                | @ padded 1
+cases/straight        |                           | cases/settings.c -O2 -DSTRAIGHT     | @ plain 1
+cases/straight-padded |                           | cases/settings.c -O2 -DSTRAIGHT     | @ padded 1
+cases/shop            |                           | cases/shop.c -O2                    | @ plain 1
+cases/turns-200us     |                           | cases/turns.c -O2                   | @ 1 200
+cases/turns-1ms       |                           | cases/turns.c -O2                   | @ 1 1000
+cases/jobs-O0         |                           | cases/jobs.c -O0                    | @ plain 1
+cases/jobs-O2         |                           | cases/jobs.c -O2                    | @ plain 1
+cases/latches         |                           | cases/latches.c -O0                 | @ plain 1
+cases/workers-O0      | --all-user                | cases/workers.cpp -O0               | @ 1
+cases/workers-O2      | --all-user                | cases/workers.cpp -O2               | @ 1
+cases/two-roles       | --all-user -d 1           | cases/two-roles.c -O2               | @
+cases/arc             |                           | cases/service.rs -O                 | @ 1 arc
+cases/unseen          |                           | unseen.c -O2                        | @
+cases/meters          |                           | cases/Meters.java                   | java -XX:ObjectAlignmentInBytes=64 -cp @ Meters 2
+cases/interfaces      | --all-user                | names/Shapes.java                   | java -cp @ Shapes interfaces 1200
+processes/segment     |                           | probe -O2 -static                   | @ segment 8
+processes/apart       |                           | probe -O2 -static                   | @ segment 128
+processes/reader      | --all-user                | probe -O2 -static                   | @ private_reader % read-only 1000
+processes/one-space   | --all-user                | probe -O2 -static                   | @ one_space 1000
+processes/uncopied    | --all-user                | probe -O2 -static                   | @ uncopied
+locks/mutex-O2        | --all-user                | locks/ledger.c -O2                  | @ mutex 1500
+locks/mutex-O0        | --all-user                | locks/ledger.c -O0                  | @ mutex 1500
+locks/mutex-static    | --all-user                | sharing.c -O2 -static               | @ one_lock 1500
+locks/spin            | --all-user                | locks/ledger.c -O2                  | @ spin 1500
+locks/cpp-O2          | --all-user -F 1999        | locks/registry.cpp -O2              | @ 1000
+locks/cpp-O0          | --all-user -F 1999        | locks/registry.cpp -O0              | @ 1000
+locks/go              | --all-user -F 1999        | locks/cache.go                      | @ 1000
+locks/rust            | --all-user                | cases/service.rs -O                 | @ 1 mutex
+locks/sleepers        | --waits                   | locks/sleepers.c -O2                | @
+misses/cells          | --all-user -d 1           | cases/cells.c -O2                   | @
+misses/hash           | --all-user -F 1999        | cases/lookups.c -O2                 | @ 3 hash
+misses/list           | --all-user -F 1999        | cases/lookups.c -O2                 | @ 2 list
+misses/glibc-128M     | -F 1999 -D 2 -d 1         | spread.c -O2                        | @ 128
+misses/jemalloc-512M  | -F 1999 -D 2 -d 1         | spread.c -O2 -Wl,--no-as-needed -l:libjemalloc.so.2 | @ 512
+pages/scatter         | --all-user                | probe -O2 -static                   | @ scatter 1500
+pages/scatter-huge    | --all-user                | probe -O2 -static                   | @ scatter 1500 huge
+pages/one-line        |                           | probe -O2 -static                   | @ hot 1000
+pages/one-line-huge   |                           | probe -O2 -static                   | @ hot 1000 huge
+";
+
+/// Builds the workload, and gives its command. It may use the folder.
+type Prepare = Box<dyn Fn(&Scratch) -> Vec<String>>;
+
+pub struct Entry {
+    pub name: String,
+    /// For `physaddr record`. If they end with `-p`, physaddr attaches to the command in place of starting it.
+    pub flags: &'static str,
+    pub prepare: Prepare,
+}
+
+/// The file of the recording with this name.
+pub fn recording(name: &str) -> String {
+    text(project("tests/corpus").join(name).with_added_extension("physaddr"))
+}
+
+/// The recording of one of [`COLLIDING`] at one of [`COLLISIONS`].
+pub fn collision_name(source: &str, collision: &str) -> String {
+    format!("layouts/{}-{collision}", source.rsplit('.').next().unwrap())
+}
+
+fn case(line: &'static str) -> Entry {
+    let [name, flags, build, words] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
+        panic!("{line}")
+    };
+    let prepare = move |scratch: &Scratch| {
+        let build: Vec<&str> = build.split(' ').collect();
+        let folder = if build[0].starts_with("demo/") { "" } else { "tests/workloads/" };
+        let program = compile(&format!("{folder}{}", build[0]), &build[1..]);
+        words.split(' ').map(|word| word.replace('@', &program).replace('%', &scratch.path(""))).collect()
+    };
+    Entry { name: name.to_owned(), flags, prepare: Box::new(prepare) }
+}
+
+pub fn entries() -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
+    for workload in suite::all() {
+        let prepare = Box::new(move |_: &Scratch| workload.command(false, SUITE_MS));
+        entries.push(Entry { name: workload.name(), flags: workload.flags(), prepare });
+    }
+    entries.extend(CASES.trim().lines().map(case));
+    for (source, flags) in COLLIDING {
+        for collision in COLLISIONS {
+            let prepare =
+                Box::new(move |_: &Scratch| vec![compile(source, flags), collision.into(), "500".into()]);
+            entries.push(Entry { name: collision_name(source, collision), flags: "", prepare });
+        }
+    }
+    let prepare = Box::new(|scratch: &Scratch| hostile::workload(scratch, "1000"));
+    entries.push(Entry { name: "hostile-names".to_owned(), flags: "", prepare });
+    entries
+}

@@ -1,0 +1,21 @@
+//! Replays the recordings in `tests/corpus` through the analysis. This needs no privileges, and gives the same answers
+//! on every machine.
+
+mod advice;
+mod answers;
+mod gate;
+mod outputs;
+
+use physaddr_tests::corpus::recording;
+use physaddr_tests::process::{Outcome, physaddr, report, run};
+use serde_json::Value;
+
+#[track_caller]
+fn replay(flags: &str, name: &str) -> Value {
+    report(flags, &recording(name))
+}
+
+/// `physaddr report`, in any format and with any status.
+fn show(flags: &str, name: &str) -> Outcome {
+    run(&mut physaddr(&format!("report {flags}"), &[&recording(name)]))
+}
