@@ -3,12 +3,12 @@ use physaddr_tests::process::{Background, binary, command, physaddr, report, run
 use physaddr_tests::{has_warning, items, lacks, number};
 use serde_json::Value;
 
-/// The source and the size of each call that has much of the time.
+/// The source and the size of each call that has more than a stray sample. Unoptimised, the loop around an access can
+/// have nearly all of the time, so the test is not of its share.
 fn hot_calls(report: &Value, file: &str) -> Vec<(String, u64)> {
     let source = std::fs::read_to_string(project(file)).unwrap();
-    let hot = items(&report["rows"])
-        .iter()
-        .filter(|row| row["share"].as_f64() > Some(0.01) && !row["bytes"].is_null());
+    let hot =
+        items(&report["rows"]).iter().filter(|row| number(&row["samples"]) >= 5 && !row["bytes"].is_null());
     let mut calls: Vec<(String, u64)> = hot
         .map(|row| {
             assert!(row["file"].as_str().is_some_and(|own| own.ends_with(file)), "{row}");
@@ -23,27 +23,30 @@ fn hot_calls(report: &Value, file: &str) -> Vec<(String, u64)> {
 }
 
 #[test]
+fn new_and_containers_are_traced() {
+    check_new_and_containers(&["-O2"]);
+}
+
+#[test]
+#[ignore = "repeats a test with five other builds"]
 fn new_and_containers_are_traced_in_each_allocator() {
-    let file = "tests/workloads/names/blocks.cpp";
     for flags in [
-        &["-O2"][..],
-        &["-O0"],
+        &["-O0"][..],
         &["-O2", "-static"],
         &["-O2", "-Wl,--no-as-needed", "-l:libjemalloc.so.2"],
         &["-O2", "-Wl,--no-as-needed", "-l:libtcmalloc_minimal.so.4"],
         &["-O2", "-Wl,--no-as-needed", "-l:libmimalloc.so.2"],
     ] {
-        let (report, _) = top("--by allocation", &[&compile(file, flags), "150"]);
-        let expected = [
-            ("auto *single = new std::atomic<long>;", 8),
-            ("std::vector<std::atomic<long>> many(1000);", 8000),
-        ];
-        assert_eq!(
-            hot_calls(&report, file),
-            expected.map(|(line, bytes)| (line.to_owned(), bytes)),
-            "{flags:?}"
-        );
+        check_new_and_containers(flags);
     }
+}
+
+fn check_new_and_containers(flags: &[&str]) {
+    let file = "tests/workloads/names/blocks.cpp";
+    let (report, _) = top("--by allocation", &[&compile(file, flags), "150"]);
+    let expected =
+        [("auto *single = new std::atomic<long>;", 8), ("std::vector<std::atomic<long>> many(1000);", 8000)];
+    assert_eq!(hot_calls(&report, file), expected.map(|(line, bytes)| (line.to_owned(), bytes)), "{flags:?}");
 }
 
 #[test]
@@ -51,14 +54,16 @@ fn rusts_boxes_are_traced_and_a_recording_keeps_their_calls() {
     let (file, scratch) = ("tests/workloads/names/boxes.rs", Scratch::default());
     for level in ["-O", "-Copt-level=0"] {
         let (program, recording) = (scratch.copy(&compile(file, &[level]), "boxes"), scratch.path(level));
-        run(&mut physaddr("record --allocations -o", &[&recording, "--", &program, "600"])).succeeded();
+        run(&mut physaddr("record --allocations -F 7999 -o", &[&recording, "--", &program, "400"]))
+            .succeeded();
         std::fs::remove_file(program).unwrap();
-        let calls = hot_calls(&report("--by allocation", &recording), file);
+        let report = report("--by allocation", &recording);
+        let calls = hot_calls(&report, file);
         let expected = [
             ("let padded = Box::new(Padded(AtomicU64::new(0)));", 128),
             ("let plain = Box::new(AtomicU64::new(0));", 8),
         ];
-        assert_eq!(calls, expected.map(|(line, bytes)| (line.to_owned(), bytes)), "{level}");
+        assert_eq!(calls, expected.map(|(line, bytes)| (line.to_owned(), bytes)), "{level}: {report}");
     }
 }
 
@@ -114,6 +119,7 @@ fn a_command_on_a_slow_disk_is_traced_from_its_start() {
 }
 
 #[test]
+#[ignore = "needs a target that runs for six seconds"]
 fn a_process_on_a_slow_disk_is_traced_once_the_disk_answers() {
     if lacks("fuse", std::path::Path::new("/dev/fuse").exists()) {
         return;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::FileExt;
 
 use physaddr_tests::build::{Scratch, compile, probe, project, text};
-use physaddr_tests::process::{Background, await_cpu_ms, command, facts, shell, top, top_probe};
+use physaddr_tests::evidence::{LONG_MS, Profiling, top_for};
+use physaddr_tests::process::{Background, await_cpu_ms, binary, command, facts, shell, top};
 use physaddr_tests::{accesses, assert_adds_up, items, lacks, note, number};
 use rustix::process::Signal;
 use serde_json::Value;
@@ -12,12 +13,12 @@ use serde_json::Value;
 #[test]
 fn storms_of_execs_and_threads_add_up_under_a_low_file_limit() {
     for kind in ["exec", "threads"] {
-        let report = shell(&format!(
-            "ulimit -n 1024; $0 top -n 0 --format json -- {} churn {kind} 1500 2>/dev/null",
-            probe()
-        ))
-        .succeeded()
-        .json();
+        let script =
+            format!("ulimit -n 1024; exec $0 top -n 0 --format json -- {} churn {kind} {LONG_MS}", probe());
+        let report = Profiling::start(&mut command(&["sh", "-c", &script, &binary()]))
+            .for_cpu_ms(1500)
+            .succeeded()
+            .json();
         assert_adds_up(&report);
         assert!(number(&report["samples"]["translated"]) > 100 && report["samples"]["lost"] == 0, "{kind}");
     }
@@ -25,7 +26,7 @@ fn storms_of_execs_and_threads_add_up_under_a_low_file_limit() {
 
 #[test]
 fn files_that_take_turns_at_one_address_keep_their_own_names() {
-    let (report, _) = top_probe("--source faults -n 0 --window 0", &["churn", "maps", "700"]);
+    let (report, _) = top_for(100, "--source faults -n 0 --window 0", &[&probe(), "churn", "maps", LONG_MS]);
     let mut named: Vec<_> = items(&report["rows"])
         .iter()
         .filter(|row| row["backing"]["kind"] == "shared")
@@ -40,7 +41,7 @@ fn a_target_that_is_killed_in_mid_run_keeps_its_names() {
     let scratch = Scratch::default();
     let target = Background::probe(&["file_pair", &scratch.path("ring"), "0", "60000"]);
     let top = Background::physaddr(&format!("top -d 60 -n 0 --format json -p {}", target.pid()), &[]);
-    await_cpu_ms(target.pid(), 500);
+    await_cpu_ms(&[target.pid()], 500);
     target.signal(Signal::KILL);
     let report = top.finish().succeeded().json();
     assert_adds_up(&report);
@@ -89,6 +90,7 @@ fn code_that_node_replaces_gives_no_wrong_address_or_name() {
 }
 
 #[test]
+#[ignore = "compiles 24 classes"]
 fn code_that_java_replaces_gives_no_wrong_address_or_name() {
     const CLASSES: u64 = 24;
     let scratch = Scratch::default();

@@ -73,7 +73,7 @@ fn a_signal_prints_what_was_gathered() {
     for signal in [Signal::INT, Signal::TERM] {
         let mut top = Background::physaddr("top --format json --", &[&probe(), "hot", "60000"]);
         top.await_text("fact pid");
-        await_cpu_ms(top.fact("pid")[0] as u32, 500);
+        await_cpu_ms(&[top.fact("pid")[0] as u32], 500);
         top.signal(signal);
         let report = top.finish().succeeded().json();
         assert!(number(&report["samples"]["translated"]) > 0 && report["command"]["exit_status"].is_null());
@@ -105,9 +105,12 @@ fn the_self_test_gets_its_known_answers() {
     let said = run(&mut physaddr("doctor --self-test", &[]));
     let text = said.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_eq!(said.status, Some(0), "{}", said.stdout);
-    for answer in
-        ["2 threads: false sharing", "2 threads: true sharing", "as in pagemap", "ok faults fresh pages"]
-    {
+    for answer in [
+        "2 threads: false sharing",
+        "2 threads: true sharing",
+        "address as in pagemap",
+        "fresh pages: 16 lines, 16 as in pagemap",
+    ] {
         assert!(text.contains(answer), "{answer}: {text}");
     }
 }

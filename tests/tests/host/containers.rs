@@ -1,5 +1,8 @@
+use std::collections::BTreeSet;
+
 use physaddr_tests::build::{Scratch, probe};
-use physaddr_tests::process::{Background, Outcome, binary, command, physaddr, run, shell};
+use physaddr_tests::evidence::LONG_MS;
+use physaddr_tests::process::{Background, binary, command, eventually, run, shell};
 use physaddr_tests::{has_warning, items};
 use serde_json::{Value, json};
 
@@ -40,7 +43,7 @@ impl Runtime {
         root: &str,
         uid: u32,
         capabilities: &[&str],
-        joins: Option<String>,
+        joins: Option<u32>,
         arguments: &[&str],
     ) -> std::process::Command {
         let id = format!("{:02x}{:062x}", 0xc0 + self.started.len(), std::process::id());
@@ -80,14 +83,15 @@ impl Runtime {
         ])
     }
 
-    fn physaddr(&mut self, capabilities: &[&str], joins: Option<String>, flags: &str) -> Outcome {
-        run(&mut self.container(
-            "image",
-            0,
-            capabilities,
-            joins,
-            &[&["physaddr"], flags.split(' ').collect::<Vec<_>>().as_slice()].concat(),
-        ))
+    fn physaddr(&mut self, capabilities: &[&str], joins: Option<u32>, flags: &str) -> std::process::Command {
+        let words: Vec<&str> = ["physaddr"].into_iter().chain(flags.split(' ')).collect();
+        self.container("image", 0, capabilities, joins, &words)
+    }
+
+    /// Of the first process of the container with this number.
+    fn pid(&self, container: usize) -> u32 {
+        let file = self.scratch.path(&format!("{}/pid", self.started[container]));
+        eventually("the container's pid", || std::fs::read_to_string(&file).ok()?.parse().ok())
     }
 }
 
@@ -104,16 +108,15 @@ impl Drop for Runtime {
     }
 }
 
+#[track_caller]
 fn assert_ring_is_named(report: &Value) {
-    assert_eq!(
-        (&report["rows"][0]["verdict"], &report["findings"][0]["data"]),
-        (&"false-sharing".into(), &json!(["ring.head", "ring.tail"])),
-        "{report}"
-    );
+    let names: BTreeSet<_> =
+        items(&report["rows"][0]["accesses"]).iter().map(|access| access["data"].as_str()).collect();
+    assert_eq!(names, [Some("ring.head"), Some("ring.tail")].into(), "{report}");
 }
 
 #[test]
-fn the_image_with_three_capabilities_names_another_users_false_sharing() {
+fn the_image_with_three_capabilities_names_another_users_data() {
     let mut runtime = Runtime::new();
 
     let _pod = Background::workload(&mut runtime.container(
@@ -121,19 +124,20 @@ fn the_image_with_three_capabilities_names_another_users_false_sharing() {
         1234,
         &[],
         None,
-        &["/only-here", "named", RING, "one", "two", "60000"],
+        &["/only-here", "named", RING, "one", "two", LONG_MS],
     ));
-    let pid_file = runtime.scratch.path(&format!("{}/pid", runtime.started[0]));
-    let pid =
-        physaddr_tests::process::eventually("the pod's pid", || std::fs::read_to_string(&pid_file).ok());
-    let report =
-        runtime.physaddr(&THREE, Some(pid.clone()), "top -d 2 -p 1 --format json").succeeded().json();
+    let pid = runtime.pid(0);
+    let mut top = |capabilities: &[&str]| {
+        let mut top = runtime.physaddr(capabilities, Some(pid), "top -v -d 60 -p 1 --format json");
+        Background::until(&mut top, "sampling has begun").stop_after_cpu_ms(&[pid], 400).succeeded()
+    };
+    let report = top(&THREE).json();
     assert_ring_is_named(&report);
     assert!(items(&report["rows"][0]["accesses"]).iter().any(|access| access["pid"] == 1));
     assert!(report["rows"][0]["memory"].is_null() && has_warning(&report, "memory-kind-unknown"));
-    let nameless = runtime.physaddr(&THREE[..2], Some(pid), "top -d 500ms -p 1").succeeded();
-    assert!(nameless.stderr.contains("CAP_SYS_PTRACE"), "{nameless:?}");
-    runtime.physaddr(&["CAP_BPF"], None, "top -p 1").assert_refusal(1, "missing CAP_PERFMON;");
+    let nameless = top(&THREE[..2]).json();
+    assert!(nameless["warnings"].to_string().contains("CAP_SYS_PTRACE"), "{nameless}");
+    run(&mut runtime.physaddr(&["CAP_BPF"], None, "top -p 1")).assert_refusal(1, "missing CAP_PERFMON;");
 }
 
 #[test]
@@ -153,16 +157,18 @@ fn from_the_host_a_line_that_two_containers_share_shows_both() {
             0,
             &[],
             None,
-            &["/only-here", "file_pair", RING, end, "60000"],
+            &["/only-here", "file_pair", RING, end, LONG_MS],
         ))
     });
-    let top =
-        |flags: &str| run(&mut physaddr(&format!("top -d 2 --format json {flags}"), &[])).succeeded().json();
+    let top = |flags: &str| {
+        let top = Background::physaddr(&format!("top -d 60 --format json {flags}"), &[]);
+        top.stop_after_cpu_ms(&[runtime.pid(0), runtime.pid(1)], 300).succeeded().json()
+    };
     let containers = |report: &Value| {
         let all = items(&report["rows"][0]["accesses"])
             .iter()
             .map(|access| access["container"].as_str().unwrap().to_owned());
-        Vec::from_iter(all.collect::<std::collections::BTreeSet<_>>())
+        Vec::from_iter(all.collect::<BTreeSet<_>>())
     };
     let (first, second) = (&runtime.started[0][..12], &runtime.started[1][..12]);
     for flags in [format!("--container {first},{second}"), format!("--cgroup {}", runtime.group)] {

@@ -1,119 +1,48 @@
-//! Verdicts from probes, on programs that pin nothing.
+//! What probes, watchpoints and a second source capture of a line. The corpus has the verdicts that follow.
 
 use physaddr_tests::build::{Scratch, compile, probe};
-use physaddr_tests::process::{Background, command, eventually, facts, physaddr, run, top, top_probe};
-use physaddr_tests::{accesses, assert_adds_up, items, lacks, number, once_concurrent};
+use physaddr_tests::evidence::{LONG_MS, Profiling, record_until, top_until};
+use physaddr_tests::process::{facts, physaddr, run, top, top_probe};
+use physaddr_tests::{accesses, assert_adds_up, distinct, lacks, number};
 use serde_json::Value;
 
-fn case(name: &str, flags: &[&str]) -> String {
-    let level: &[&str] = if name.ends_with(".c") { &["-O2"] } else { &[] };
-    compile(&format!("tests/workloads/cases/{name}"), &[level, flags].concat())
+/// A program in which two threads count in neighbouring words, until it is ended.
+pub fn neighbours() -> [String; 3] {
+    [compile("tests/workloads/sharing.c", &["-O2"]), "atomics".to_owned(), LONG_MS.to_owned()]
 }
 
-fn first_verdict(report: &Value) -> &str {
-    report["rows"][0]["verdict"].as_str().unwrap()
+/// The threads of the hottest line have often run at the same time.
+pub fn has_seen_both_run(report: &Value, _: &str) -> bool {
+    let [changed, probes] =
+        ["changed", "probes"].map(|key| report["rows"][0]["contention"][key].as_u64().unwrap_or(0));
+    changed >= 200 && changed * 3 >= probes
 }
 
 #[test]
-fn sharded_counters_are_false_sharing_under_many_threads_and_under_goroutines() {
-    for program in [case("shards.c", &[]), case("routes.go", &[])] {
-        let report = once_concurrent(|| top("", &[&program, "1"]).0);
-        let (row, contention) = (&report["rows"][0], &report["rows"][0]["contention"]);
-        assert_eq!(
-            first_verdict(&report),
-            "false-sharing",
-            "{program}: {contention} {}",
-            row["verdict_reason"]
-        );
-        assert!(number(&contention["other_words"]) > 3 * number(&contention["own_words"]), "{contention}");
-        assert!(report["findings"][0]["estimated_handoffs_per_s"].as_f64().unwrap() > 0.0);
-        assert_eq!(top("", &[&program, "1", "padded"]).0["findings"], Value::Array(Vec::new()), "{program}");
+fn watchpoints_see_a_contended_line_change_hands() {
+    let (report, _) = top_until("--confirm", &neighbours().each_ref().map(String::as_str), |report, _| {
+        report["rows"][0]["handoffs_per_s"].as_f64() > Some(0.0)
+    });
+    assert_eq!(distinct(&report["rows"][0], "line_offset"), [0, 8].into());
+}
+
+/// The corpus has the gate's other cases.
+#[test]
+fn a_live_run_ends_with_the_gates_status() {
+    let scratch = Scratch::default();
+    let file = scratch.path("run");
+    let mut gated = physaddr(&format!("top --fail-on false-sharing --record {file} --"), &[]);
+    let outcome = Profiling::start(gated.args(neighbours())).until(&file, has_seen_both_run);
+    assert_eq!(outcome.status, Some(3), "{outcome:?}");
+    for (script, status) in [("true", 4), ("exit 7", 5)] {
+        let outcome = run(&mut physaddr("top --fail-on false-sharing -- sh -c", &[script]));
+        assert_eq!(outcome.status, Some(status), "{outcome:?}");
     }
-}
-
-#[test]
-fn a_word_that_is_only_read_suffers_from_the_store_beside_it() {
-    for flags in [&[][..], &["-DSTRAIGHT"]] {
-        let program = case("settings.c", flags);
-        let report = once_concurrent(|| top("", &[&program, "plain", "1"]).0);
-        let (finding, row) = (&report["findings"][0], &report["rows"][0]);
-        assert_eq!(
-            finding["data"],
-            serde_json::json!(["service.last_user", "service.limit"]),
-            "{flags:?}: {row}"
-        );
-        assert!(finding["advice"].as_str().unwrap().contains("threads that read service.limit"), "{finding}");
-        assert_eq!(top("", &[&program, "padded", "1"]).0["findings"], Value::Array(Vec::new()), "{flags:?}");
-    }
-}
-
-#[test]
-fn one_threads_lock_is_parted_from_the_word_that_others_read() {
-    let report = once_concurrent(|| top("", &[&case("shop.c", &[]), "plain", "1"]).0);
-    let advice = report["findings"][0]["advice"].as_str().unwrap();
-    assert!(advice.contains("shop.locks[0]") && advice.contains("threads that read shop.scale"), "{advice}");
-}
-
-#[test]
-fn threads_that_take_turns_are_not_flagged() {
-    for microseconds in ["200", "1000"] {
-        let (report, _) = top("", &[&case("turns.c", &[]), "1", microseconds]);
-        assert_eq!(report["findings"], Value::Array(Vec::new()), "{microseconds}");
-        assert!(number(&report["rows"][0]["contention"]["probes"]) > 0);
-    }
-}
-
-#[test]
-fn a_quarter_of_a_second_on_one_of_two_cpus_is_enough() {
-    let target = Background::until(
-        command(&["sh", "-c", "echo started >&2; exec $0 60"]).arg(case("shards.c", &[])),
-        "started",
-    );
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let cpus = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim();
-    let threads = || std::fs::read_dir(format!("/proc/{}/task", target.pid())).unwrap().count();
-    eventually("the threads start", || (threads() > 24).then_some(()));
-    for flags in ["".to_owned(), format!("-C {}", cpus.split([',', '-']).next().unwrap())] {
-        let flags = format!("top -d 250ms --format json --fail-on false-sharing -p {} {flags}", target.pid());
-        let outcome = run(&mut physaddr(&flags, &[]));
-        assert_eq!(outcome.status, Some(3), "{flags}: {}", outcome.json()["rows"][0]["contention"]);
-    }
-}
-
-#[test]
-fn a_field_with_sampled_writes_is_not_read_only() {
-    let (report, _) = top("--by field --all-user -d 1", &[&case("cells.c", &[])]);
-    let cells = items(&report["rows"]).iter().find(|row| row["data"] == "cells[]").unwrap();
-    assert_ne!(cells["verdict"], "read-only");
-}
-
-#[test]
-fn one_contended_mutex_is_never_suspected() {
-    let programs = [
-        [compile("tests/workloads/sharing.c", &["-O2"]), "one_lock".into(), "1000".into()],
-        [compile("tests/workloads/sharing.c", &["-O2", "-static"]), "one_lock".into(), "1000".into()],
-        [compile("tests/workloads/cases/service.rs", &["-O"]), "1".into(), "mutex".into()],
-    ];
-    for program in programs {
-        let (report, _) = top("--all-user", &program.each_ref().map(String::as_str));
-        let row = &report["rows"][0];
-        assert!(
-            items(&report["findings"]).is_empty() && !row["advice"].to_string().contains("false sharing"),
-            "{program:?}: {row}"
-        );
-    }
-}
-
-#[test]
-fn a_word_beside_true_sharing_that_hardly_stalls_is_no_finding() {
-    let (report, _) = top("--all-user", &[&compile("tests/workloads/sharing.go", &[]), "one_lock", "1000"]);
-    assert_eq!(report["findings"], Value::Array(Vec::new()));
-    assert!(number(&report["rows"][0]["contention"]["probes"]) > 0);
 }
 
 #[test]
 fn a_pmu_beside_the_timer_adds_its_levels_to_the_same_rows() {
-    let (report, said) = top_probe("--faults-stand-in --all-user -n 0", &["refault", "1000"]);
+    let (report, said) = top_probe("--faults-stand-in --all-user -n 0", &["refault", "500"]);
     assert_adds_up(&report);
     let (row, faults) = (&report["rows"][0], facts(&said, "faults")[0][0]);
     assert_eq!(
@@ -121,7 +50,7 @@ fn a_pmu_beside_the_timer_adds_its_levels_to_the_same_rows() {
         (&"timer".into(), &"ns".into(), &0.into())
     );
     assert!((1..=faults).contains(&number(&row["levels"]["unknown"])) && row["hitm"] == 0, "{row}");
-    assert!(number(&row["contention"]["probes"]) > 0 && row["verdict"] == "private", "{row}");
+    assert!(number(&row["contention"]["probes"]) > 0 && row["contention"]["changed"] == 0, "{row}");
     assert_eq!(
         number(&report["weight"]),
         number(&report["samples"]["total"]) * (1_000_000_000 / number(&report["frequency"]))
@@ -148,10 +77,9 @@ fn generated_code_gets_its_width_from_the_decoder() {
 fn no_value_of_the_target_is_in_a_recording() {
     let scratch = Scratch::default();
     let file = scratch.path("recording");
-    let said =
-        run(&mut physaddr("record -o", &[&file, "--", &probe(), "secrets", "1000"])).succeeded().stdout;
-    let report = physaddr_tests::process::report("", &file);
-    assert!(number(&report["rows"][0]["contention"]["changed"]) > 0, "{}", report["rows"][0]);
+    let (_, said) = record_until(&file, "", &[&probe(), "secrets", LONG_MS], |report, _| {
+        report["rows"][0]["contention"]["changed"].as_u64() >= Some(200)
+    });
     // The frames follow a header of 12 bytes. Each has a length, a checksum and its packed contents.
     let (packed, mut plain) = (std::fs::read(&file).unwrap(), Vec::new());
     let mut rest = &packed[12..];

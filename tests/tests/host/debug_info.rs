@@ -1,7 +1,8 @@
 //! One program, with its debug information in each form in which it is shipped.
 
 use physaddr_tests::build::{Scratch, project, text};
-use physaddr_tests::process::{binary, command, run, shell, top};
+use physaddr_tests::evidence::{LONG_MS, top_for};
+use physaddr_tests::process::{binary, command, run, shell};
 use physaddr_tests::{hot_fields, items};
 use serde_json::Value;
 
@@ -14,7 +15,7 @@ fn build(script: &str) -> Scratch {
 }
 
 fn profile(scratch: &Scratch) -> Value {
-    top("--by field", &[&scratch.path("objects"), "other_unit", "200"]).0
+    top_for(400, "--by field", &[&scratch.path("objects"), "other_unit", LONG_MS]).0
 }
 
 #[track_caller]
@@ -33,9 +34,14 @@ fn a_class_that_clang_describes_in_another_unit() {
 }
 
 #[test]
-fn split_dwarf_and_type_units() {
+fn split_dwarf() {
+    assert_named(&profile(&build("g++ -gsplit-dwarf $BUILD")), "split");
+}
+
+#[test]
+#[ignore = "compiles the program three more times"]
+fn packages_of_split_dwarf_and_type_units() {
     for script in [
-        "g++ -gsplit-dwarf $BUILD",
         "g++ -gdwarf-4 -gsplit-dwarf -fdebug-types-section $BUILD; dwp -e objects; rm *.dwo",
         "g++ -fdebug-types-section $BUILD",
         "g++ -gdwarf-4 -fdebug-types-section $BUILD",
@@ -49,7 +55,9 @@ fn a_dwz_supplement() {
     let scratch = build("g++ $BUILD; cp objects twin; dwz -m common.debug objects twin");
     assert_named(&profile(&scratch), "dwz");
     std::fs::remove_file(scratch.path("common.debug")).unwrap();
-    assert!(!hot_fields(&profile(&scratch)).contains(&"Channel.posted"));
+    let without = profile(&scratch);
+    assert_eq!(without["rows"][0]["accesses"][0]["op"], "atomic");
+    assert!(!hot_fields(&without).contains(&"Channel.posted"));
 }
 
 #[test]
@@ -70,7 +78,7 @@ fn debuginfod_is_asked_only_when_its_servers_are_set() {
     // The server listens on every interface, so it and its clients have a network of their own.
     let script = "ip link set lo up; export DEBUGINFOD_URLS= no_proxy=127.0.0.1 DEBUGINFOD_CACHE_PATH=$PWD/cache
         debuginfod -p 8002 -d :memory: -F served 2> log & trap \"kill $!\" EXIT
-        top() { $0 top --format json --by field -- ./objects other_unit 200 | tr -d '\\n'; echo; }
+        top() { $0 top --format json --by field -- sh -c 'ulimit -t 1; ./objects other_unit 150000; true' | tr -d '\\n'; echo; }
         top; test ! -e cache || exit 9
         export DEBUGINFOD_URLS=http://127.0.0.1:8002
         for try in $(seq 300); do rm -rf cache; debuginfod-find debuginfo ./objects >&2 && break; sleep 0.1; done

@@ -1,4 +1,4 @@
-use physaddr_tests::build::{Scratch, compile, demo, project, text};
+use physaddr_tests::build::{Scratch, compile, project, text};
 use physaddr_tests::docs::{self, Kind};
 use physaddr_tests::process::{Background, binary, command, shell};
 
@@ -47,7 +47,8 @@ fn no_page_has_commands_that_no_test_sees() {
 #[test]
 fn the_commands_for_one_process_or_file_run() {
     let scratch = Scratch::default();
-    scratch.copy(&demo(false), "my-program");
+    // It ends sooner than the demo.
+    scratch.copy(&compile("tests/workloads/spin.go", &[]), "my-program");
     scratch.copy(&text(project("physaddr/tests/fixtures/v2-x86_64.physaddr")), "run.physaddr");
     scratch.copy(&text(project("physaddr/tests/fixtures/faults.perf.data")), "perf.data");
     let target = Background::workload(&mut command(&[&compile("tests/workloads/idle_counters.c", &["-O2"])]));

@@ -1,17 +1,16 @@
 use physaddr_tests::build::{Scratch, probe};
-use physaddr_tests::process::{Background, await_cpu_ms, facts, physaddr, report, run, top, top_probe};
-use physaddr_tests::{FILL_TABLE, accesses, assert_adds_up, items, lacks, note, number};
+use physaddr_tests::evidence::{LONG_MS, top_for};
+use physaddr_tests::process::{Background, facts, physaddr, run, top, top_probe};
+use physaddr_tests::{FILL_TABLE, accesses, assert_adds_up, lacks, note, number};
 
 #[test]
 fn one_hot_line_in_a_gibibyte_ranks_first_and_the_addresses_are_real() {
-    let mut needle = Background::probe(&["needle", "60000"]);
+    let mut needle = Background::probe(&["needle", LONG_MS]);
     let top = Background::physaddr(&format!("top --format json -n 0 -p {}", needle.pid()), &[]);
     let (arena, hot, stop) = (needle.fact("arena"), needle.fact("hot"), needle.fact("stop")[0]);
     // It ends before the workload does: the kernel's work of freeing the memory has no oracle here.
     needle.go();
-    await_cpu_ms(needle.pid(), 2500);
-    top.signal(rustix::process::Signal::INT);
-    let report = top.finish().succeeded().json();
+    let report = top.stop_after_cpu_ms(&[needle.pid()], 2500).succeeded().json();
     assert_adds_up(&report);
     assert_eq!(number(&report["rows"][0]["phys"]), hot[1] & !63);
     let is_used = |virt: u64| {
@@ -36,52 +35,20 @@ fn most_of_sqlites_user_samples_resolve() {
     let (report, _) = top("--all-user --source timer", &["sqlite3", ":memory:", FILL_TABLE]);
     let share = number(&report["samples"]["translated"]) as f64 / number(&report["samples"]["total"]) as f64;
     note(&format!("{:.0}% resolved", share * 100.0));
-    assert!(share >= 0.55 && items(&report["findings"]).is_empty(), "{}", report["samples"]);
+    assert!(share >= 0.55, "{}", report["samples"]);
 }
 
 #[test]
 fn many_samples_share_each_ring_record() {
     let scratch = Scratch::default();
-    let (report, _) =
-        top_probe("-F 10000 --source timer", &["named", &scratch.path("ring"), "one", "two", "4000"]);
+    let (report, _) = top_for(
+        3000,
+        "-F 10000 --source timer",
+        &[&probe(), "named", &scratch.path("ring"), "one", "two", LONG_MS],
+    );
     let ratio = number(&report["samples"]["total"]) / number(&report["capture"]["ring_records"]);
     note(&format!("{ratio} samples a record"));
     assert!(ratio >= 20);
-}
-
-#[test]
-fn following_the_promote_advice_changes_the_page_size() {
-    let scratch = Scratch::default();
-    let [before, after] = [["scatter", "1500"].as_slice(), &["scatter", "1500", "huge"]].map(|arguments| {
-        let file = scratch.path(&arguments.len().to_string());
-        run(physaddr("record --all-user -o", &[&file, "--", &probe()]).args(arguments)).succeeded();
-        file
-    });
-    for view in ["--by mapping", "--by region -n 0"] {
-        // The arena is used evenly, but a region's few samples can fall on one page by chance.
-        let report = report(view, &before);
-        let (promoted, others): (Vec<_>, Vec<_>) = (items(&report["rows"]).iter())
-            .filter(|row| row["backing"]["kind"] == "anonymous" && number(&row["samples"]) > 1)
-            .partition(|row| {
-                let advice = row["advice"].as_str().unwrap_or_default();
-                advice.starts_with("promote") && advice.contains("MADV_HUGEPAGE")
-            });
-        assert!(promoted.len() > 9 * others.len(), "{view}: {} promoted, but not {others:?}", promoted.len());
-    }
-    assert_eq!(
-        [&before, &after].map(|file| number(&report("--by page-size", file)["rows"][0]["page_size"])),
-        [4096, 2 << 20]
-    );
-    assert!(report("--by mapping", &after)["rows"][0]["huge_share"].as_f64().unwrap() > 0.5);
-}
-
-#[test]
-fn one_hot_line_is_advised_only_out_of_a_huge_page() {
-    // The advice needs 200 samples, which the default rate barely gives in this time.
-    let advice =
-        |arguments: &[&str]| top_probe("-F 1999 --by region", arguments).0["rows"][0]["advice"].clone();
-    assert!(advice(&["hot", "700"]).is_null());
-    assert!(advice(&["hot", "700", "huge"]).as_str().unwrap().starts_with("demote"));
 }
 
 #[test]

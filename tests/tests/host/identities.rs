@@ -3,14 +3,11 @@
 use std::collections::BTreeSet;
 
 use physaddr_tests::build::{Scratch, probe};
-use physaddr_tests::process::{Background, facts, shell, top_probe};
-use physaddr_tests::{assert_adds_up, has_warning, items, lacks, number, once_concurrent};
+use physaddr_tests::evidence::{LONG_MS, Profiling, top_for};
+use physaddr_tests::process::{Background, binary, command, facts, top_probe};
+use physaddr_tests::{assert_adds_up, distinct, has_warning, items, lacks, number};
 use rustix::process::Signal;
 use serde_json::Value;
-
-fn distinct(row: &Value, key: &str) -> BTreeSet<u64> {
-    items(&row["accesses"]).iter().map(|access| number(&access[key])).collect()
-}
 
 fn rows_at(report: &Value, line: u64) -> Vec<&Value> {
     items(&report["rows"])
@@ -19,22 +16,38 @@ fn rows_at(report: &Value, line: u64) -> Vec<&Value> {
         .collect()
 }
 
+/// Two processes use the first two words of the hottest line.
 #[track_caller]
-fn assert_one_falsely_shared_row(mut profile: impl FnMut() -> Value) {
-    let report = once_concurrent(&mut profile);
-    assert_adds_up(&report);
+fn assert_one_row_for_both(report: &Value) {
+    assert_adds_up(report);
     let row = &report["rows"][0];
-    assert_eq!((distinct(row, "pid").len(), row["verdict"].as_str()), (2, Some("false-sharing")));
+    assert_eq!((distinct(row, "pid").len(), distinct(row, "line_offset")), (2, [0, 8].into()), "{row}");
     assert_eq!(items(&report["rows"]).iter().filter(|other| other["phys"] == row["phys"]).count(), 1);
+}
+
+#[test]
+fn a_segment_attached_twice_is_one_row_and_padded_it_is_two() {
+    let (report, said) = top_probe("", &["segment", "8"]);
+    let row = &report["rows"][0];
+    assert_eq!((&row["backing"]["kind"], &row["backing"]["offset"]), (&"shared".into(), &"0x100".into()));
+    let users: BTreeSet<Vec<u64>> = items(&row["accesses"])
+        .iter()
+        .map(|access| vec![number(&access["pid"]), number(&access["virt"])])
+        .collect();
+    assert_eq!(users, facts(&said, "bumper").into_iter().collect());
+
+    let (padded, _) = top_probe("-n 2", &["segment", "128"]);
+    let offsets: BTreeSet<u64> =
+        items(&padded["rows"]).iter().map(|row| number(&row["backing"]["offset"])).collect();
+    assert_eq!(offsets, [0x100, 0x180].into());
 }
 
 #[test]
 fn a_private_mapping_shares_the_page_cache_until_it_writes() {
     for access in ["read-only", "writable"] {
         let scratch = Scratch::default();
-        assert_one_falsely_shared_row(|| {
-            top_probe("--all-user -n 0", &["private_reader", &scratch.path(""), access]).0
-        });
+        let command = [&probe(), "private_reader", &scratch.path(""), access, LONG_MS];
+        assert_one_row_for_both(&top_for(600, "--all-user -n 0", &command).0);
     }
 }
 
@@ -42,19 +55,20 @@ fn a_private_mapping_shares_the_page_cache_until_it_writes() {
 fn a_file_is_one_through_overlayfs_and_through_its_upper_folder() {
     let scratch = Scratch::default();
     let script = format!(
-        "cd {} && mkdir -p lower upper work merged && unshare -m sh -c \
+        "cd {} && mkdir -p lower upper work merged && exec unshare -m sh -c \
          'mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work merged && exec \"$@\"' - \
-         $0 top --format json --all-user -n 0 -- {} two_paths merged upper",
+         $0 top --format json --all-user -n 0 -- {} two_paths merged upper {LONG_MS}",
         scratch.path(""),
         probe()
     );
-    assert_one_falsely_shared_row(|| shell(&script).succeeded().json());
+    let profiling = Profiling::start(&mut command(&["sh", "-c", &script, &binary()]));
+    assert_one_row_for_both(&profiling.for_cpu_ms(600).succeeded().json());
 }
 
 #[test]
 fn processes_with_one_address_space_share_its_lines() {
-    assert_one_falsely_shared_row(|| top_probe("--all-user -n 0", &["one_space"]).0);
-    let (report, said) = top_probe("--all-user -n 0", &["one_space", "on-one-cpu"]);
+    assert_one_row_for_both(&top_for(600, "--all-user -n 0", &[&probe(), "one_space", LONG_MS]).0);
+    let (report, said) = top_for(400, "--all-user -n 0", &[&probe(), "one_space", LONG_MS, "on-one-cpu"]);
     let rows = rows_at(&report, facts(&said, "line")[0][0]);
     assert_eq!(rows.iter().map(|row| distinct(row, "pid").len()).collect::<Vec<_>>(), [2]);
 }
@@ -63,9 +77,11 @@ fn processes_with_one_address_space_share_its_lines() {
 fn a_forked_line_is_shared_until_it_is_copied() {
     let (report, said) = top_probe("--all-user -n 0", &["uncopied"]);
     let rows = rows_at(&report, facts(&said, "line")[0][0]);
-    let shapes: Vec<_> =
-        rows.iter().map(|row| (row["verdict"].as_str().unwrap(), distinct(row, "pid").len())).collect();
-    assert_eq!(shapes[..2], [("read-only", 2), ("private", 1)]);
+    let shapes: Vec<_> = rows
+        .iter()
+        .map(|row| (row["accesses"][0]["op"].as_str().unwrap(), distinct(row, "pid").len()))
+        .collect();
+    assert_eq!(shapes[..2], [("read", 2), ("write", 1)]);
     assert_ne!(rows[0]["phys"], rows[1]["phys"]);
 }
 
@@ -111,6 +127,7 @@ fn mappings_are_read_again_after_a_burst_that_overflows_their_records() {
 }
 
 #[test]
+#[ignore = "makes 180,000 mappings"]
 fn mappings_beyond_those_that_are_kept_are_read_where_samples_need_them() {
     let (report, _) = top_probe("--all-user --by mapping -n 0", &["many_mappings", "3", "60000", "3000"]);
     let share_of = |is_known: bool| {

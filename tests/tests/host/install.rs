@@ -8,7 +8,7 @@ fn the_binary_is_static_and_under_12_mb() {
 }
 
 #[test]
-#[ignore = "builds everything again: cargo xtask test --long"]
+#[ignore = "builds everything again"]
 fn cargo_install_needs_stable_rust_alone() {
     let scratch = Scratch::default();
     let (root, here, demo) = (text(project("")), scratch.path(""), demo(false));

@@ -1,12 +1,13 @@
 //! Names in the user's own terms, in each compiled language.
 
 use physaddr_tests::build::{compile, compile_with};
+use physaddr_tests::evidence::{LONG_MS, LONG_S, top_for};
 use physaddr_tests::process::top;
 use physaddr_tests::{accesses, items};
 
 #[track_caller]
 fn assert_fields(command: &[&str], expected: &[&str]) {
-    let (report, _) = top("--all-user --by field -d 600ms", command);
+    let (report, _) = top_for(400, "--all-user --by field -F 1999", command);
     let named: Vec<&str> = items(&report["rows"]).iter().filter_map(|row| row["data"].as_str()).collect();
     assert!(expected.iter().all(|name| named.contains(name)), "{command:?}: {named:?}");
 }
@@ -14,8 +15,8 @@ fn assert_fields(command: &[&str], expected: &[&str]) {
 #[test]
 fn rusts_counts_and_locks() {
     let service = compile("tests/workloads/cases/service.rs", &["-O"]);
-    assert_fields(&[&service, "1", "arc"], &["Arc<Config>.strong"]);
-    assert_fields(&[&service, "1", "mutex"], &["State.sessions.lock"]);
+    assert_fields(&[&service, LONG_S, "arc"], &["Arc<Config>.strong"]);
+    assert_fields(&[&service, LONG_S, "mutex"], &["State.sessions.lock"]);
 }
 
 #[test]
@@ -28,7 +29,7 @@ fn cpps_counts_locks_containers_and_derived_classes() {
             ("mutex", &["Index.lock"]),
             ("containers", &["Index.order[]", "Index.weights[]"]),
         ] {
-            assert_fields(&[&objects, scenario, "500"], expected);
+            assert_fields(&[&objects, scenario, LONG_MS], expected);
         }
     }
 }
@@ -36,10 +37,11 @@ fn cpps_counts_locks_containers_and_derived_classes() {
 #[test]
 fn cs_unions_locals_and_optimised_pointers() {
     let places = compile("tests/workloads/names/places.c", &["-O2"]);
-    assert_fields(&[&places, "unions", "200"], &["slot.bits|ratio", "slot.hits"]);
-    assert_fields(&[&places, "stack", "200"], &["on_stack::first", "on_stack::second"]);
-    assert_fields(&[&places, "expression", "200"], &["cell.high"]);
-    let (jobs, _) = top("--all-user -d 600ms", &[&compile("tests/workloads/cases/jobs.c", &["-O2"])]);
+    assert_fields(&[&places, "unions", LONG_MS], &["slot.bits|ratio", "slot.hits"]);
+    assert_fields(&[&places, "stack", LONG_MS], &["on_stack::first", "on_stack::second"]);
+    assert_fields(&[&places, "expression", LONG_MS], &["cell.high"]);
+    let (jobs, _) =
+        top_for(1000, "--all-user", &[&compile("tests/workloads/cases/jobs.c", &["-O2"]), "plain", LONG_S]);
     for (_, access) in
         accesses(&jobs).filter(|(_, access)| access["function"] == "work" && access["data"] != "stop")
     {
@@ -58,7 +60,7 @@ fn a_librarys_thread_locals_in_each_model() {
         let library =
             compile("tests/workloads/names/places.c", &["-O2", "-DLIBRARY", "-shared", "-fPIC", model]);
         assert_fields(
-            &["env", &format!("LD_PRELOAD={library}"), &places, "library", "300"],
+            &["env", &format!("LD_PRELOAD={library}"), &places, "library", LONG_MS],
             &["exported_calls", "trace.entries"],
         );
     }

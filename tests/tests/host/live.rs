@@ -1,4 +1,6 @@
 use physaddr_tests::build::{Scratch, probe};
+use physaddr_tests::corpus::recording;
+use physaddr_tests::evidence::{LONG_MS, LONG_S};
 use physaddr_tests::process::{binary, command, eventually, run, sleep_ms};
 
 /// A tmux server of our own, with one shell in it.
@@ -35,11 +37,11 @@ impl Drop for Terminal {
 #[test]
 fn the_live_view_updates_pauses_filters_opens_and_restores_the_terminal() {
     let scratch = Scratch::default();
-    let workload = format!("{} named {} one two 40000", probe(), scratch.path("ring"));
+    let workload = format!("{} named {} one two {LONG_MS}", probe(), scratch.path("ring"));
     let terminal = Terminal::open(
         &scratch,
         &format!(
-            "{} top --live -- timeout 40 {workload}; echo ended $? $(stty -a | grep -c ' icanon')",
+            "{} top --live -- timeout {LONG_S} {workload}; echo ended $? $(stty -a | grep -c ' icanon')",
             binary()
         ),
     );
@@ -75,10 +77,8 @@ fn the_live_view_updates_pauses_filters_opens_and_restores_the_terminal() {
 #[test]
 fn a_recording_with_hostile_names_can_be_browsed() {
     let scratch = Scratch::default();
-    let terminal = Terminal::open(
-        &scratch,
-        &format!("{} report --live {}", binary(), crate::outputs::hostile_recording(&scratch)),
-    );
+    let terminal =
+        Terminal::open(&scratch, &format!("{} report --live {}", binary(), recording("hostile-names")));
     terminal.await_text("false sharing");
     terminal.keys(&["Enter"]);
     assert!(terminal.await_text("\\x1b[2J<b>").contains("samples"));
@@ -87,9 +87,12 @@ fn a_recording_with_hostile_names_can_be_browsed() {
 #[test]
 fn progress_shows_on_a_terminal() {
     let scratch = Scratch::default();
-    let terminal = Terminal::open(&scratch, &format!("{} top -- {} hot 30000", binary(), probe()));
-    terminal.await_text("Ctrl-C stops");
-    sleep_ms(300);
+    let terminal = Terminal::open(&scratch, &format!("{} top -- {} hot {LONG_MS}", binary(), probe()));
+    eventually("a count of 100 samples", || {
+        let screen = terminal.await_text("Ctrl-C stops");
+        let count = screen.split(" samples").next()?.rsplit(' ').next()?;
+        (count.len() >= 3).then_some(())
+    });
     terminal.keys(&["C-c"]);
     assert!(!terminal.await_text("PHYSICAL LINE").contains("Ctrl-C stops"));
 }
@@ -97,9 +100,8 @@ fn progress_shows_on_a_terminal() {
 #[test]
 fn the_live_view_ends_when_its_terminal_goes_even_with_no_signal() {
     let scratch = Scratch::default();
-    let (recording, pid_file) = (crate::outputs::hostile_recording(&scratch), scratch.path("pid"));
-    let script =
-        format!("trap '' HUP; echo \\$\\$ > {pid_file}; exec {} report --live {recording}", binary());
+    let (file, pid_file) = (recording("hostile-names"), scratch.path("pid"));
+    let script = format!("trap '' HUP; echo \\$\\$ > {pid_file}; exec {} report --live {file}", binary());
     let terminal = Terminal::open(&scratch, &format!("sh -c \"{script}\""));
     terminal.await_text("false sharing");
     let status = format!("/proc/{}/stat", std::fs::read_to_string(pid_file).unwrap().trim());

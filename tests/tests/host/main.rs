@@ -24,5 +24,4 @@ mod pressure;
 mod recording;
 mod reshuffle;
 mod serve;
-mod sharing;
 mod untrusted;

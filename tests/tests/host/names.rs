@@ -1,12 +1,13 @@
 use std::collections::BTreeSet;
 
 use physaddr_tests::build::{Scratch, compile, demo, probe, project};
+use physaddr_tests::evidence::{LONG_MS, top_for};
 use physaddr_tests::process::{facts, report, shell, top};
-use physaddr_tests::{accesses, items, number, once_concurrent};
+use physaddr_tests::{accesses, demos_line, items, number};
 use serde_json::Value;
 
 fn c_scenario(flags: &[&str], scenario: &str, options: &str) -> Value {
-    top(options, &[&compile("tests/workloads/sharing.c", flags), scenario, "1200"]).0
+    top_for(800, options, &[&compile("tests/workloads/sharing.c", flags), scenario, LONG_MS]).0
 }
 
 /// Of the first row's accesses that took time.
@@ -38,17 +39,17 @@ fn heap_fields_are_named_in_optimised_c_cpp_and_rust() {
             "{flags:?}"
         );
     }
-    let cpp = top("", &[&compile("tests/workloads/fields.cpp", &["-O2"])]).0;
+    let cpp = top_for(600, "", &[&compile("tests/workloads/fields.cpp", &["-O2"])]).0;
     assert_eq!(distinct(&cpp, "data"), ["Queue.popped_", "Queue.pushed_"]);
     assert!(source_line(&cpp["rows"][0]["accesses"][0], "tests/workloads/fields.cpp").contains("fetch_add"));
-    let rust = top("", &[&compile("tests/workloads/sharing.rs", &["-O"]), "atomics", "1200"]).0;
+    let rust = top_for(600, "", &[&compile("tests/workloads/sharing.rs", &["-O"]), "atomics", LONG_MS]).0;
     assert_eq!(distinct(&rust, "data"), ["Shared.hits", "Shared.misses"]);
     assert!(source_line(&rust["rows"][0]["accesses"][0], "tests/workloads/sharing.rs").contains("fetch_add"));
 }
 
 #[test]
 fn globals_and_thread_locals_are_named_to_the_element() {
-    let crowd = c_scenario(&["-O2"], "many_threads", "-n 1");
+    let crowd = c_scenario(&["-O2"], "many_threads", "-F 1999 -n 1");
     assert!(
         accesses(&crowd)
             .all(|(_, access)| access["data"]
@@ -57,7 +58,7 @@ fn globals_and_thread_locals_are_named_to_the_element() {
     assert!(accesses(&crowd).count() >= 8);
     assert_eq!(distinct(&c_scenario(&["-O2"], "thread_locals", ""), "data"), ["own_counter"]);
     // Samples fall on the 64 lines at random. Of 400, a line gets none in one run of ten; of 5,000, never.
-    let fields = c_scenario(&["-O2"], "many_objects", "-F 4999 --by field -n 2");
+    let fields = c_scenario(&["-O2"], "many_objects", "-F 14999 --by field -n 2");
     assert_eq!(items(&fields["rows"]).len(), 2);
     assert!(
         items(&fields["rows"])
@@ -69,13 +70,12 @@ fn globals_and_thread_locals_are_named_to_the_element() {
 
 #[test]
 fn neighbouring_mutexes_show_the_users_own_lines() {
-    let report = once_concurrent(|| c_scenario(&["-O2"], "neighbouring_locks", ""));
-    assert!(
-        ["locks.first", "locks.second"]
-            .iter()
-            .all(|name| items(&report["findings"][0]["data"]).contains(&(*name).into()))
-    );
-    let row = items(&report["rows"]).iter().find(|row| row["verdict"] == "false-sharing").unwrap();
+    let report = c_scenario(&["-O2"], "neighbouring_locks", "-F 1999");
+    let has = |row: &Value, name: &str| items(&row["accesses"]).iter().any(|access| access["data"] == name);
+    let row = items(&report["rows"])
+        .iter()
+        .find(|row| has(row, "locks.first") && has(row, "locks.second"))
+        .unwrap();
     for access in items(&row["accesses"]).iter().filter(|access| number(&access["samples"]) > 5) {
         let field = if number(&access["line_offset"]) < 40 { "first" } else { "second" };
         assert!(access["data"].is_null() || access["data"] == format!("locks.{field}"), "{access}");
@@ -132,39 +132,36 @@ fn separate_debug_files_are_found_during_the_run_and_after_it() {
     let (program, file, folder) =
         (scratch.copy(&demo(false), "demo"), scratch.path("run"), scratch.path("debug"));
     shell(&format!("mkdir {folder} && objcopy --only-keep-debug --compress-debug-sections {program} {folder}/any.debug && strip {program}")).succeeded();
-    let stripped = once_concurrent(|| top(&format!("-d 1 --record {file}"), &[&program]).0);
+    let stripped = top_for(600, &format!("--record {file}"), &[&program]).0;
     assert_eq!(
         (distinct(&stripped, "data"), distinct(&stripped, "function")),
         (vec!["null".to_owned()], vec!["null".to_owned()])
     );
-    assert!(
-        stripped["rows"][0]["verdict"] == "false-sharing"
-            && stripped["hints"][0].as_str().unwrap().contains("--debug-dir")
-    );
+    assert!(stripped["hints"][0].as_str().unwrap().contains("--debug-dir"));
     assert_eq!(distinct(&report(&format!("--debug-dir {folder}"), &file), "data"), FIELDS);
     shell(&format!(
         "mv {folder} {0} && objcopy --add-gnu-debuglink={0}/any.debug {program}",
         scratch.path(".debug")
     ))
     .succeeded();
-    assert_eq!(distinct(&top("-d 1", &[&program]).0, "data"), FIELDS);
+    assert_eq!(distinct(&top_for(600, "", &[&program]).0, "data"), FIELDS);
 }
 
 #[test]
 fn a_deleted_replaced_or_corrupt_binary_never_gives_a_wrong_name() {
-    let scratch = Scratch::default();
     let (original, other) = (demo(false), compile("tests/workloads/sharing.c", &["-O2"]));
     let garbage = "head -c 3000 /dev/urandom > $0.junk; objcopy --update-section .debug_info=$0.junk --update-section .debug_line=$0.junk $0";
     for (script, keeps_names) in [
-        ("$0 & sleep 0.3; rm $0; wait", true),
-        ("$0 & sleep 0.3; cp $1 $0.new; mv $0.new $0; wait", true),
-        ("$0; cat $1 > $0", false),
-        ("$0; : > $0", false),
+        ("$0 & until [ /proc/$!/exe -ef $0 ]; do :; done; sleep 0.1; rm $0; wait", true),
+        ("$0 & until [ /proc/$!/exe -ef $0 ]; do :; done; sleep 0.1; cp $1 $0.new; mv $0.new $0; wait", true),
+        ("(ulimit -t 1; $0); cat $1 > $0", false),
+        ("(ulimit -t 1; $0); : > $0", false),
         (&format!("{garbage}; $0"), false),
     ] {
-        let report =
-            once_concurrent(|| top("", &["sh", "-c", script, &scratch.copy(&original, "demo"), &other]).0);
-        assert_eq!(report["rows"][0]["verdict"], "false-sharing", "{script}");
+        // A folder of its own, since the last round's program may not have ended yet.
+        let scratch = Scratch::default();
+        let (report, _) = top_for(1500, "", &["sh", "-c", script, &scratch.copy(&original, "demo"), &other]);
+        demos_line(&report);
         let (data, functions) = (distinct(&report, "data"), distinct(&report, "function"));
         assert!(data == FIELDS || (!keeps_names && data == ["null"]), "{script}: {data:?}");
         assert!(
@@ -184,7 +181,7 @@ fn verbose_says_what_was_tried_for_each_binary_and_each_unnamed_line() {
         scratch.path("")
     ))
     .succeeded();
-    let (_, said) = top("-v -d 500ms", &[&program]);
+    let (_, said) = top_for(600, "-v", &[&program]);
     for part in [
         format!("{program}: looking for the binary"),
         format!("{program}.debug in the target's root has no DWARF"),
@@ -201,14 +198,13 @@ fn verbose_says_what_was_tried_for_each_binary_and_each_unnamed_line() {
 fn a_field_is_watched_by_its_path() {
     use physaddr_tests::process::{Background, command, physaddr, run};
     let target = Background::workload(&mut command(&[&compile("tests/workloads/idle_counters.c", &["-O2"])]));
-    let watch = |path: &str| {
-        run(&mut physaddr(&format!("watch -d 200ms --format json -p {}", target.pid()), &[path]))
-    };
+    let watch = |path: &str| physaddr(&format!("watch -d 60 --format json -p {}", target.pid()), &[path]);
     for path in ["stats.shard[3].hits", "&stats.shard[ 3 ].hits"] {
-        let report = watch(path).succeeded().json();
+        let watching = Background::until(watch(path).arg("-v"), "sampling has begun");
+        let report = watching.stop_after_cpu_ms(&[target.pid()], 20).succeeded().json();
         let names: std::collections::BTreeSet<String> =
             accesses(&report).map(|(_, access)| access["data"].to_string()).collect();
         assert_eq!(Vec::from_iter(names), ["\"stats.shard[3].hits\""]);
     }
-    watch("stats.shard[4].hits").assert_refusal(1, "no symbol or field");
+    run(&mut watch("stats.shard[4].hits")).assert_refusal(1, "no symbol or field");
 }

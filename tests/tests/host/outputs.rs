@@ -1,94 +1,41 @@
-use physaddr_tests::build::{Scratch, demo, probe};
-use physaddr_tests::process::{physaddr, report, run, shell};
-use physaddr_tests::{accesses, number, once_concurrent};
+use physaddr_tests::build::Scratch;
+use physaddr_tests::chromium::in_chromium;
+use physaddr_tests::evidence::{LONG_MS, record_until, top_for};
+use physaddr_tests::hostile::{self, THREAD_NAMES};
+use physaddr_tests::process::{report, shell};
+use physaddr_tests::{accesses, number};
 
-pub const HOSTILE_NAMES: [&str; 2] = ["\x1b[2J<b>\"\n\u{202e}", "=1+1,'\u{9b}\\"];
+use crate::contention::{has_seen_both_run, neighbours};
 
-/// A run whose thread, file and symbol names hold everything that could escape from text.
-pub fn hostile_recording(scratch: &Scratch) -> String {
-    use std::os::unix::ffi::OsStrExt;
-    let (file, program) = (scratch.path("run"), scratch.path("probe"));
-    let renamed = ["--strip-debug", "--redefine-sym", "file_pair=@<script>\x1b]0;x\x07", &probe(), &program];
-    run(physaddr_tests::process::command(&["objcopy"]).args(renamed)).succeeded();
-    let ring = [scratch.path("<img src=x>\x1b[31m").as_bytes(), b"\xff\xfe"].concat();
-    let mut record = physaddr("record -o", &[&file, "--", &program, "named"]);
-    record.arg(std::ffi::OsStr::from_bytes(&ring)).args(HOSTILE_NAMES).arg("1200");
-    once_concurrent(|| {
-        run(&mut record).succeeded();
-        report("", &file)
-    });
-    file
-}
-
-pub fn assert_plain(text: &str) {
-    assert!(
-        !text.contains(|letter: char| (letter.is_control() && letter != '\n') || letter == '\u{202e}'),
-        "{text:?}"
-    );
-}
-
-/// The page as Chromium has it once loaded.
-fn in_chromium(scratch: &Scratch, page: &str) -> String {
-    let quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";
-    // Chromium will not start as root with its sandbox.
-    let sandbox = if rustix::process::geteuid().is_root() { "--no-sandbox" } else { "" };
-    shell(&format!(
-        "timeout 120 chromium --headless {sandbox} {quiet} --user-data-dir={} --dump-dom file://{page}",
-        scratch.path("chromium")
-    ))
-    .succeeded()
-    .stdout
-}
-
+/// The corpus shows that they stay text in every format.
 #[test]
-fn hostile_names_stay_text_in_every_format() {
+fn hostile_names_are_captured_whole() {
     let scratch = Scratch::default();
-    let file = hostile_recording(&scratch);
-    let show = |flags: &str| run(&mut physaddr(&format!("report {flags}"), &[&file])).succeeded().stdout;
-    for view in ["line", "field", "type", "lock", "function", "process", "mapping"] {
-        ["table", "csv", "json", "html"]
-            .iter()
-            .for_each(|format| assert_plain(&show(&format!("--by {view} --format {format}"))));
-    }
-    assert_plain(&run(&mut physaddr("script -i", &[&file])).stdout);
-    let table = show("");
+    let workload = hostile::workload(&scratch, LONG_MS);
+    let (report, _) = top_for(600, "-n 1", &workload.iter().map(String::as_str).collect::<Vec<_>>());
+    let row = &report["rows"][0];
     assert!(
-        table.contains("\\x1b[2J<b>\"\\n") && table.lines().all(|line| line.chars().count() <= 100),
-        "{table}"
+        THREAD_NAMES.iter().all(|name| accesses(&report).any(|(_, access)| access["comm"] == *name)),
+        "{row}"
     );
-    let json = report("-n 1", &file);
-    assert!(HOSTILE_NAMES.iter().all(|name| accesses(&json).any(|(_, access)| access["comm"] == *name)));
-    let csv = show("-n 1 --format csv");
-    assert!(
-        csv.contains(",\"'=1+1,")
-            && csv.contains(",'@<script>")
-            && csv.lines().count() == 1 + accesses(&json).count(),
-        "{csv}"
-    );
-    show(&format!("--format html -o {}", scratch.path("page.html")));
-    let page = in_chromium(&scratch, &scratch.path("page.html"));
-    assert!(
-        page.contains("&lt;img src=x&gt;")
-            && page.contains("&lt;b&gt;")
-            && !["<script", "<img", "<b>"].iter().any(|tag| page.contains(tag))
-    );
+    assert!(row["backing"]["path"].as_str().unwrap().contains("<img src=x>\x1b[31m"), "{row}");
+    assert_eq!(row["accesses"][0]["function"], "@<script>\x1b]0;x\x07");
 }
 
+/// The page quotes the source, which is found only where the program was built.
 #[test]
 fn html_and_pprof_open_in_their_readers() {
     let scratch = Scratch::default();
     let (file, page, profile) =
         (scratch.path("run"), scratch.path("page.html"), scratch.path("profile.pb.gz"));
-    once_concurrent(|| {
-        shell(&format!("$0 top -d 1 --record {file} --format html -o {page} -- {}", demo(false))).succeeded();
-        report("", &file)
-    });
+    record_until(&file, "", &neighbours().each_ref().map(String::as_str), has_seen_both_run);
+    shell(&format!("$0 report {file} --format html -o {page}")).succeeded();
     shell(&format!("$0 report {file} --format pprof -o {profile}")).succeeded();
     let page = in_chromium(&scratch, &page);
     let headings = ["Diagnoses", "Contended lines", "Physical memory over time", "Page sizes", "NUMA nodes"];
     assert!(headings.map(|heading| page.find(heading).unwrap()).is_sorted());
     assert!(
-        ["counters.c:", "_Alignas(64) atomic_long errors", "stats-&gt;requests++"]
+        ["sharing.c:", "_Alignas(64) volatile long int right", "ADD(both-&gt;right)"]
             .iter()
             .all(|text| page.contains(text))
     );
@@ -103,12 +50,12 @@ fn html_and_pprof_open_in_their_readers() {
     };
     let (functions, samples) = (pprof("-top"), report("", &file)["samples"].clone());
     assert!(
-        functions.contains("count_requests")
+        functions.contains("atomics")
             && functions.contains(&format!(
                 "{} total",
                 number(&samples["translated"]) + number(&samples["unaddressed"])
             )),
         "{functions}"
     );
-    assert!(["stats.errors", "false-sharing"].iter().all(|label| pprof("-tags").contains(label)));
+    assert!(["pair.right", "false-sharing"].iter().all(|label| pprof("-tags").contains(label)));
 }

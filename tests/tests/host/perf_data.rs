@@ -75,6 +75,7 @@ fn without_physical_addresses_lines_go_by_backing_and_local_binaries_name_them()
 }
 
 #[test]
+#[ignore = "runs perf four times, a second apart"]
 fn a_folder_and_files_without_build_ids_are_named_beside_their_binary_until_it_changes() {
     let scratch = Scratch::default();
     let program = scratch.copy(&probe(), "probe");

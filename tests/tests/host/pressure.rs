@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use physaddr_tests::build::{Scratch, probe};
-use physaddr_tests::process::{Background, command, eventually, physaddr, run, shell, sleep_ms};
+use physaddr_tests::evidence::{LONG_MS, top_for};
+use physaddr_tests::process::{Background, eventually, run, shell, sleep_ms};
 use physaddr_tests::{FILL_TABLE, assert_adds_up, has_warning, number, timer_interrupts_on_second_cpu};
 use rustix::process::Signal;
 
@@ -40,10 +41,8 @@ fn a_slow_reader_of_script_costs_counted_samples() {
 
 #[test]
 fn a_full_recipe_table_says_what_to_change() {
-    let (report, _) = physaddr_tests::process::top(
-        "-d 1500ms -n 0 --source timer --recipe-memory 256K",
-        &["sqlite3", ":memory:", FILL_TABLE],
-    );
+    let (report, _) =
+        top_for(1500, "-n 0 --source timer --recipe-memory 256K", &["sqlite3", ":memory:", FILL_TABLE]);
     assert_adds_up(&report);
     assert!(has_warning(&report, "recipes-full"), "{}", report["samples"]);
 }
@@ -51,7 +50,7 @@ fn a_full_recipe_table_says_what_to_change() {
 #[test]
 fn two_instances_run_at_once_and_a_killed_one_leaves_nothing() {
     let scratch = Scratch::default();
-    let target = Background::probe(&["file_pair", &scratch.path("ring"), "0", "60000"]);
+    let target = Background::probe(&["file_pair", &scratch.path("ring"), "0", LONG_MS]);
     let doomed = Background::physaddr(&format!("top -d 60 -p {}", target.pid()), &[]);
     let ids =
         shell(&format!("cat /proc/{}/fdinfo/* | sed -n 's/^\\(map\\|prog\\)_id:\\s*/\\1=/p'", doomed.pid()))
@@ -59,8 +58,8 @@ fn two_instances_run_at_once_and_a_killed_one_leaves_nothing() {
     let ids: Vec<&str> = ids.lines().collect();
     let alive = || run(physaddr_tests::process::command(&[&probe(), "count_bpf"]).args(&ids)).status.unwrap();
     let hottest = || {
-        run(&mut physaddr(&format!("top -d 500ms --format json -p {}", target.pid()), &[])).succeeded().json()
-            ["rows"][0]["accesses"][0]["data"]
+        let top = Background::physaddr(&format!("top -d 60 --format json -p {}", target.pid()), &[]);
+        top.stop_after_cpu_ms(&[target.pid()], 200).succeeded().json()["rows"][0]["accesses"][0]["data"]
             .clone()
     };
     assert!(hottest() == "ring.head" && alive() >= 10);
@@ -71,16 +70,18 @@ fn two_instances_run_at_once_and_a_killed_one_leaves_nothing() {
 }
 
 #[test]
-fn a_cpu_that_runs_no_target_gets_no_timer_interrupts() {
+fn a_cpu_gets_timer_interrupts_only_while_it_runs_a_target() {
     // Far above any kernel's own tick.
     const FREQUENCY: f64 = 8000.0;
-    let target = Background::until(&mut command(&["sleep", "100"]), "");
+    let mut target = Background::probe(&["late_on_second_cpu", LONG_MS]);
     let _top =
-        Background::physaddr(&format!("top --source timer -F {FREQUENCY} -d 60 -p {}", target.pid()), &[]);
-    eventually("the second CPU's timer to stop", || {
+        Background::physaddr(&format!("top --source timer -F {FREQUENCY} -d 300 -p {}", target.pid()), &[]);
+    let is_running = || {
         let (before, started) = (timer_interrupts_on_second_cpu(), Instant::now());
         sleep_ms(300);
-        let rate = (timer_interrupts_on_second_cpu() - before) / started.elapsed().as_secs_f64();
-        (rate < FREQUENCY / 3.0).then_some(())
-    });
+        (timer_interrupts_on_second_cpu() - before) / started.elapsed().as_secs_f64() >= FREQUENCY / 3.0
+    };
+    eventually("the second CPU's timer stop", || (!is_running()).then_some(()));
+    target.go();
+    eventually("it start again", || is_running().then_some(()));
 }

@@ -3,8 +3,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
 use physaddr_tests::build::{Scratch, demo, probe};
-use physaddr_tests::process::{Background, binary, command, eventually, physaddr, report, run, shell, top};
-use physaddr_tests::{has_warning, items, number, once_concurrent};
+use physaddr_tests::evidence::{Profiling, top_for};
+use physaddr_tests::process::{Background, binary, command, eventually, physaddr, report, run, shell};
+use physaddr_tests::{has_warning, items, number};
 use rustix::process::Signal;
 
 #[test]
@@ -13,7 +14,8 @@ fn a_report_equals_top_in_every_view_and_script_adds_up_to_it() {
     let file = scratch.path("run");
     for view in "line page region page-size node memory channel mapping process function field".split(' ') {
         let flags = format!("-n 0 --channel-bits 6,7 --by {view}");
-        let (mut live, _) = top(&format!("-d 400ms --record {file} {flags}"), &[&demo(false)]);
+        let (mut live, _) = top_for(200, &format!("-F 1999 --record {file} {flags}"), &[&demo(false)]);
+        assert!(!items(&live["rows"]).is_empty(), "{view}");
         live["input"] = "recording".into();
         assert_eq!(live, report(&flags, &file), "{view}");
     }
@@ -39,10 +41,7 @@ fn a_recording_is_private_and_needs_neither_privileges_nor_the_binary() {
     let scratch = Scratch::default();
     let (program, file, reader) =
         (scratch.copy(&demo(false), "demo"), scratch.path("run"), scratch.copy(&binary(), "physaddr"));
-    once_concurrent(|| {
-        run(&mut physaddr("record -d 1 -o", &[&file, "--", &program])).succeeded();
-        report("", &file)
-    });
+    Profiling::start(&mut physaddr("record -o", &[&file, "--", &program])).for_cpu_ms(600).succeeded();
     std::fs::remove_file(program).unwrap();
     assert_eq!(std::fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     let table = run(command(&[&reader, "report", "-"])
@@ -51,7 +50,7 @@ fn a_recording_is_private_and_needs_neither_privileges_nor_the_binary() {
         .current_dir("/"))
     .succeeded()
     .stdout;
-    assert!(table.contains("_Alignas(64) atomic_long errors;"), "{table}");
+    assert!(table.contains("stats.errors") && table.contains("count_errors"), "{table}");
     let total = |flags: &str| number(&report(flags, &file)["samples"]["total"]);
     assert_eq!((total("-C 0") + total("-C 1-4095"), total("-p 1")), (total(""), 0));
 }
@@ -60,31 +59,8 @@ fn a_recording_is_private_and_needs_neither_privileges_nor_the_binary() {
 fn window_0_gives_one_line_for_each_sample() {
     let outcome = run(&mut physaddr("script --window 0 --", &[&probe(), "segment", "8"])).succeeded();
     let lines = outcome.json_lines();
-    assert!(lines.iter().all(|line| line["samples"] == 1 && line["window_ns"] == 0));
+    assert!(lines.len() > 100 && lines.iter().all(|line| line["samples"] == 1 && line["window_ns"] == 0));
     assert!(outcome.stderr.contains(&format!("physaddr: {} samples", lines.len())), "{}", outcome.stderr);
-}
-
-#[test]
-fn diff_sees_the_fix_and_no_change_between_two_runs() {
-    let scratch = Scratch::default();
-    let [first, second, fixed] =
-        [("first", false), ("second", false), ("fixed", true)].map(|(name, is_padded)| {
-            run(&mut physaddr("record -o", &[&scratch.path(name), "--", &demo(is_padded)])).succeeded();
-            scratch.path(name)
-        });
-    let diff = |old: &str, new: &str| {
-        let outcome = run(&mut physaddr("diff --fail-on false-sharing", &[old, new]));
-        (outcome.status.unwrap(), outcome.stdout.lines().next().unwrap().to_owned())
-    };
-    assert_eq!(diff(&first, &fixed), (0, "False sharing is gone from 2 fields.".into()));
-    assert_eq!(diff(&first, &second), (0, "No change of verdict.".into()));
-    assert_eq!(diff(&fixed, &first), (3, "New false sharing in 2 fields.".into()));
-    let (nameless, program) = (scratch.path("nameless"), scratch.copy(&demo(false), "demo"));
-    shell(&format!("strip --strip-debug {program} && $0 record -o {nameless} -- {program}")).succeeded();
-    assert_eq!(
-        [diff(&nameless, &first), diff(&first, &nameless)],
-        [0, 0].map(|status| (status, "No change of verdict.".to_owned()))
-    );
 }
 
 #[test]

@@ -47,10 +47,19 @@ fn a_library_that_takes_anothers_address_gets_its_own_time() {
     assert!(first > 0 && second > 3 * first, "{first} {second}");
 }
 
-/// `PHYSADDR_SEEDS` gives other seeds than the usual.
 #[test]
 fn every_row_is_one_piece_of_memory_under_its_own_name() {
-    for seed in std::env::var("PHYSADDR_SEEDS").unwrap_or("1 2 3 4 5".into()).split_whitespace() {
+    check_seeds("1");
+}
+
+#[test]
+#[ignore = "repeats a test with more seeds"]
+fn every_row_is_one_piece_of_memory_under_more_seeds() {
+    check_seeds(&std::env::var("PHYSADDR_SEEDS").unwrap_or("2 3 4 5".into()));
+}
+
+fn check_seeds(seeds: &str) {
+    for seed in seeds.split_whitespace() {
         let scratch = Scratch::default();
         let plugins = plugins(&scratch);
         let (report, said) = reshuffle(FLAGS, &[&scratch.path(""), seed, "100"], &plugins);

@@ -2,10 +2,10 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use physaddr_tests::build::{Scratch, probe, project, text};
+use physaddr_tests::evidence::{LONG_MS, LONG_S};
+use physaddr_tests::hostile::{THREAD_NAMES, assert_plain};
 use physaddr_tests::note;
 use physaddr_tests::process::{Background, command, eventually, physaddr, shell, sleep_ms};
-
-use crate::outputs::{HOSTILE_NAMES, assert_plain};
 
 fn get(address: &str, path: &str) -> Option<String> {
     let mut stream = TcpStream::connect(address).ok()?;
@@ -35,15 +35,19 @@ fn stop(server: Background) {
     server.finish().succeeded();
 }
 
-#[test]
-fn prometheus_scrapes_it_and_dead_workloads_expire() {
-    let scratch = Scratch::default();
-    let script = "$0 named \"$1\" \"$2\" \"$3\" 3000; exec sleep 120";
-    let (server, address) = serve(
-        "--interval 1s --expire 20s",
-        script,
-        &[&scratch.path("ring"), HOSTILE_NAMES[0], HOSTILE_NAMES[1]],
+/// Two processes with hostile names share a line falsely, until the server is told to `go`.
+fn serve_false_sharing(flags: &str, scratch: &Scratch) -> (Background, String) {
+    let script = format!(
+        r#"timeout {LONG_S} $0 named "$1" "$2" "$3" {LONG_MS} & read go; kill $!; exec sleep {LONG_S}"#
     );
+    serve(flags, &script, &[&scratch.path("ring"), THREAD_NAMES[0], THREAD_NAMES[1]])
+}
+
+#[test]
+#[ignore = "Prometheus takes several seconds to begin scraping"]
+fn prometheus_scrapes_it() {
+    let scratch = Scratch::default();
+    let (mut server, address) = serve_false_sharing("--interval 1s --expire 2s", &scratch);
     let settings = format!(
         "scrape_configs: [{{job_name: p, scrape_interval: 1s, static_configs: [{{targets: ['{address}']}}]}}]"
     );
@@ -61,13 +65,22 @@ fn prometheus_scrapes_it_and_dead_workloads_expire() {
             .filter(|answer| answer.contains("=1+1")))
         .contains("success")
     );
+    server.go();
+    eventually("the series expire", || get(&address, "/metrics").filter(|metrics| !metrics.contains("=1+1")));
+    stop(server);
+}
 
-    let metrics = get(&address, "/metrics").unwrap();
+#[test]
+fn the_metrics_are_well_formed_and_dead_workloads_expire() {
+    let scratch = Scratch::default();
+    let (mut server, address) = serve_false_sharing("--interval 500ms --expire 1s", &scratch);
+    let is_diagnosis = |line: &str| {
+        line.starts_with("physaddr_diagnosis_") && line.contains("false-sharing") && !line.ends_with(" 0")
+    };
+    let metrics =
+        eventually("a diagnosis", || get(&address, "/metrics").filter(|text| text.lines().any(is_diagnosis)));
     assert_plain(&metrics);
-    assert!(!metrics.contains("0x"));
-    assert!(metrics.lines().any(|line| line.starts_with("physaddr_diagnosis_")
-        && line.contains("false-sharing")
-        && !line.ends_with(" 0")));
+    assert!(metrics.contains("=1+1") && !metrics.contains("0x"), "{metrics}");
     std::fs::write(scratch.path("metrics"), metrics).unwrap();
     shell(&format!(
         "promtool check metrics < {} && promtool check rules {}",
@@ -75,6 +88,7 @@ fn prometheus_scrapes_it_and_dead_workloads_expire() {
         text(project("deploy/alerts.yaml"))
     ))
     .succeeded();
+    server.go();
     eventually("the series expire", || get(&address, "/metrics").filter(|metrics| !metrics.contains("=1+1")));
     stop(server);
 }
@@ -97,7 +111,7 @@ fn stalled_and_oversized_requests_hold_nothing_up() {
 }
 
 #[test]
-#[ignore = "takes 30 minutes: cargo xtask test --long"]
+#[ignore = "takes 30 minutes"]
 fn a_soak_under_churn_keeps_memory_and_files_flat() {
     let (server, address) = serve(
         "",

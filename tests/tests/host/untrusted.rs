@@ -3,8 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 
 use physaddr_tests::build::{Scratch, compile, demo};
-use physaddr_tests::process::{Background, command, facts, physaddr, report, run, shell, top};
-use physaddr_tests::{accesses, assert_adds_up, items, lacks, number, once_concurrent};
+use physaddr_tests::evidence::top_for;
+use physaddr_tests::process::{Background, command, eventually, facts, physaddr, report, run, shell};
+use physaddr_tests::{accesses, assert_adds_up, demos_line, items, lacks, number};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -12,13 +13,12 @@ const MOVE_DEBUG_INFO_OUT: &str =
     "objcopy --only-keep-debug demo demo.debug && strip demo && objcopy --add-gnu-debuglink=demo.debug demo";
 
 fn top_demo(command: &[&str]) -> Value {
-    once_concurrent(|| top("-d 1", command).0)
+    top_for(400, "", command).0
 }
 
 /// Of the demo's line, which must still be found.
 fn data_name(report: &Value) -> Option<&str> {
-    assert_eq!(report["rows"][0]["verdict"], "false-sharing");
-    report["rows"][0]["accesses"][0]["data"].as_str()
+    demos_line(report)["accesses"][0]["data"].as_str()
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_perf_map_is_used_only_if_it_is_a_file_of_the_process_or_of_root() {
         ("chown 65534 $1; ln -s $1 $map", false),
     ] {
         let script = format!("map=/tmp/perf-$$.map; {plant}; exec $0 $1");
-        let (report, said) = top("--all-user -d 500ms", &["sh", "-c", &script, &jit, &written]);
+        let (report, said) = top_for(400, "--all-user", &["sh", "-c", &script, &jit, &written]);
         std::fs::remove_file(format!("/tmp/perf-{}.map", facts(&said, "used")[0][2])).unwrap();
         let (_, hottest) = accesses(&report).next().unwrap();
         assert_eq!(
@@ -116,8 +116,7 @@ fn hint_for_dwarf(more_abbreviations: &[u8], units: &[u8]) -> Option<String> {
     let sections =
         "-R .debug_aranges --update-section .debug_abbrev=abbrev --update-section .debug_info=info";
     shell(&format!("cd {} && objcopy {sections} demo", scratch.path(""))).succeeded();
-    let report =
-        once_concurrent(|| top(&format!("-d 1 -F 10000 --record {}", scratch.path("run")), &[&program]).0);
+    let (report, _) = top_for(1500, &format!("-F 10000 --record {}", scratch.path("run")), &[&program]);
     assert_eq!((data_name(&report), number(&report["samples"]["lost"])), (None, 0));
     assert!(report["rows"][0]["accesses"][0]["function"].as_str().unwrap().starts_with("count_"));
     items(&report["hints"]).first().map(|hint| hint.as_str().unwrap().to_owned())
@@ -138,10 +137,14 @@ fn dwarf_whose_references_are_cycles_ends() {
 }
 
 #[test]
-fn dwarf_that_is_deep_large_or_slow_is_given_up_at_its_limit() {
+fn dwarf_that_is_deep_is_given_up_at_its_limit() {
     let deep = unit(&[scope(2), scope(3).repeat(1_000_000)].concat());
     assert!(hint_for_dwarf(&[], &deep).unwrap().contains("nested too deeply"));
+}
 
+#[test]
+#[ignore = "uses up the limits of 1 GiB and 10 s"]
+fn dwarf_that_is_large_or_slow_is_given_up_at_its_limit() {
     // One kind of entry with a million attributes that take no bytes.
     let wide = [b"\x04\x0b\0".as_slice(), &b"\x3f\x19".repeat(1_000_000), &[0, 0]].concat();
     assert!(hint_for_dwarf(&wide, &unit(&[]).repeat(1000)).unwrap().contains("over 1 GiB"));
@@ -168,8 +171,7 @@ fn oversized_notes_unwind_entries_and_links_cost_only_names() {
         std::fs::write(scratch.path("contents"), contents).unwrap();
         shell(&format!("cd {} && objcopy {options} demo", scratch.path(""))).succeeded();
         let report = top_demo(&[&program]);
-        assert_eq!(report["rows"][0]["verdict"], "false-sharing", "{options}");
-        assert_eq!(report["rows"][0]["accesses"][0]["function"].is_string(), is_named, "{options}");
+        assert_eq!(demos_line(&report)["accesses"][0]["function"].is_string(), is_named, "{options}");
     }
 }
 
@@ -179,8 +181,14 @@ fn record_from_stalling_mount(stalled: &str) -> Value {
     let (folder, file) = (scratch.path("mount"), scratch.path("run"));
     std::fs::create_dir(&folder).unwrap();
     let mut server = Background::workload(&mut command(&[&server, &folder, &demo(false), stalled]));
-    let recorder = Background::physaddr(&format!("record -d 1500ms -p {} -o", server.pid()), &[&file]);
+    let recorder = Background::physaddr(&format!("record -d 60 -p {} -o", server.pid()), &[&file]);
     server.go();
+    eventually("the demo's line", || {
+        let outcome = run(&mut physaddr("report --format json", &[&file]));
+        (outcome.status == Some(0) && outcome.json()["rows"][0]["samples"].as_u64() >= Some(200))
+            .then_some(())
+    });
+    recorder.signal(Signal::INT);
     recorder.finish().succeeded();
     server.signal(Signal::TERM);
     let outcome = server.finish();
@@ -198,7 +206,7 @@ fn a_binary_on_a_stalled_file_system_costs_only_its_names() {
     }
     // From the start, and only once its code has been decoded.
     for stalled in ["physaddr", "physaddr-names"] {
-        let report = once_concurrent(|| record_from_stalling_mount(stalled));
+        let report = record_from_stalling_mount(stalled);
         assert_adds_up(&report);
         assert_eq!((data_name(&report), number(&report["samples"]["lost"])), (None, 0), "{stalled}");
         assert!(report["hints"][0].as_str().unwrap().contains("does not answer"), "{}", report["hints"]);

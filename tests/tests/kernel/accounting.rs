@@ -3,6 +3,8 @@ use std::collections::BTreeSet;
 use physaddr_tests::process::{Background, facts, top_probe};
 use physaddr_tests::{assert_adds_up, items, number};
 
+use crate::phase_ms;
+
 #[test]
 fn a_commands_total_equals_the_events_own_count() {
     let (report, _) = top_probe("--source faults -c 1 -n 0 --by page-size", &["storm", "20000"]);
@@ -15,7 +17,7 @@ fn a_commands_total_equals_the_events_own_count() {
 }
 
 fn sample_family(flags: &str) -> (BTreeSet<u64>, BTreeSet<u64>, u64) {
-    let mut family = Background::probe(&["family", "1500"]);
+    let mut family = Background::probe(&["family", "250"]);
     let parent = family.pid();
     let top = Background::physaddr(
         &format!("top -d 60 --source timer --format json --by process {flags} {parent}"),
@@ -46,7 +48,7 @@ fn descendants_can_be_left_out() {
 
 #[test]
 fn the_next_owner_of_a_targets_pid_is_not_sampled() {
-    let mut owners = Background::probe(&["reuse", "1500"]);
+    let mut owners = Background::probe(&["reuse", "250"]);
     let pids = owners.fact("pids");
     let top = Background::physaddr(
         &format!("top -d 60 --format json --by process -p {},{}", pids[0], pids[1]),
@@ -60,7 +62,7 @@ fn the_next_owner_of_a_targets_pid_is_not_sampled() {
 
 #[test]
 fn owners_of_one_pid_keep_their_own_lines_and_names() {
-    let (report, _) = top_probe("--all-user -n 0", &["reuse", "1500"]);
+    let (report, _) = top_probe("--all-user -n 0", &["reuse", phase_ms()]);
     assert_adds_up(&report);
     let mut names = Vec::new();
     for row in items(&report["rows"]) {

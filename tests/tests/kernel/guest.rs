@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 
 use physaddr_tests::build::{Scratch, probe};
+use physaddr_tests::evidence::{LONG_MS, top_until};
 use physaddr_tests::process::{
     Background, await_cpu_ms, command, eventually, facts, physaddr, report, run, shell, top_probe,
 };
@@ -31,23 +32,6 @@ fn record_probe(scratch: &Scratch, arguments: &[&str]) -> (String, String) {
             .succeeded()
             .stdout,
     )
-}
-
-/// An emulated physaddr may need seconds to decode a whole machine's code, its own included. So a run in
-/// which the line has no sample at any frame is made again, for longer. Gives the report and the line's fact.
-fn sample_machine_until_placed_line_is_seen() -> (Value, Vec<u64>) {
-    for milliseconds in ["2500", "10000", "40000"] {
-        let (report, said) = top_probe("-a -n 0", &["placed", milliseconds]);
-        assert_adds_up(&report);
-        let placed = facts(&said, "node").remove(0);
-        if accesses(&report)
-            .any(|(_, access)| access["comm"] == "probe" && number(&access["virt"]) == placed[0])
-        {
-            return (report, placed);
-        }
-        note(&format!("not seen in {milliseconds} ms: {}", report["samples"]));
-    }
-    panic!("the line was never sampled");
 }
 
 fn set_cpu(cpu: u64, is_online: bool) {
@@ -88,6 +72,15 @@ in_guest! {
     // Compaction moves pages by the same code, but cannot be told which page to move.
     fn samples_follow_a_migrated_page_and_a_held_one_stays() {
         check_move("migrate");
+    }
+
+    fn the_self_test_passes_while_the_kernel_is_asked_to_move_its_pages() {
+        // With one CPU it leaves out the verdicts, which an emulator cannot give.
+        let script = format!("taskset 1 $0 doctor --self-test & {} shuttle $! memfd:self-test >&2; wait $!", probe());
+        let outcome = shell(&script);
+        let text = outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(text.contains("ok faults fresh pages: 16 lines, 16 as in pagemap"), "{outcome:?}");
+        assert!(facts(&outcome.stderr, "asked")[0][0] >= 32, "{outcome:?}");
     }
 
     fn every_hugetlb_size_that_can_be_had_equals_the_kernels() {
@@ -131,7 +124,13 @@ in_guest! {
     }
 
     fn the_whole_machine_can_be_sampled() {
-        let (report, placed) = sample_machine_until_placed_line_is_seen();
+        // An emulated physaddr may need seconds to decode a whole machine's code, its own included.
+        let (report, said) = top_until("-a -n 0", &[&probe(), "placed", LONG_MS], |report, said| {
+            let is_placed = |access: &Value| facts(said, "node").iter().any(|placed| number(&access["virt"]) == placed[0]);
+            accesses(report).any(|(_, access)| access["comm"] == "probe" && is_placed(access))
+        });
+        assert_adds_up(&report);
+        let placed = facts(&said, "node").remove(0);
         assert!(items(&report["rows"]).iter().any(|row| number(&row["phys"]) == placed[1] && row["node"] == placed[2]));
         assert!(accesses(&report).all(|(_, access)| number(&access["virt"]) >> 63 == 1 || !access["comm"].as_str().unwrap().starts_with("kworker")));
     }
@@ -162,7 +161,7 @@ in_guest! {
     fn a_cpu_that_goes_offline_keeps_its_counts() {
         let mut top = Background::physaddr("top --format json -n 0 --window 60s -- taskset 2", &[&probe(), "hot", "3000"]);
         top.await_text("fact pid");
-        await_cpu_ms(top.fact("pid")[0] as u32, 1500);
+        await_cpu_ms(&[top.fact("pid")[0] as u32], 1500);
         set_cpu(1, false);
         let outcome = top.finish();
         set_cpu(1, true);

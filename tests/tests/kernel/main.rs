@@ -10,3 +10,8 @@ mod timer;
 mod translation;
 mod unmaps;
 mod watch;
+
+/// The CPU time for each phase of a workload. An emulator takes fewer samples, and is slow to decode their code.
+fn phase_ms() -> &'static str {
+    if physaddr_tests::is_in_guest() { "1500" } else { "250" }
+}

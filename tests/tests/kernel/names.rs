@@ -1,5 +1,8 @@
+use physaddr_tests::build::probe;
+use physaddr_tests::evidence::{LONG_MS, top_until};
 use physaddr_tests::process::{facts, top_probe};
 use physaddr_tests::{accesses, assert_adds_up, is_in_guest, items, lacks, number};
+use serde_json::Value;
 
 #[test]
 fn a_pipes_fields_are_named_with_no_debug_package() {
@@ -8,22 +11,26 @@ fn a_pipes_fields_are_named_with_no_debug_package() {
         return;
     }
     // An emulator's kernel is slow to decode, and is seldom interrupted at the lock itself.
-    let (flags, milliseconds, field) =
-        if is_in_guest() { ("--window 1s", "8000", "head") } else { ("", "3000", "mutex") };
-    let (report, _) = top_probe(&format!("--all-kernel -n 0 -F 997 {flags}"), &["one_pipe", milliseconds]);
+    let (flags, field) = if is_in_guest() { ("--window 1s", "head") } else { ("", "mutex") };
+    let is_anchor = |access: &Value| {
+        access["data"] == format!("pipe_inode_info.{field}")
+            && (is_in_guest() || access["function"].as_str().is_some_and(|name| name.contains("mutex")))
+    };
+    let (report, _) = top_until(
+        &format!("--all-kernel -n 0 -F 997 {flags}"),
+        &[&probe(), "one_pipe", LONG_MS],
+        |report, _| {
+            number(&report["samples"]["total"]) >= 1000
+                && accesses(report).any(|(_, access)| is_anchor(access))
+        },
+    );
     assert_adds_up(&report);
     let in_pipe: Vec<_> = accesses(&report)
         .filter(|(_, access)| {
             access["data"].as_str().is_some_and(|name| name.starts_with("pipe_inode_info."))
         })
         .collect();
-    let (row, anchor) = in_pipe
-        .iter()
-        .find(|(_, access)| {
-            access["data"] == format!("pipe_inode_info.{field}")
-                && (is_in_guest() || access["function"].as_str().is_some_and(|name| name.contains("mutex")))
-        })
-        .unwrap();
+    let (row, anchor) = in_pipe.iter().find(|(_, access)| is_anchor(access)).unwrap();
     assert_eq!(row["backing"]["path"], "[kernel direct map]");
     // The whole struct is under 256 bytes.
     for (_, access) in &in_pipe {

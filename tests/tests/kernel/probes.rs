@@ -1,41 +1,46 @@
-use physaddr_tests::process::{facts, top_probe};
-use physaddr_tests::{accesses, assert_adds_up, is_in_guest, items, number};
+use physaddr_tests::build::probe;
+use physaddr_tests::evidence::{LONG_MS, top_until};
+use physaddr_tests::process::facts;
+use physaddr_tests::{assert_adds_up, distinct, number, row_at};
+use serde_json::Value;
 
-/// A crowded emulator spends the allowance for decoding on start-up, and takes seconds to earn more.
-fn milliseconds() -> &'static str {
-    if is_in_guest() { "12000" } else { "2000" }
-}
+use crate::phase_ms;
 
 #[test]
 fn probes_see_the_neighbours_words_change_and_never_their_own() {
-    let (report, said) = top_probe("--source timer --all-user -n 0", &["neighbours", milliseconds()]);
-    assert_adds_up(&report);
-    let (row, threads) = (&report["rows"][0], facts(&said, "threads")[0][0]);
-    let contention = &row["contention"];
-    assert!(!contention.is_null(), "{row} of {}", report["samples"]);
-    assert!(number(&contention["changed"]) > 0 && contention["own_words"] == 0, "{contention}");
-    let probed = items(&row["accesses"]).iter().map(|access| number(&access["line_offset"]));
-    assert_eq!(
-        probed.collect::<std::collections::BTreeSet<u64>>(),
-        (0..threads).map(|word| word * 8).collect()
+    let is_enough = |report: &Value, said: &str| {
+        facts(said, "threads").iter().any(|fact| {
+            row_at(report, fact[1]).is_some_and(|row| {
+                row["contention"]["changed"].as_u64() >= Some(20)
+                    && distinct(row, "tid").len() as u64 >= fact[0]
+            })
+        })
+    };
+    let (report, said) = top_until(
+        "--source timer --all-user -n 0",
+        &[&probe(), "neighbours", LONG_MS, phase_ms()],
+        is_enough,
     );
+    assert_adds_up(&report);
+    let [threads, line] = facts(&said, "threads")[0][..] else { panic!() };
+    let row = row_at(&report, line).unwrap();
+    assert!(number(&row["contention"]["other_words"]) > 0 && row["contention"]["own_words"] == 0, "{row}");
+    assert_eq!(distinct(row, "line_offset"), (0..threads).map(|word| word * 8).collect());
 }
 
 /// A driver maps a device by frame number too.
 #[test]
 fn probes_leave_a_pfn_map_alone() {
-    let (report, said) = top_probe("--source timer --all-user -n 0", &["special", milliseconds()]);
-    let [special, ordinary] = facts(&said, "words")[0][..] else { panic!() };
-    let row_of = |word: u64| {
-        accesses(&report)
-            .find(|(_, access)| number(&access["virt"]) == word)
-            .unwrap_or_else(|| panic!("{word:x}: {}", report["samples"]))
-            .0
+    // The two words are read in turns, so the first has had the same chances of a probe as the second.
+    let is_enough = |report: &Value, said: &str| {
+        facts(said, "words").iter().any(|words| {
+            row_at(report, words[0]).is_some_and(|row| number(&row["samples"]) >= 50)
+                && row_at(report, words[1])
+                    .is_some_and(|row| row["contention"]["probes"].as_u64() >= Some(20))
+        })
     };
-    assert!(
-        number(&row_of(special)["samples"]) > 0 && row_of(special)["contention"].is_null(),
-        "{}",
-        row_of(special)["contention"]
-    );
-    assert!(number(&row_of(ordinary)["contention"]["probes"]) > 0);
+    let (report, said) =
+        top_until("--source timer --all-user -n 0", &[&probe(), "special", LONG_MS], is_enough);
+    let special = row_at(&report, facts(&said, "words")[0][0]).unwrap();
+    assert!(special["contention"].is_null(), "{special}");
 }

@@ -1,12 +1,16 @@
 use physaddr_tests::build::probe;
+use physaddr_tests::evidence::{LONG_MS, top_until};
 use physaddr_tests::process::{facts, physaddr, run, top_probe};
 use physaddr_tests::{assert_adds_up, is_in_guest, items, lacks, number};
 
+use crate::phase_ms;
 use crate::translation::translate;
 
 #[test]
 fn a_hot_line_ranks_first_at_its_physical_address() {
-    let (report, said) = top_probe("-n 0 --source timer", &["hot", "2500"]);
+    let (report, said) = top_until("-n 0 --source timer", &[&probe(), "hot", LONG_MS], |report, _| {
+        report["rows"][0]["samples"].as_u64() >= Some(100) && report["rows"][0]["contention"].is_object()
+    });
     assert_adds_up(&report);
     let (hot, first) = (&facts(&said, "hot")[0], &report["rows"][0]);
     assert_eq!(
@@ -19,12 +23,7 @@ fn a_hot_line_ranks_first_at_its_physical_address() {
         (&first["accesses"][0]["op"], &first["accesses"][0]["function"]),
         (&"write".into(), &"hammer".into())
     );
-    // An emulator's own TLB misses can make every read slow, which rightly leaves the line in doubt.
-    let is_emulated_noise = is_in_guest() && first["verdict_reason"] == "bytes-unknown";
-    assert!(
-        (first["verdict"] == "private" || is_emulated_noise) && first["contention"]["changed"] == 0,
-        "{first}"
-    );
+    assert!(number(&first["contention"]["probes"]) > 0 && first["contention"]["changed"] == 0, "{first}");
 }
 
 #[test]
@@ -40,7 +39,7 @@ fn a_timer_that_was_stopped_starts_when_the_target_arrives() {
 #[test]
 fn a_page_that_moves_stays_one_row() {
     for how in ["collapse", "copy"] {
-        let (report, said) = top_probe("--source timer --all-user", &["moving", how]);
+        let (report, said) = top_probe("--source timer --all-user", &["moving", how, phase_ms()]);
         let (before, after) = (&facts(&said, "before")[0], &facts(&said, "after")[0]);
         assert_ne!(before[1], after[1]);
         let rows: Vec<_> = items(&report["rows"])
@@ -73,10 +72,10 @@ fn frames_over_time(arguments: &[&str]) -> (Vec<u64>, Vec<u64>) {
 
 /// The walk follows a page that moves, so a frame that was read earlier is an oracle only if it is held.
 pub fn check_move(how: &str) {
-    let (frames, sampled) = frames_over_time(&[how]);
+    let (frames, sampled) = frames_over_time(&[how, phase_ms()]);
     assert_ne!(frames[0], frames[1], "the kernel did not {how} the page");
     assert_eq!(sampled, frames);
-    let (frames, sampled) = frames_over_time(&[how, "held"]);
+    let (frames, sampled) = frames_over_time(&[how, phase_ms(), "held"]);
     assert_eq!((frames[1], sampled), (frames[0], vec![frames[0]]));
 }
 

@@ -1,12 +1,11 @@
-// Works on a block from `new`, and then on one from a container. `blocks MILLISECONDS`
+// Works on a block from `new`, and then on one from a container. `blocks CPU_MILLISECONDS`
 #include <atomic>
-#include <chrono>
+#include <ctime>
 #include <string>
 #include <vector>
 
 static void use(std::atomic<long> &word, int milliseconds) {
-    auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
-    while (std::chrono::steady_clock::now() < end)
+    for (auto end = std::clock() + milliseconds * (CLOCKS_PER_SEC / 1000); std::clock() < end;)
         for (int i = 0; i < 100000; i++)
             word++;
 }

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/time.h>
 
 #define SEPARATE __attribute__((noinline))
 
@@ -54,7 +54,8 @@ static SEPARATE void on_stack(void) {
 int main(int argc, char **argv) {
     void *memory = calloc(1, 4096);
     signal(SIGALRM, on_alarm);
-    ualarm(atoi(argv[2]) * 1000, 0);
+    long milliseconds = atol(argv[2]);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {milliseconds / 1000, milliseconds % 1000 * 1000}}, NULL);
     if (!strcmp(argv[1], "unions")) in_unions(memory);
     if (!strcmp(argv[1], "stack")) on_stack();
     if (!strcmp(argv[1], "expression")) while (!stop) by_expression(memory, argc);

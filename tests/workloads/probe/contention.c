@@ -15,23 +15,22 @@ static void *count(void *word) {
     return NULL;
 }
 
-/* A thread for each CPU, at least two and at most eight, counts in its own word of one line. */
+/* A thread for each CPU, at least two and at most eight, counts in its own word of one line. The first runs alone for
+ * the milliseconds of the second argument: with them all busy, an emulator takes a minute to decode their code. */
 void neighbours(char **arguments) {
     cpu_set_t cpus;
     pthread_t threads[8];
     MUST(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
     int length = CPU_COUNT(&cpus) < 2 ? 2 : CPU_COUNT(&cpus) > 8 ? 8 : CPU_COUNT(&cpus);
-    FACT("threads", length);
+    FACT("threads", length, AT(line));
+    stop_after_cpu_ms(atol(arguments[1]));
+    count((void *)line);
     stop_after_ms(atol(arguments[0]));
-    for (int i = 0; i < length; i++)
+    for (int i = 1; i < length; i++)
         MUST(pthread_create(&threads[i], NULL, count, (void *)&line[i]) == 0);
-    for (int i = 0; i < length; i++)
+    count((void *)line);
+    for (int i = 1; i < length; i++)
         pthread_join(threads[i], NULL);
-}
-
-static void read_for(long milliseconds, const volatile uint64_t *word) {
-    stop_after_cpu_ms(milliseconds);
-    reread(word);
 }
 
 static int is_pfn_map(uint64_t address) {
@@ -46,7 +45,7 @@ static int is_pfn_map(uint64_t address) {
     return 0;
 }
 
-/* Reads a word that is mapped by frame number, then one of its own. Older kernels map their clock's page that way,
+/* Reads a word that is mapped by frame number and one of its own, in turns. Older kernels map their clock's page that way,
  * and newer ones a perf event's buffer. */
 void special(char **arguments) {
     char text[512];
@@ -60,8 +59,10 @@ void special(char **arguments) {
     MUST(is_pfn_map(start));
     line[0] = 1;
     FACT("words", start + 128, AT(line));
-    read_for(atol(arguments[0]) / 2, (uint64_t *)(start + 128));
-    read_for(atol(arguments[0]) / 2, line);
+    for (long turn = 0; turn < atol(arguments[0]) / 100; turn++) {
+        stop_after_cpu_ms(100);
+        reread(turn % 2 ? line : (uint64_t *)(start + 128));
+    }
 }
 
 /* Counts in one word, whose page it drops every so often. With a second argument, the first touch is by generated code. */

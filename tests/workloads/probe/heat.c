@@ -107,19 +107,37 @@ static void try_to_move(volatile uint64_t *word, const char *how) {
 }
 
 /* The hot line gets a new frame in mid-run: by "collapse", by "copy" on write, or by "migrate" to the other
- * of two nodes. With a second argument, the frame is held throughout. */
+ * of two nodes. The second argument is the milliseconds in each frame. With a third, the frame is held throughout. */
 void moving(char **arguments) {
     volatile uint64_t *word = (uint64_t *)map_aligned(huge_bytes());
     *word = 1;
     FACT("before", AT(word), hold_frame(word));
-    stop_after_cpu_ms(2000);
+    stop_after_cpu_ms(atol(arguments[1]));
     hammer(word);
-    if (!arguments[1])
+    if (!arguments[2])
         release_frames();
     try_to_move(word, arguments[0]);
     FACT("after", AT(word), hold_frame(word));
-    stop_after_cpu_ms(2000);
+    stop_after_cpu_ms(atol(arguments[1]));
     hammer(word);
+}
+
+/* Until a process has gone, asks to move its mappings that have some name to one node and then the other.
+ * Arguments: the pid and the name. Says how many pages it asked for. */
+void shuttle(char **arguments) {
+    char path[64], text[512];
+    uint64_t asked = 0, start, end;
+    snprintf(path, sizeof path, "/proc/%s/maps", arguments[0]);
+    FILE *maps;
+    for (int node = 0, status; (maps = fopen(path, "r")); node = !node) {
+        while (fgets(text, sizeof text, maps))
+            if (strstr(text, arguments[1]) && sscanf(text, "%lx-%lx", &start, &end) == 2)
+                for (; start < end; start += PAGE, asked++)
+                    syscall(SYS_move_pages, atoi(arguments[0]), 1, &start, &node, &status, MPOL_MF_MOVE_ALL);
+        fclose(maps);
+        usleep(100000);
+    }
+    FACT("asked", asked);
 }
 
 /* Reads one cached page of a file, over and over, into one page of its own. */

@@ -18,11 +18,11 @@ static int create(const char *folder, const char *name) {
 }
 
 /* A child writes the first word through `written`, while its parent uses the second through `other`. */
-static void use_from_both_sides(volatile uint64_t *written, volatile uint64_t *other, int only_reads) {
+static void use_from_both_sides(volatile uint64_t *written, volatile uint64_t *other, int only_reads, long milliseconds) {
     written[0] = 1;
     FACT("frame", hold_frame(written));
     int is_child = fork() == 0;
-    stop_after_ms(1000);
+    stop_after_ms(milliseconds);
     if (is_child || !only_reads)
         hammer(is_child ? written : other + 1);
     else
@@ -31,16 +31,17 @@ static void use_from_both_sides(volatile uint64_t *written, volatile uint64_t *o
         wait(NULL);
 }
 
-/* One process writes a file, and another reads it through a private mapping: `read-only` or `writable`. */
+/* One process writes a file, and another reads it through a private mapping: `read-only` or `writable`.
+ * The last argument of this and the next is milliseconds. */
 void private_reader(char **arguments) {
     int file = create(arguments[0], "file"), access = PROT_READ | (strcmp(arguments[1], "writable") ? 0 : PROT_WRITE);
-    use_from_both_sides((uint64_t *)map(PAGE, MAP_SHARED, file), mmap(NULL, PAGE, access, MAP_PRIVATE, file, 0), 1);
+    use_from_both_sides((uint64_t *)map(PAGE, MAP_SHARED, file), mmap(NULL, PAGE, access, MAP_PRIVATE, file, 0), 1, atol(arguments[2]));
 }
 
 /* Two folders hold one file. */
 void two_paths(char **arguments) {
     char *first = map(PAGE, MAP_SHARED, create(arguments[0], "file"));
-    use_from_both_sides((uint64_t *)first, (uint64_t *)map(PAGE, MAP_SHARED, create(arguments[1], "file")), 0);
+    use_from_both_sides((uint64_t *)first, (uint64_t *)map(PAGE, MAP_SHARED, create(arguments[1], "file")), 0, atol(arguments[2]));
 }
 
 static int hammer_in_child(void *word) {
@@ -48,11 +49,11 @@ static int hammer_in_child(void *word) {
     return 0;
 }
 
-/* Two processes with one address space write neighbouring words. With an argument, they take turns on one CPU. */
+/* Two processes with one address space write neighbouring words. After the milliseconds, `on-one-cpu` makes them take turns. */
 void one_space(char **arguments) {
-    if (arguments[0])
+    if (arguments[1])
         pin(0);
-    stop_after_ms(1000);
+    stop_after_ms(atol(arguments[0]));
     int child = clone(hammer_in_child, map(MIB, MAP_PRIVATE, -1) + MIB, CLONE_VM | SIGCHLD, (void *)line);
     FACT("line", AT(line));
     hammer(line + 1);

@@ -10,7 +10,7 @@
 static void bump_for(long milliseconds, int cpu, uint64_t *word) {
     pin(cpu);
     FACT("bumper", getpid(), AT(word));
-    for (stop_after_ms(milliseconds); !stop;)
+    for (stop_after_cpu_ms(milliseconds); !stop;)
         __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
 }
 
@@ -20,7 +20,7 @@ void segment(char **arguments) {
     char *first = shmat(id, NULL, 0), *second = shmat(id, NULL, 0);
     MUST(first != (void *)-1 && second != (void *)-1 && shmctl(id, IPC_RMID, NULL) == 0);
     int is_child = fork() == 0;
-    bump_for(1500, is_child, (uint64_t *)(is_child ? second + 0x100 + atoi(arguments[0]) : first + 0x100));
+    bump_for(500, is_child, (uint64_t *)(is_child ? second + 0x100 + atoi(arguments[0]) : first + 0x100));
     wait(NULL);
 }
 
