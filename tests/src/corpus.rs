@@ -26,6 +26,8 @@ cases/settings-padded |                           | cases/settings.c -O2        
 cases/straight        |                           | cases/settings.c -O2 -DSTRAIGHT     | @ plain 1
 cases/straight-padded |                           | cases/settings.c -O2 -DSTRAIGHT     | @ padded 1
 cases/shop            |                           | cases/shop.c -O2                    | @ plain 1
+cases/thin-objects    |                           | sharing.c -O2                       | @ many_objects 400
+cases/turns-50us      |                           | cases/turns.c -O2                   | @ 1 50
 cases/turns-200us     |                           | cases/turns.c -O2                   | @ 1 200
 cases/turns-1ms       |                           | cases/turns.c -O2                   | @ 1 1000
 cases/jobs-O0         |                           | cases/jobs.c -O0                    | @ plain 1
@@ -38,8 +40,8 @@ cases/arc             |                           | cases/service.rs -O         
 cases/unseen          |                           | unseen.c -O2                        | @
 cases/meters          |                           | cases/Meters.java                   | java -XX:ObjectAlignmentInBytes=64 -cp @ Meters 2
 cases/interfaces      | --all-user                | names/Shapes.java                   | java -cp @ Shapes interfaces 1200
-processes/segment     |                           | probe -O2 -static                   | @ segment 8
-processes/apart       |                           | probe -O2 -static                   | @ segment 128
+processes/segment     |                           | probe -O2 -static                   | @ segment 8 500
+processes/apart       |                           | probe -O2 -static                   | @ segment 128 500
 processes/reader      | --all-user                | probe -O2 -static                   | @ private_reader % read-only 1000
 processes/one-space   | --all-user                | probe -O2 -static                   | @ one_space 1000
 processes/uncopied    | --all-user                | probe -O2 -static                   | @ uncopied

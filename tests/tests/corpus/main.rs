@@ -5,6 +5,7 @@ mod advice;
 mod answers;
 mod gate;
 mod outputs;
+mod snapshot;
 
 use physaddr_tests::corpus::recording;
 use physaddr_tests::process::{Outcome, physaddr, report, run};

@@ -59,7 +59,7 @@ fn hardware_sampling_finds_the_hot_line_where_a_pmu_exists() {
     if lacks("pmu", refusal.status == Some(0)) {
         return refusal.assert_refusal(1, "use --source timer");
     }
-    let (report, said) = top_probe(&format!("--source {source} -n 0"), &["segment", "8"]);
+    let (report, said) = top_probe(&format!("--source {source} -n 0"), &["segment", "8", "500"]);
     assert_adds_up(&report);
     let row = &report["rows"][0];
     assert!(

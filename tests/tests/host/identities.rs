@@ -27,7 +27,7 @@ fn assert_one_row_for_both(report: &Value) {
 
 #[test]
 fn a_segment_attached_twice_is_one_row_and_padded_it_is_two() {
-    let (report, said) = top_probe("", &["segment", "8"]);
+    let (report, said) = top_probe("", &["segment", "8", "500"]);
     let row = &report["rows"][0];
     assert_eq!((&row["backing"]["kind"], &row["backing"]["offset"]), (&"shared".into(), &"0x100".into()));
     let users: BTreeSet<Vec<u64>> = items(&row["accesses"])
@@ -36,7 +36,7 @@ fn a_segment_attached_twice_is_one_row_and_padded_it_is_two() {
         .collect();
     assert_eq!(users, facts(&said, "bumper").into_iter().collect());
 
-    let (padded, _) = top_probe("-n 2", &["segment", "128"]);
+    let (padded, _) = top_probe("-n 2", &["segment", "128", "500"]);
     let offsets: BTreeSet<u64> =
         items(&padded["rows"]).iter().map(|row| number(&row["backing"]["offset"])).collect();
     assert_eq!(offsets, [0x100, 0x180].into());

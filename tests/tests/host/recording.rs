@@ -57,7 +57,7 @@ fn a_recording_is_private_and_needs_neither_privileges_nor_the_binary() {
 
 #[test]
 fn window_0_gives_one_line_for_each_sample() {
-    let outcome = run(&mut physaddr("script --window 0 --", &[&probe(), "segment", "8"])).succeeded();
+    let outcome = run(&mut physaddr("script --window 0 --", &[&probe(), "segment", "8", "500"])).succeeded();
     let lines = outcome.json_lines();
     assert!(lines.len() > 100 && lines.iter().all(|line| line["samples"] == 1 && line["window_ns"] == 0));
     assert!(outcome.stderr.contains(&format!("physaddr: {} samples", lines.len())), "{}", outcome.stderr);

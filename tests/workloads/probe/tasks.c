@@ -14,13 +14,13 @@ static void bump_for(long milliseconds, int cpu, uint64_t *word) {
         __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
 }
 
-/* A System V segment, attached twice. The argument is the distance between the two counters. */
+/* A System V segment, attached twice. Arguments: the distance between the two counters, and milliseconds. */
 void segment(char **arguments) {
     int id = shmget(IPC_PRIVATE, PAGE, 0600);
     char *first = shmat(id, NULL, 0), *second = shmat(id, NULL, 0);
     MUST(first != (void *)-1 && second != (void *)-1 && shmctl(id, IPC_RMID, NULL) == 0);
     int is_child = fork() == 0;
-    bump_for(500, is_child, (uint64_t *)(is_child ? second + 0x100 + atoi(arguments[0]) : first + 0x100));
+    bump_for(atol(arguments[1]), is_child, (uint64_t *)(is_child ? second + 0x100 + atoi(arguments[0]) : first + 0x100));
     wait(NULL);
 }
 

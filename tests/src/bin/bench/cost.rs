@@ -70,17 +70,20 @@ fn time_added_to_allocations() {
 
 fn bytes_sent(data: &str) {
     show(["bytes that leave the kernel, over perf's"], 5, || {
-        seconds(&format!("{PERF_TIMER} -F 10000 -o {data} -- {} segment 8", probe()));
-        let ours =
-            number(&top_probe("--source timer -F 10000", &["segment", "8"]).0["capture"]["kernel_bytes"]);
+        seconds(&format!("{PERF_TIMER} -F 10000 -o {data} -- {} segment 8 1500", probe()));
+        let ours = number(
+            &top_probe("--source timer -F 10000", &["segment", "8", "1500"]).0["capture"]["kernel_bytes"],
+        );
         [ours as f64 / std::fs::metadata(data).unwrap().len() as f64]
     });
 }
 
 fn bpf_time() {
     let probe = probe();
-    let workloads: [(&str, &[&str]); 2] =
-        [("a contended line", &[&probe, "segment", "8"]), ("sqlite3", &["sqlite3", ":memory:", FILL_TABLE])];
+    let workloads: [(&str, &[&str]); 2] = [
+        ("a contended line", &[&probe, "segment", "8", "1500"]),
+        ("sqlite3", &["sqlite3", ":memory:", FILL_TABLE]),
+    ];
     for (name, command) in workloads {
         show([&format!("BPF time for each timer sample of {name}, in µs"), "  at 10 kHz"], 5, || {
             [397, 10_000].map(|rate| {
