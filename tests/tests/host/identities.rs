@@ -77,11 +77,9 @@ fn processes_with_one_address_space_share_its_lines() {
 fn a_forked_line_is_shared_until_it_is_copied() {
     let (report, said) = top_probe("--all-user -n 0", &["uncopied"]);
     let rows = rows_at(&report, facts(&said, "line")[0][0]);
-    let shapes: Vec<_> = rows
-        .iter()
-        .map(|row| (row["accesses"][0]["op"].as_str().unwrap(), distinct(row, "pid").len()))
-        .collect();
-    assert_eq!(shapes[..2], [("read", 2), ("write", 1)]);
+    let is_written = |row: &Value| items(&row["accesses"]).iter().any(|access| access["op"] == "write");
+    let shapes: Vec<_> = rows.iter().map(|row| (is_written(row), distinct(row, "pid").len())).collect();
+    assert_eq!(shapes[..2], [(false, 2), (true, 1)]);
     assert_ne!(rows[0]["phys"], rows[1]["phys"]);
 }
 

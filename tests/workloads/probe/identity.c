@@ -65,9 +65,14 @@ void uncopied(char **arguments) {
     volatile uint64_t *word = (uint64_t *)map(PAGE, MAP_PRIVATE, -1);
     *word = 1;
     FACT("line", AT(word));
+    int reading[2];
+    MUST(pipe(reading) == 0);
     int is_child = fork() == 0;
     stop_after_cpu_ms(600);
     reread(word);
+    close(reading[1]);
+    /* Reads that the parent made after the copy would be of a line that it has to itself. */
+    MUST(read(reading[0], &(char){0}, 1) == 0);
     if (is_child)
         hammer_for(200, word);
     else
