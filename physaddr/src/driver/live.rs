@@ -90,6 +90,8 @@ pub async fn browse(
     let mut report = feed.report(profile, &browser.query, &mut naming);
     let mut update_due = Instant::now() + UPDATE_INTERVAL / 3;
     let mut needs_drawing = true;
+    // Paused, and with no other view asked for since. Late names wait, since they would bring newer counts with them.
+    let mut is_frozen = false;
     loop {
         if std::mem::take(&mut needs_drawing) {
             screen.0.draw(|frame| draw(frame, &mut browser, &report))?;
@@ -106,7 +108,7 @@ pub async fn browse(
         tokio::select! {
             biased;
             () = interrupts.next() => return Ok(()),
-            names = naming.answer(), if naming.is_busy => {
+            names = naming.answer(), if naming.is_busy && !is_frozen => {
                 profile.tables.name(&names);
                 (has_new_names, is_stale) = (true, std::mem::take(&mut lacks_names));
             }
@@ -127,15 +129,20 @@ pub async fn browse(
         for event in events.try_iter() {
             needs_drawing = true;
             let Event::Key(key) = event else { continue };
-            match (key.kind == KeyEventKind::Press).then(|| browser.press(key, &report)) {
+            let was_paused = browser.is_paused;
+            let reaction = (key.kind == KeyEventKind::Press).then(|| browser.press(key, &report));
+            is_frozen = browser.is_paused && (is_frozen || !was_paused);
+            match reaction {
                 Some(Reaction::Quit) => return Ok(()),
                 Some(Reaction::Recompute) => {
+                    is_frozen = false;
                     lacks_names |= naming.is_busy;
                     report = feed.report(profile, &browser.query, &mut naming);
                 }
                 _ => {}
             }
         }
+        is_frozen &= browser.is_sampling;
         if is_stale {
             update_due = Instant::now() + UPDATE_INTERVAL - KEY_INTERVAL;
             lacks_names |= naming.is_busy;
