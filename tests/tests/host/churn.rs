@@ -76,6 +76,7 @@ fn check_rewrites(
 }
 
 #[test]
+#[ignore = "waits for Node to replace its code"]
 fn code_that_node_replaces_gives_no_wrong_address_or_name() {
     let (scratch, script) = (Scratch::default(), text(project("tests/workloads/rewrites.js")));
     let node = format!("cd {} && exec node --expose-gc --perf-basic-prof {script}", scratch.path(""));

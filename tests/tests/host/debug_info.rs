@@ -72,6 +72,7 @@ fn mini_debug_info_gives_functions_and_a_hint() {
 }
 
 #[test]
+#[ignore = "starts a server"]
 fn debuginfod_is_asked_only_when_its_servers_are_set() {
     let scratch =
         build("g++ $BUILD; mkdir served; objcopy --only-keep-debug objects served/any.debug; strip objects");

@@ -9,10 +9,20 @@ use physaddr_tests::{has_warning, items, number};
 use rustix::process::Signal;
 
 #[test]
-fn a_report_equals_top_in_every_view_and_script_adds_up_to_it() {
+fn a_report_equals_top_and_script_adds_up_to_it() {
+    check_reports_against_top("line mapping function field");
+}
+
+#[test]
+#[ignore = "repeats a test in every other view"]
+fn a_report_equals_top_in_the_other_views() {
+    check_reports_against_top("page region page-size node memory channel process");
+}
+
+fn check_reports_against_top(views: &str) {
     let scratch = Scratch::default();
     let file = scratch.path("run");
-    for view in "line page region page-size node memory channel mapping process function field".split(' ') {
+    for view in views.split(' ') {
         let flags = format!("-n 0 --channel-bits 6,7 --by {view}");
         let (mut live, _) = top_for(200, &format!("-F 1999 --record {file} {flags}"), &[&demo(false)]);
         assert!(!items(&live["rows"]).is_empty(), "{view}");

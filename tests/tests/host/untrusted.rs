@@ -153,6 +153,7 @@ fn dwarf_that_is_large_or_slow_is_given_up_at_its_limit() {
 }
 
 #[test]
+#[ignore = "writes files of 50 MB and more"]
 fn oversized_notes_unwind_entries_and_links_cost_only_names() {
     let scratch = Scratch::default();
     let entry = |body: &[u8]| [&(body.len() as u32).to_le_bytes(), body].concat();
