@@ -45,7 +45,7 @@ const ROOT_SUITES: [&str; 2] = ["host", "kernel"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run the slow and exhaustive tests instead. All of them take about an hour
+    /// Run the slow and exhaustive tests instead, a soak of 30 minutes among them
     #[arg(long)]
     long: bool,
     /// Only the tests whose names contain one of these. A name starts with its suite, such as corpus::
