@@ -143,13 +143,13 @@ pub fn top_for(cpu_ms: u64, flags: &str, command: &[&str]) -> (Value, String) {
     (outcome.json(), outcome.stderr)
 }
 
-/// The same, until `is_enough`, as in [`Profiling::until`]. With no command, `flags` name the target.
+/// The same, until `is_enough`, as in [`Profiling::until`].
 #[track_caller]
 pub fn top_until(flags: &str, command: &[&str], is_enough: impl Fn(&Value, &str) -> bool) -> (Value, String) {
     record_until(&Scratch::default().path("run"), flags, command, is_enough)
 }
 
-/// The same, and keeps the recording in `file`.
+/// The same, and keeps the recording in `file`, which must be new.
 #[track_caller]
 pub fn record_until(
     file: &str,
@@ -157,8 +157,6 @@ pub fn record_until(
     command: &[&str],
     is_enough: impl Fn(&Value, &str) -> bool,
 ) -> (Value, String) {
-    // Beside an older file, physaddr would write under another name.
-    let _ = std::fs::remove_file(file);
     let mut top = physaddr(&format!("top --format json -d {LONG_S} --record {file} {flags} --"), command);
     let outcome = Profiling::start(&mut top).until(file, is_enough).succeeded();
     (outcome.json(), outcome.stderr)

@@ -50,7 +50,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     tools::packages(BENCH_PACKAGES)?;
     let mut tool_folders = Vec::new();
     for (package, programs) in BENCH_SERVERS {
-        tool_folders.push(tools::unpacked(package)?.join(programs));
+        tool_folders.push(tools::unpacked(Arch::HOST, package)?.join(programs));
     }
     let environment = Environment::new(&tool_folders)?;
     let bench = build::pick(&build::executables(Arch::HOST, &["build", "-p", "physaddr-tests"])?, "bench")?;

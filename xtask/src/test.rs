@@ -56,8 +56,8 @@ pub struct Args {
 fn prepare(args: &Args) -> Result<Environment> {
     tools::packages(PACKAGES)?;
     build::c_compiler(Arch::Arm64)?;
-    let tool_folders =
-        ["prometheus", "promtool"].map(|name| tools::unpacked(name).map(|folder| folder.join("usr/bin")));
+    let tool_folders = ["prometheus", "promtool"]
+        .map(|name| tools::unpacked(Arch::HOST, name).map(|folder| folder.join("usr/bin")));
     // Debian 12 has both programs in the first package.
     let tool_folders: Vec<PathBuf> = tool_folders.into_iter().flatten().collect();
     let mut environment = Environment::new(&tool_folders)?;

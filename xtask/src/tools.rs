@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, bail};
 
 use crate::shell::{Run, as_root, cache, cargo, command, find_program};
+use crate::vm::debian::{self, Archive};
 
 pub const LLVM_FOLDER: &str = "/usr/lib/llvm-22/bin";
 const BPF_LINKER_VERSION: &str = "0.13.0";
@@ -33,10 +34,10 @@ pub fn packages(names: &[&str]) -> Result<()> {
 }
 
 /// Unpacks a package's programs without installing it, which would start its service. Gives their folder.
-pub fn unpacked(name: &str) -> Result<PathBuf> {
+pub fn unpacked(from: impl Into<Archive>, name: &str) -> Result<PathBuf> {
     let folder = cache()?.join(name);
     if !folder.exists() {
-        crate::vm::debian::unpack(crate::build::Arch::HOST, name, &folder)?;
+        debian::unpack(from, name, &folder)?;
     }
     Ok(folder)
 }

@@ -49,7 +49,7 @@ static int hammer_in_child(void *word) {
     return 0;
 }
 
-/* Two processes with one address space write neighbouring words. After the milliseconds, `on-one-cpu` makes them take turns. */
+/* Two processes with one address space write neighbouring words for some milliseconds. With a second argument, they take turns on one CPU. */
 void one_space(char **arguments) {
     if (arguments[1])
         pin(0);

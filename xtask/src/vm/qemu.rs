@@ -8,11 +8,12 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::debian::{self, Archive};
+use super::debian::Archive;
 use crate::build::Arch;
-use crate::shell::{cache, command};
+use crate::shell::command;
 use crate::tools;
 
+const BACKPORTS: Archive = Archive { arch: Arch::HOST, suite: Some("bookworm-backports") };
 /// What it links to, beyond the libraries that apt itself needs.
 const LIBRARIES: &[&str] = &[
     "libaio1",
@@ -39,23 +40,15 @@ pub struct Qemu {
     firmware: [PathBuf; 2],
 }
 
-fn unpacked(package: &str) -> Result<PathBuf> {
-    let folder = cache()?.join(package);
-    if !folder.exists() {
-        debian::unpack(Archive { arch: Arch::HOST, suite: Some("bookworm-backports") }, package, &folder)?;
-    }
-    Ok(folder)
-}
-
 impl Qemu {
     pub fn fetch(arch: Arch) -> Result<Self> {
         tools::packages(LIBRARIES)?;
         let package = if arch == Arch::Arm64 { "qemu-system-arm" } else { "qemu-system-x86" };
         Ok(Self {
-            program: unpacked(package)?.join(format!("usr/bin/qemu-system-{}", arch.gnu())),
+            program: tools::unpacked(BACKPORTS, package)?.join(format!("usr/bin/qemu-system-{}", arch.gnu())),
             firmware: [
-                unpacked("qemu-system-data")?.join("usr/share/qemu"),
-                unpacked("seabios")?.join("usr/share/seabios"),
+                tools::unpacked(BACKPORTS, "qemu-system-data")?.join("usr/share/qemu"),
+                tools::unpacked(BACKPORTS, "seabios")?.join("usr/share/seabios"),
             ],
         })
     }
