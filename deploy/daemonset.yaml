@@ -40,3 +40,22 @@ spec:
               drop: [ALL]
               # Debian and Ubuntu need SYS_ADMIN, and Linux 5.10 needs SYS_RESOURCE. See docs/containers.md.
               add: [BPF, PERFMON, SYS_PTRACE, IPC_LOCK, SYS_ADMIN, SYS_RESOURCE]
+---
+# The metrics name every pod's commands, and `serve` has no authentication. So only the scraper may connect.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: physaddr
+spec:
+  podSelector:
+    matchLabels: { app: physaddr }
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        # Change these to your scraper's namespace and labels. They are one item, so a pod must match both.
+        - namespaceSelector:
+            matchLabels: { kubernetes.io/metadata.name: monitoring }
+          podSelector:
+            matchLabels: { app.kubernetes.io/name: prometheus }
+      ports:
+        - { protocol: TCP, port: metrics }
