@@ -95,20 +95,40 @@ pub fn busybox(arch: Arch) -> Result<PathBuf> {
 fn find(folder: &Path, pattern: &str) -> Result<PathBuf> {
     let found = command("find")
         .arg(folder)
-        .args(["-type", "f", "-size", "+2k", "-name", pattern, "-not", "-path", "*/share/*"])
+        .args(["-type", "f", "-size", "+1k", "-name", pattern, "-not", "-path", "*/share/*"])
         .read()?;
     found.lines().next().map(PathBuf::from).with_context(|| format!("no {pattern} in {}", folder.display()))
 }
 
-/// The newest kernel of a series such as 6.1, as a folder with `vmlinuz` and the RAM disk's module.
+/// A RAM disk for swap, and a file system on persistent memory. A kernel may have some of them built in.
+const MODULES: [&str; 10] = [
+    "brd",
+    "libnvdimm",
+    "nd_btt",
+    "nd_pmem",
+    "nd_e820",
+    "crc16",
+    "crc32c_generic",
+    "mbcache",
+    "jbd2",
+    "ext4",
+];
+
+/// The newest kernel of a series such as 6.1, as a folder with `vmlinuz` and `modules`.
 pub fn kernel(arch: Arch, series: &str, flavour: &str) -> Result<PathBuf> {
     let folder = cache()?.join(format!("linux-{series}-{flavour}"));
-    if folder.join("vmlinuz").exists() {
+    if folder.join("vmlinuz").exists() && folder.join("modules").exists() {
         return Ok(folder);
     }
+    // Newer releases have one package for the kernel, and one for its modules.
+    let (suite, prefix, suffix) = match series {
+        "5.10" => (Some("bullseye"), "linux-image", "-unsigned"),
+        "7.3" => (Some("trixie-backports"), "linux-binary-unsigned", ""),
+        _ => (None, "linux-image", "-unsigned"),
+    };
     let pattern =
-        format!("^linux-image-{}\\.[0-9]+[-+][0-9a-z.]+-{flavour}-unsigned$", series.replace('.', "\\."));
-    let archive = Archive { arch, suite: (series == "5.10").then_some("bullseye") };
+        format!("^{prefix}-{}\\.[0-9]+[-+][0-9a-z.]+-{flavour}{suffix}$", series.replace('.', "\\."));
+    let archive = Archive { arch, suite };
     let listing = apt("apt-cache", archive)?.args(["search", "--names-only", &pattern]).read()?;
     let numbers = |name: &&str| {
         name.split(|letter: char| !letter.is_ascii_digit())
@@ -123,14 +143,18 @@ pub fn kernel(arch: Arch, series: &str, flavour: &str) -> Result<PathBuf> {
     let tree = folder.with_added_extension("tree");
     let _ = std::fs::remove_dir_all(&tree);
     unpack(archive, package, &tree)?;
-    std::fs::create_dir_all(&folder)?;
-    // Passing `-f` lets an uncompressed module through as it is.
-    command("xz")
-        .arg("-dcf")
-        .arg(find(&tree, "brd.ko*")?)
-        .stdout(std::fs::File::create(folder.join("brd.ko"))?)
-        .run()?;
-    std::fs::copy(find(&tree, "vmlinuz-*")?, folder.join("vmlinuz"))?;
+    if let Some(release) = package.strip_prefix("linux-binary-unsigned-") {
+        unpack(archive, &format!("linux-modules-{release}"), &tree.join("modules"))?;
+    }
+    let _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(folder.join("modules"))?;
+    for name in MODULES {
+        let Ok(packed) = find(&tree, &format!("{name}.ko*")) else { continue };
+        let module = std::fs::File::create(folder.join(format!("modules/{name}.ko")))?;
+        // Passing `-f` lets an uncompressed module through as it is.
+        command("xz").arg("-dcf").arg(packed).stdout(module).run()?;
+    }
+    std::fs::copy(find(&tree, "vmlinuz*")?, folder.join("vmlinuz"))?;
     std::fs::remove_dir_all(tree)?;
     Ok(folder)
 }

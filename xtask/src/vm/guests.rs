@@ -36,9 +36,8 @@ pub fn all(arch: Arch) -> Vec<Guest> {
             guests.push(Guest { name, series, flavour, arch, cpu, has_kaslr, cpus: 2, only: None });
         }
     }
-    if arch == Arch::X86_64 {
-        let (series, flavour) = ("5.10", "amd64");
-        let name = format!("{series}-{flavour}-4-level-kaslr");
+    for series in ["5.10", "7.3"].into_iter().filter(|_| arch == Arch::X86_64) {
+        let (name, flavour) = (format!("{series}-amd64-4-level-kaslr"), "amd64");
         guests.push(Guest {
             name,
             series,
@@ -70,14 +69,16 @@ impl Guest {
     /// The last of many CPUs has no tick.
     pub fn options(&self, filters: &[String]) -> Vec<String> {
         let (machine, own_words) = match self.arch {
-            Arch::X86_64 => ("q35", "console=ttyS0 memmap=64M!4G iomem=relaxed"),
+            Arch::X86_64 => ("q35", "console=ttyS0 memmap=128M!4G iomem=relaxed"),
             // The default interrupt controller, GICv2, serves only 8 CPUs.
             Arch::Arm64 => ("virt,gic-version=3", "console=ttyAMA0"),
         };
         let kaslr = if self.has_kaslr { "" } else { "nokaslr" };
         let tickless = if self.cpus > 2 { format!("nohz_full={}", self.cpus - 1) } else { String::new() };
+        // From Linux 7.0 that includes physaddr's hooks.
+        let preemption = if self.series.starts_with("7.") { "preempt=full" } else { "" };
         let words = format!(
-            "{own_words} {kaslr} {tickless} quiet panic=-1 numa_balancing=disable hugepagesz=1G hugepages=1 FILTERS={}",
+            "{own_words} {preemption} {kaslr} {tickless} quiet panic=-1 numa_balancing=disable hugepagesz=1G hugepages=1 FILTERS={}",
             self.only.map_or_else(|| filters.join(","), str::to_owned)
         );
         let mut options = format!("-M {machine} -cpu {} -m 6G -smp {},sockets=2", self.cpu, self.cpus);

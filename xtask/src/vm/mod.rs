@@ -20,7 +20,7 @@ use crate::tools;
 
 const DEADLINE: Duration = Duration::from_secs(3600);
 /// What some guests lack.
-const EXPECTED_SKIPS: &str = "real-interrupts,persistent-memory,many-cpus";
+const EXPECTED_SKIPS: &str = "real-interrupts,persistent-memory,many-cpus,preemptible-hooks";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub struct Args {
     filters: Vec<String>,
 }
 
-/// Everything but the kernel's own module.
+/// Everything but the kernel's own modules.
 fn stage(arch: Arch) -> Result<PathBuf> {
     let tree = root().join(format!("target/vm/{}", arch.name()));
     let _ = fs::remove_dir_all(&tree);
@@ -53,7 +53,8 @@ fn stage(arch: Arch) -> Result<PathBuf> {
 /// Gives what its console showed.
 fn boot(guest: &Guest, qemu: &Qemu, tree: &Path, filters: &[String]) -> Result<String> {
     let kernel = debian::kernel(guest.arch, guest.series, guest.flavour)?;
-    fs::copy(kernel.join("brd.ko"), tree.join("brd.ko"))?;
+    let _ = fs::remove_dir_all(tree.join("modules"));
+    command("cp").arg("-r").arg(kernel.join("modules")).arg(tree).run()?;
     let (initramfs, log_path) =
         (tree.with_extension("cpio"), tree.with_file_name(format!("{}.log", guest.name)));
     command("sh")
