@@ -3,6 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::probe::Probes;
+use crate::ram::{self, RamRange};
 use crate::recipe::FIRST_RESULT;
 use crate::recipe_store::HASHED_LINES;
 use crate::skip::Skip;
@@ -26,7 +27,7 @@ pub const MAX_CGROUPS: u32 = 8;
 /// In [`Offsets`], a member that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 /// Each CPU's [`CpuState`] starts a block of this size. The rest is the sampler's own.
-pub const CPU_BYTES: usize = 6912;
+pub const CPU_BYTES: usize = 6976;
 /// A [`Miss`] has this much of the stack, of which the red zone lies below the stack pointer.
 pub const MISS_STACK_WORDS: usize = 64;
 pub const RED_ZONE_BYTES: u64 = 128;
@@ -81,6 +82,8 @@ pub mod flag {
     pub const PMU_IS_BESIDE: u32 = 1 << 7;
     /// Send the top of a stack now and then.
     pub const SHORT_STACKS: u32 = 1 << 8;
+    /// For tests: put random values in place of what the PMU says.
+    pub const GARBLED_PMU: u32 = 1 << 9;
 }
 
 /// The values of [`Key::origin`].
@@ -201,6 +204,8 @@ shared! {
         pub user_registers: u64,
         /// The inode numbers of the cgroups to sample. Spare entries repeat the first.
         pub cgroup_ids: [u64; MAX_CGROUPS as usize],
+        /// The largest first.
+        pub ram: [RamRange; ram::MAX_RANGES],
     }
 
     /// Written only by its own CPU, but for `hotplugs`.
@@ -219,6 +224,12 @@ shared! {
         pub hotplugs: u64,
         /// Its timer is off, since no target was running. The next that does must wake user space.
         pub is_resting: u64,
+        /// The context switches that the hook has seen.
+        pub switches: u64,
+        /// How many more samples a PMU beside the timer may take.
+        pub pmu_allowance: u64,
+        /// The last `mmap` that was reported only for its address space: its pid and tables, and its time.
+        pub last_mapper: [u64; 3],
         /// Where the kernel's variables for this CPU start, once a sample has needed them.
         pub variables: u64,
         /// When the next short stack is due, for a quiet line and for a contended one.
@@ -336,7 +347,7 @@ shared! {
         pub top: StackTop,
     }
 
-    /// With the state in which the allocator returned.
+    /// With the state to which the allocator returns.
     pub struct Allocation {
         pub event: HeapEvent,
         pub bytes: u64,

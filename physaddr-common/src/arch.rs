@@ -139,6 +139,9 @@ impl Arch {
     }
 }
 
+/// arm64 keeps a signature in the top bits of a return address.
+pub const RETURN_ADDRESS_MASK: u64 = u64::MAX >> 16;
+
 /// For untagged addresses.
 #[inline(always)]
 pub const fn is_kernel(address: u64) -> bool {

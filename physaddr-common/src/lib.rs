@@ -10,6 +10,7 @@ pub mod call_site;
 pub mod data_src;
 pub mod flags;
 pub mod probe;
+pub mod ram;
 pub mod recipe;
 pub mod recipe_store;
 pub mod skip;

@@ -37,7 +37,7 @@ pub struct Leaf {
     pub phys: u64,
     /// Log2 of the size of the mapping.
     pub page_shift: u32,
-    /// Ordinary write-back memory, which can be read with no side effect. Not a PFN map.
+    /// The entry maps write-back memory, and is no PFN map. BPF also checks the frame against [`crate::ram`].
     pub is_ram: bool,
 }
 

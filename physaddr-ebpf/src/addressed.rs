@@ -1,5 +1,6 @@
 //! The sources whose samples carry a data address: page faults, PEBS and IBS.
 
+use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use physaddr_common::abi::{Op, flag, origin};
@@ -8,7 +9,8 @@ use physaddr_common::skip::Skip;
 use physaddr_common::task::doubt_of_pmu_sample;
 
 use crate::config::{config, enabled};
-use crate::helpers::{member, now_ns, small_member};
+use crate::helpers::{current_cpu, member, now_ns, random, small_member};
+use crate::maps::{RING, cpu_state};
 use crate::sample::{self, Sample};
 use crate::{miss, recipes};
 
@@ -32,20 +34,24 @@ pub fn on_store(context: PerfEventContext) -> u32 {
 fn count(context: &PerfEventContext, is_store: bool) -> Option<()> {
     let origin = if enabled(flag::PMU_IS_BESIDE) { origin::BESIDE } else { origin::SOURCE };
     let sample = sample::begin(context, now_ns(), origin)?;
+    let (mut skip, mut address) = (0, sample.data_address());
     if enabled(flag::HARDWARE_FIELDS) {
         read_hardware_fields(sample, is_store);
         if let Some(reason) = doubt_of_pmu_sample(small_member(sample.task, config!(offsets.task_flags))) {
-            sample.count.key.ip = 0;
-            sample.skip(reason as u8);
-            return None;
+            (sample.count.key.ip, skip) = (0, reason as u8);
         }
     }
-    let skip = match sample.data_address() {
-        0 => Skip::NoAddress as u8,
-        address => sample.locate(address).skip(),
-    };
+    if enabled(flag::GARBLED_PMU) {
+        address = garble(sample, address);
+    }
     if skip == 0 {
-        if enabled(flag::HARDWARE_FIELDS) && origin == origin::SOURCE {
+        skip = if address == 0 { Skip::NoAddress as u8 } else { sample.locate(address).skip() };
+    }
+    if origin == origin::BESIDE {
+        // It only adds levels to the timer's lines.
+        (skip == 0 && spend_allowance()?).then(|| sample.commit());
+    } else if skip == 0 {
+        if enabled(flag::HARDWARE_FIELDS) {
             read_width(sample);
         }
         sample.commit();
@@ -53,6 +59,23 @@ fn count(context: &PerfEventContext, is_store: bool) -> Option<()> {
         sample.skip(skip);
     }
     Some(())
+}
+
+/// However fast a PMU beside the timer fires, it must leave the tables and the ring to the timer.
+#[inline(always)]
+fn spend_allowance() -> Option<bool> {
+    let state = cpu_state(current_cpu())?;
+    state.pmu_allowance = state.pmu_allowance.checked_sub(1)?;
+    Some(RING.query(u64::from(BPF_RB_AVAIL_DATA)) < config!(wake_bytes))
+}
+
+/// Gives the true address for half of the samples, so that some nonsense lands on the timer's lines.
+#[inline(always)]
+fn garble(sample: &mut Sample, address: u64) -> u64 {
+    let noise = || u64::from(random()) << 32 | u64::from(random());
+    (sample.count.key.ip, sample.count.key.data_src) = (noise(), noise());
+    (sample.count.latency, sample.period) = (noise(), noise());
+    address ^ noise() >> (random() % 128).min(63)
 }
 
 #[inline(always)]

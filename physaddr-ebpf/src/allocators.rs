@@ -1,21 +1,25 @@
 //! The uprobes of `--allocations`. They report each block that an allocator gives out or takes back.
+//!
+//! None is a return probe, which would replace the return address that the target's own unwinder needs. A call is
+//! noted where its function starts, and its result is taken at the instruction that leaves the function.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
-use aya_ebpf::macros::{uprobe, uretprobe};
-use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use aya_ebpf::macros::uprobe;
+use aya_ebpf::programs::ProbeContext;
 use physaddr_common::abi::{Allocation, HeapEvent, tag};
-use physaddr_common::arch::Arch;
+use physaddr_common::arch::{Arch, RETURN_ADDRESS_MASK};
 
 use crate::config::{arch, config};
-use crate::helpers::{current_task, member, now_ns, read_task_memory};
+use crate::helpers::{current_task, member, now_ns};
 use crate::maps::{CALLS, RING, control};
+use crate::memory::user_word;
 use crate::outbox::wake_flag;
-use crate::stacks;
+use crate::stacks::{self, LINK_REGISTER};
 use crate::targets::ids_of;
 
 #[inline(always)]
-fn saved(context: &impl EbpfContext, index: u32) -> u64 {
+fn saved(context: &ProbeContext, index: u32) -> u64 {
     member(context.as_ptr() as u64, index * 8)
 }
 
@@ -56,19 +60,38 @@ pub fn on_free(context: ProbeContext) -> u32 {
     0
 }
 
-#[uretprobe]
-pub fn on_allocated(context: RetProbeContext) -> u32 {
-    report_allocation(&context);
+#[uprobe]
+pub fn on_return(context: ProbeContext) -> u32 {
+    let [result, _] = arch().result_and_frame_pointer();
+    report_allocation(&context, saved(&context, result));
     0
 }
 
-/// One allocator can call another, so a call is known by the stack pointer that it will return with.
+/// At a tail call of a function that returns its first argument, as `memset` does.
+#[uprobe]
+pub fn on_fill(context: ProbeContext) -> u32 {
+    report_allocation(&context, argument::<0>(&context));
+    0
+}
+
+/// The key of the call that is starting or ending, and its return address. One allocator can call another, so the key
+/// has the stack pointer.
+#[inline(always)]
+fn call_of(context: &ProbeContext) -> Option<([u64; 2], u64)> {
+    let stack_pointer = saved(context, arch().stack_pointer().into());
+    let return_address = match arch() {
+        Arch::X86_64 => user_word(stack_pointer)?,
+        Arch::Arm64 => saved(context, LINK_REGISTER) & RETURN_ADDRESS_MASK,
+    };
+    Some(([current_task(), stack_pointer], return_address))
+}
+
 #[inline(always)]
 fn note_call(context: &ProbeContext, bytes: u64, result_address: u64) -> u32 {
-    let pushed = if arch() == Arch::X86_64 { 8 } else { 0 };
-    let stack_pointer = saved(context, arch().stack_pointer().into()).wrapping_add(pushed);
-    // A call that is not noted gives a block with no owner.
-    let _ = CALLS.insert([current_task(), stack_pointer], [bytes, result_address], 0);
+    if let Some((call, return_address)) = call_of(context) {
+        // A call that is not noted gives a block with no owner.
+        let _ = CALLS.insert(call, [bytes, result_address, return_address], 0);
+    }
     0
 }
 
@@ -97,24 +120,29 @@ fn report_free(address: u64) -> Option<()> {
 }
 
 #[inline(always)]
-fn report_allocation(context: &RetProbeContext) -> Option<()> {
-    let stack_pointer = saved(context, arch().stack_pointer().into());
-    let call = [current_task(), stack_pointer];
+fn report_allocation(context: &ProbeContext, result: u64) -> Option<()> {
+    let (call, return_address) = call_of(context)?;
     // SAFETY: only this task uses the entry.
-    let [bytes, result_address] = *unsafe { CALLS.get(call) }?;
+    let [bytes, result_address, expected] = *unsafe { CALLS.get(call) }?;
     CALLS.remove(call).ok()?;
-    let [result, _] = arch().result_and_frame_pointer();
-    let mut address = [saved(context, result)];
-    // `posix_memalign` returns an error code.
-    if result_address != 0 && (address[0] as u32 != 0 || !read_task_memory(&mut address, 8, result_address)) {
+    // A call that threw, or left by a way with no probe, leaves its entry behind.
+    if return_address != expected {
         return None;
     }
-    let event = event(tag::ALLOCATION, address[0])?;
+    let address = match result_address {
+        0 => result,
+        // `posix_memalign` returns an error code.
+        _ if result as u32 != 0 => return None,
+        _ => user_word(result_address)?,
+    };
+    let event = event(tag::ALLOCATION, address)?;
     let Some(mut record) = RING.reserve::<Allocation>(0) else { return note_loss() };
     // SAFETY: any bytes are a valid `Allocation`, and the ring's are all initialised.
     let allocation = unsafe { record.assume_init_mut() };
     (allocation.event, allocation.bytes) = (event, bytes);
-    stacks::copy(&mut allocation.top, &mut allocation.stack, context.as_ptr() as u64);
+    let popped_bytes = if arch() == Arch::X86_64 { 8 } else { 0 };
+    stacks::copy(&mut allocation.top, &mut allocation.stack, context.as_ptr() as u64, popped_bytes);
+    allocation.top.ip = return_address;
     record.submit(wake_flag());
     Some(())
 }

@@ -37,9 +37,10 @@ on_demand! {
 #[raw_tracepoint(tracepoint = "sched_switch")]
 pub fn on_switch(context: RawTracePointContext) -> i32 {
     let cpu = current_cpu();
+    let Some(state) = cpu_state(cpu) else { return 0 };
+    state.switches += 1;
     // The task that leaves may have been moved into a cgroup while it ran.
-    if let Some(state) = cpu_state(cpu)
-        && state.is_resting != 0
+    if state.is_resting != 0
         && (is_target(context.arg(2)) || (config!(filter) == filter::CGROUP && is_target(context.arg(1))))
     {
         state.is_resting = u64::from(ARRIVALS.output::<u32>(&cpu, BPF_RB_FORCE_WAKEUP.into()).is_err());

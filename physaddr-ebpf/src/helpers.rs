@@ -4,7 +4,6 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as raw;
 use physaddr_common::abi::placeholder;
-use physaddr_common::arch::is_kernel;
 
 use crate::config::config;
 
@@ -43,7 +42,7 @@ pub fn small_member(object: u64, offset: u32) -> u32 {
 #[inline(always)]
 pub fn words<const N: usize>(into: &mut [u64; N], address: u64) {
     if config!(word_type) == 0 {
-        copy_into(into, N as u32 * 8, address);
+        copy_from_kernel(into, N as u64 * 8, address);
     } else {
         for (index, slot) in into.iter_mut().enumerate() {
             *slot = member(address, index as u32 * 8);
@@ -51,30 +50,26 @@ pub fn words<const N: usize>(into: &mut [u64; N], address: u64) {
     }
 }
 
-/// Fills the first `bytes` of `into` from kernel memory, and says whether it could.
+/// The compiler would drop a bound that it can prove, and Linux 6.1's verifier cannot.
 #[inline(always)]
-pub fn copy_into<const N: usize>(into: &mut [u64; N], bytes: u32, address: u64) -> bool {
-    let bytes = bytes.min(N as u32 * 8);
-    // SAFETY: `bytes` fits `into`, and the helper survives a bad address.
-    unsafe { raw::bpf_probe_read_kernel(into.as_mut_ptr().cast(), bytes, address as *const c_void) == 0 }
+fn bytes_that_fit<const N: usize>(bytes: u64) -> u32 {
+    opaque(bytes).min(N as u64 * 8) as u32
 }
 
-/// Fills the first `bytes` of `into` from either half of the current address space, and says whether it could.
-/// It never faults a page in.
+/// Fills the first `bytes` of `into` from kernel memory, and says whether it could.
 #[inline(always)]
-pub fn read_task_memory<const N: usize>(into: &mut [u64; N], bytes: u32, address: u64) -> bool {
-    // The compiler would drop a bound that it can prove, and Linux 6.1's verifier cannot.
-    let bytes = core::hint::black_box(u64::from(bytes)).min(N as u64 * 8) as u32;
+pub fn copy_from_kernel<const N: usize>(into: &mut [u64; N], bytes: u64, address: u64) -> bool {
     let (into, from) = (into.as_mut_ptr().cast(), address as *const c_void);
-    // SAFETY: `bytes` fits `into`, and both helpers survive a bad address.
-    let status = unsafe {
-        if is_kernel(address) {
-            raw::bpf_probe_read_kernel(into, bytes, from)
-        } else {
-            raw::bpf_probe_read_user(into, bytes, from)
-        }
-    };
-    status == 0
+    // SAFETY: the bytes fit `into`, and the helper survives a bad address.
+    unsafe { raw::bpf_probe_read_kernel(into, bytes_that_fit::<N>(bytes), from) == 0 }
+}
+
+/// The same from user memory. It never faults a page in, but would read a device: see [`crate::memory`].
+#[inline(always)]
+pub fn copy_from_user<const N: usize>(into: &mut [u64; N], bytes: u64, address: u64) -> bool {
+    let (into, from) = (into.as_mut_ptr().cast(), address as *const c_void);
+    // SAFETY: the bytes fit `into`, and the helper survives a bad address.
+    unsafe { raw::bpf_probe_read_user(into, bytes_that_fit::<N>(bytes), from) == 0 }
 }
 
 /// Defines a body for [`repeat`]. As a global function it is verified once, however often it is called.
@@ -141,6 +136,7 @@ macro_rules! plain_helpers {
 plain_helpers! {
     now_ns = bpf_ktime_get_ns -> u64;
     current_cpu = bpf_get_smp_processor_id -> u32;
+    random = bpf_get_prandom_u32 -> u32;
     current_task = bpf_get_current_task -> u64;
 }
 

@@ -65,9 +65,9 @@ pub static UNMAPS: RingBuf = RingBuf::with_byte_size(UNMAP_RING_BYTES, 0);
 pub static ARRIVALS: RingBuf = RingBuf::with_byte_size(1 << 17, 0);
 
 /// The calls of an allocator that have yet to return, by task and stack pointer. Each has the size that it asks for,
-/// and where `posix_memalign` will put its result. A wait on a futex has its start and its address.
+/// where `posix_memalign` will put its result, and its return address. A wait on a futex has its start and its address.
 #[map]
-pub static CALLS: LruHashMap<[u64; 2], [u64; 2]> = LruHashMap::with_max_entries(1, 0);
+pub static CALLS: LruHashMap<[u64; 2], [u64; 3]> = LruHashMap::with_max_entries(1, 0);
 
 /// What lies `offset` bytes into a map's value.
 #[inline(always)]

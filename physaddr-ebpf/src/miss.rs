@@ -2,14 +2,14 @@
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use physaddr_common::abi::{MISS_STACK_WORDS, Miss, RED_ZONE_BYTES, Translation, tag};
-use physaddr_common::arch::is_kernel;
 use physaddr_common::recipe::FIRST_RESULT;
 use physaddr_common::recipe_store::{HASHED_LINES, LINE_BYTES, LineCheck, first_hashed_line};
 use physaddr_common::skip::Skip;
 
 use crate::config::{arch, config};
-use crate::helpers::{loop_body, read_task_memory, repeat};
+use crate::helpers::{loop_body, repeat};
 use crate::maps::{RING, control, current_miss, current_sample};
+use crate::memory::{Half, read_ram};
 use crate::recipes::{load_machine, read_code};
 use crate::sample::Sample;
 
@@ -33,10 +33,10 @@ pub fn report(sample: &mut Sample, carries_sample: bool) -> bool {
         repeat(HASHED_LINES as u16, note_line, 0);
         load_machine(sample, 0, true);
         repeat(FIRST_RESULT.into(), note_register, 0);
-        note_stack(miss, sample.machine.registers[arch().stack_pointer() as usize]);
+        note_stack(miss, sample.is_user, sample.machine.registers[arch().stack_pointer() as usize]);
     }
     // A wake-up costs many times as much as a sample. Kernel code is seldom hot, and can wait for the window's end.
-    let is_wanted = !is_kernel(sample.ip) && core::mem::take(&mut control.wake_on_miss) != 0;
+    let is_wanted = sample.is_user && core::mem::take(&mut control.wake_on_miss) != 0;
     let wake =
         if is_wanted || backlog >= config!(wake_bytes) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     RING.output::<Miss>(&*miss, u64::from(wake)).is_ok()
@@ -72,15 +72,17 @@ loop_body! {
 }
 
 #[inline(always)]
-fn note_stack(miss: &mut Miss, pointer: u64) -> Option<()> {
+fn note_stack(miss: &mut Miss, is_user: bool, pointer: u64) -> Option<()> {
     const UPPER_WORDS: usize = MISS_STACK_WORDS - RED_ZONE_WORDS;
     let (lower, upper) = miss.stack.split_first_chunk_mut::<RED_ZONE_WORDS>()?;
     let upper = upper.first_chunk_mut::<UPPER_WORDS>()?;
-    let has_lower = !is_kernel(pointer)
-        && read_task_memory(lower, RED_ZONE_BYTES as u32, pointer.wrapping_sub(RED_ZONE_BYTES));
+    let has_lower = is_user
+        && read_ram(Half::User, lower, RED_ZONE_BYTES, pointer.wrapping_sub(RED_ZONE_BYTES))
+            == RED_ZONE_BYTES;
     // The stack may end with this page, and anything may follow it.
-    let bytes = (4096 - (pointer & 0xfff) as u32).min(UPPER_WORDS as u32 * 8);
-    let upper_words = if read_task_memory(upper, bytes, pointer) { bytes / 8 } else { 0 };
+    let bytes = (4096 - (pointer & 0xfff)).min(UPPER_WORDS as u64 * 8);
+    let upper_words =
+        (read_ram(if is_user { Half::User } else { Half::Kernel }, upper, bytes, pointer) / 8) as u32;
     miss.first_stack_word = if has_lower { 0 } else { RED_ZONE_WORDS as u32 };
     miss.stack_words = RED_ZONE_WORDS as u32 + upper_words - miss.first_stack_word;
     Some(())

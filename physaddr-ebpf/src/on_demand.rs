@@ -5,17 +5,17 @@ use physaddr_common::abi::MAILBOX_WORDS;
 use physaddr_common::skip::Skip;
 
 use crate::config::arch;
-use crate::helpers::{copy_into, current_task, loop_body, on_demand, repeat, word};
+use crate::helpers::{copy_from_kernel, current_task, loop_body, on_demand, repeat, word};
 use crate::maps::{control, mailbox};
 use crate::targets::ids_of;
-use crate::translate::{space_of, translate};
+use crate::translate::{space_of, translate_foreign};
 
 on_demand! {
     /// Copies kernel memory (address, bytes) into the mailbox. Returns 0 if it could.
     fn peek(context) -> u32 {
         let Some(mailbox) = mailbox() else { return 1 };
         mailbox.task = current_task();
-        u32::from(!copy_into(&mut mailbox.words, context.arg::<u64>(1) as u32, context.arg(0)))
+        u32::from(!copy_from_kernel(&mut mailbox.words, context.arg(1), context.arg(0)))
     }
 }
 
@@ -61,8 +61,8 @@ loop_body! {
         let at = index as usize % (MAILBOX_WORDS / 2) * 2;
         let virt = arch().untag(mailbox.words[at], u64::MAX);
         // Nothing stops another process's tables from being freed meanwhile, so two walks must agree.
-        mailbox.words[at + 1] = translate(root, virt).0;
-        let again = translate(root, virt).0;
+        mailbox.words[at + 1] = translate_foreign(root, virt).0;
+        let again = translate_foreign(root, virt).0;
         if again != mailbox.words[at + 1] {
             mailbox.words[at + 1] = Skip::Unreadable as u64;
         }

@@ -1,12 +1,11 @@
 //! Chooses one of a sample's accesses, and probes its line.
 
 use physaddr_common::abi::{RED_ZONE_BYTES, Translation, flag};
-use physaddr_common::arch::is_kernel;
 use physaddr_common::probe::{Bus, LINE_BYTES, Line, MAX_ROUNDS, byte_mask};
 use physaddr_common::recipe::Access;
 
 use crate::config::{arch, enabled};
-use crate::helpers::{copy_into, loop_body, now_ns, repeat, words};
+use crate::helpers::{copy_from_kernel, loop_body, now_ns, repeat, words};
 use crate::maps::{control, current_probe, silent_line};
 use crate::sample::Sample;
 use crate::{stacks, table};
@@ -60,13 +59,13 @@ pub fn finish(sample: &mut Sample) {
     if sample.held.sightings != 0 {
         look(sample);
         table::add(&sample.held);
-        if enabled(flag::SHORT_STACKS) && !is_kernel(sample.ip) {
+        if enabled(flag::SHORT_STACKS) && sample.is_user {
             stacks::send_if_due(&sample.held, sample.registers);
         }
     }
 }
 
-/// Through the direct map, which has neither devices nor secret memory.
+/// Through the direct map, at a frame that the walk showed to be RAM. Secret memory is missing from that map.
 #[inline(never)]
 fn look(sample: &mut Sample) -> bool {
     let (Some(probe), Some(control)) = (current_probe(), control()) else { return false };
@@ -74,7 +73,7 @@ fn look(sample: &mut Sample) -> bool {
     probe.begin(line, sample.registers & !(LINE_BYTES - 1));
     // A load that faults reads as zero, which would pass for an unchanged line. This one says whether it
     // failed, and warms the page's TLB entry from a line that no prefetcher pairs with ours.
-    if !copy_into(&mut sample.fetched, 8, line ^ 2048) {
+    if !copy_from_kernel(&mut sample.fetched, 8, line ^ 2048) {
         return false;
     }
     repeat(MAX_ROUNDS as u16, probe_round, 0);

@@ -1,7 +1,7 @@
 //! Finds the recipe for the interrupted instruction, checks that its code is unchanged, and runs its steps.
 
 use physaddr_common::abi::ABSENT;
-use physaddr_common::arch::{Arch, is_kernel};
+use physaddr_common::arch::Arch;
 use physaddr_common::recipe::{Access, Step, Ways};
 use physaddr_common::recipe_store::{CODE_BYTES, HEAD_WORDS, Header, LineCheck, find_record};
 use physaddr_common::skip::Skip;
@@ -11,7 +11,6 @@ use crate::helpers::{current_cpu, loop_body, member, repeat, words};
 use crate::maps::{control, cpu_state, current_sample, recipe_word};
 use crate::memory::TaskMemory;
 use crate::sample::Sample;
-use crate::translate::translate;
 
 /// What [`find_header`] gives when there is no recipe.
 const NO_RECIPE: u64 = u64::MAX;
@@ -34,8 +33,8 @@ pub fn header(sample: &mut Sample) -> Option<Header> {
 
 #[inline(never)]
 fn find_header(sample: &mut Sample) -> u64 {
-    let code = translate(sample.space.root, sample.ip);
-    if sample.compat || code.skip() != 0 {
+    let code = sample.translate_code(sample.ip);
+    if sample.compat || !code.is_ram() {
         let reason = if sample.compat { Skip::Compat } else { Skip::Unreadable } as u8;
         return zerocopy::transmute!(Header { reason, ..Header::default() });
     }
@@ -72,14 +71,14 @@ pub fn read_code(sample: &mut Sample, offset: i64) -> bool {
     let virt = (sample.ip & !0xfff).wrapping_add(offset as u64);
     let mut phys = (sample.code_phys & !0xfff).wrapping_add(offset as u64);
     if offset as u64 >= CODE_BYTES as u64 {
-        let other = translate(sample.space.root, virt);
+        let other = sample.translate_code(virt);
         if !other.is_ram() {
             return false;
         }
         phys = other.phys();
     }
     // The direct map need not hold kernel code, and user code need not be readable where it runs.
-    words(&mut sample.code, if is_kernel(virt) { virt } else { control.user.direct_map.wrapping_add(phys) });
+    words(&mut sample.code, if sample.is_user { control.user.direct_map.wrapping_add(phys) } else { virt });
     true
 }
 
@@ -87,7 +86,7 @@ pub fn read_code(sample: &mut Sample, offset: i64) -> bool {
 pub fn load_machine(sample: &mut Sample, ways: Ways, needs_call_site: bool) {
     let thread_pointer: u64 = match config!(offsets.task_fs_base) {
         ABSENT => 0,
-        _ if is_kernel(sample.ip) => per_cpu_base(sample.task),
+        _ if !sample.is_user => per_cpu_base(sample.task),
         offset => member(sample.task, offset),
     };
     let machine = &mut sample.machine;

@@ -10,7 +10,7 @@ use physaddr_common::skip::Skip;
 use physaddr_common::task::is_kernel_thread;
 
 use crate::config::{arch, config, enabled};
-use crate::helpers::{current_cpu, current_task, member, read_task_memory, small_member};
+use crate::helpers::{copy_from_user, current_cpu, current_task, member, small_member};
 use crate::maps::{control, cpu_state, current_sample};
 use crate::targets::as_target;
 use crate::translate::{Space, space_of, translate};
@@ -45,6 +45,8 @@ pub struct Sample {
     pub recipe_position: u32,
     /// The skip code for user addresses, or 0 if they can be translated.
     user_skip: u8,
+    /// It interrupted user code.
+    pub is_user: bool,
     pub compat: bool,
     pub machine: Machine,
     /// Loop bodies reach the sample through its map while their caller holds a reference. This tells the
@@ -77,6 +79,7 @@ pub fn begin(context: &PerfEventContext, time_ns: u64, origin: u8) -> Option<&'s
     sample.registers = registers;
     sample.data = data;
     sample.ip = interrupted.ip;
+    sample.is_user = interrupted.user;
     sample.compat = interrupted.compat;
     sample.period = config!(period);
     sample.cached_page = NO_PAGE;
@@ -114,16 +117,28 @@ fn doubt_of_user_addresses(task: u64, interrupts_on: bool) -> u8 {
     }
     // Switches and temporary address spaces run with interrupts off. Newer kernels also refuse even an
     // empty read of user memory while the loaded tables are another's.
-    if !interrupts_on || !read_task_memory(&mut [0], 0, 0) {
+    if !interrupts_on || !copy_from_user(&mut [0], 0, 0) {
         return Skip::AddressSpaceSwitch as u8;
     }
     0
 }
 
 impl Sample {
-    /// Of the untagged `virt`'s 4K page.
+    /// Of code, which lies in the half of the address space that the sample's mode has.
+    #[inline(always)]
+    pub fn translate_code(&self, virt: u64) -> Translation {
+        if is_kernel(virt) == self.is_user {
+            return Translation::failed(Skip::BadAddress);
+        }
+        translate(self.space.root, virt)
+    }
+
+    /// Of the untagged `virt`'s 4K page. User code can hold a kernel address, but cannot have used it.
     #[inline(always)]
     pub fn translate_page(&mut self, virt: u64) -> Translation {
+        if is_kernel(virt) && self.is_user {
+            return Translation::failed(Skip::BadAddress);
+        }
         if !is_kernel(virt) && self.user_skip != 0 {
             return Translation(self.user_skip.into());
         }

@@ -4,14 +4,14 @@ use aya_ebpf::bindings::BPF_RB_AVAIL_DATA;
 use physaddr_common::abi::{Count, SHORT_STACK_WORDS, StackHead, StackTop, WHOLE_STACK_WORDS, tag};
 
 use crate::config::{arch, config};
-use crate::helpers::{current_task, member, read_task_memory};
+use crate::helpers::{current_task, member};
 use crate::maps::{RING, control, cpu_state};
+use crate::memory::{Half, read_ram};
 use crate::outbox::wake_flag;
 
 /// Between two short stacks of one kind from one CPU.
 const INTERVAL_NS: u64 = 40_000_000;
-const LINK_REGISTER: u32 = 30;
-const PAGE: u64 = 4096;
+pub const LINK_REGISTER: u32 = 30;
 
 #[repr(C)]
 struct Record<const WORDS: usize> {
@@ -25,22 +25,20 @@ pub fn user_registers() -> Option<u64> {
     Some(member(current_task(), config!(offsets.task_stack)).wrapping_add(control()?.user_registers))
 }
 
-/// `registers` is a `pt_regs` of user code.
+/// `registers` is a `pt_regs` of user code, whose stack is taken to start `popped_bytes` higher.
 #[inline(always)]
-pub fn copy<const WORDS: usize>(top: &mut StackTop, stack: &mut [u64; WORDS], registers: u64) {
+pub fn copy<const WORDS: usize>(
+    top: &mut StackTop,
+    stack: &mut [u64; WORDS],
+    registers: u64,
+    popped_bytes: u64,
+) {
     let saved = |index: u32| member(registers, index * 8);
-    let (pointer, [_, frame_pointer]) =
-        (saved(arch().stack_pointer().into()), arch().result_and_frame_pointer());
-    (top.ip, top.stack_pointer, top.words) = (arch().context(saved).ip, pointer, 0);
+    let [_, frame_pointer] = arch().result_and_frame_pointer();
+    (top.ip, top.stack_pointer) =
+        (arch().context(saved).ip, saved(arch().stack_pointer().into()).wrapping_add(popped_bytes));
     (top.frame_pointer, top.link) = (saved(frame_pointer), saved(LINK_REGISTER));
-    // The stack may end with any of these pages.
-    for pages in (0..=(WORDS as u64 * 8).div_ceil(PAGE)).rev() {
-        let bytes = (PAGE - pointer % PAGE + pages * PAGE).min(WORDS as u64 * 8);
-        if read_task_memory(stack, bytes as u32, pointer) {
-            top.words = bytes / 8;
-            return;
-        }
-    }
+    top.words = read_ram(Half::User, stack, WORDS as u64 * 8, top.stack_pointer) / 8;
 }
 
 #[inline(always)]
@@ -54,7 +52,7 @@ fn send<const WORDS: usize>(count: &Count, weight: u64, registers: u64) -> Optio
     let Record { head, stack } = unsafe { reserved.assume_init_mut() };
     (head.tag, head.time_ns, head.weight) = (tag::STACK, count.first_ns, weight);
     head.key = count.key;
-    copy(&mut head.top, stack, registers);
+    copy(&mut head.top, stack, registers, 0);
     reserved.submit(wake_flag());
     Some(())
 }

@@ -10,6 +10,9 @@ use crate::maps::{cpu_state, current_sample};
 use crate::sample::{self, Sample};
 use crate::{miss, probe, recipes};
 
+/// PEBS has an event for loads and one for stores, each at the timer's rate but not in step with it.
+const PMU_SAMPLES_PER_TICK: u64 = 4;
+
 #[perf_event]
 pub fn on_timer(context: PerfEventContext) -> u32 {
     let started_ns = now_ns();
@@ -18,6 +21,7 @@ pub fn on_timer(context: PerfEventContext) -> u32 {
         count(sample);
     }
     if let Some(state) = cpu_state(current_cpu()) {
+        state.pmu_allowance = PMU_SAMPLES_PER_TICK;
         state.timer_ns += now_ns().wrapping_sub(started_ns);
     }
     0

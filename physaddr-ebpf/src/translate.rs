@@ -2,11 +2,12 @@
 
 use physaddr_common::abi::{ABSENT, Translation};
 use physaddr_common::arch::{Arch, is_kernel};
+use physaddr_common::ram::MAX_RANGES;
 use physaddr_common::skip::Skip;
-use physaddr_common::walk::{Paging, format, walk};
+use physaddr_common::walk::{Leaf, Paging, format, walk};
 
 use crate::config::{arch, config};
-use crate::helpers::{member, word};
+use crate::helpers::{member, opaque, word};
 use crate::maps::control;
 
 /// The user half of a task's address space.
@@ -31,9 +32,48 @@ pub fn space_of(task: u64) -> Space {
     Space { root: member(mm, config!(offsets.mm_pgd)), untag_mask }
 }
 
-/// For the untagged `virt`. A real function, so the walk is in the program once.
+/// For the untagged `virt`, through the tables of the current task. A real function, so the walk is in the program once.
 #[inline(never)]
 pub fn translate(user_root: u64, virt: u64) -> Translation {
+    translate_with(user_root, virt, |address: u64| Some(word(address)))
+}
+
+/// The same through another task's tables, which may have been freed, and hold anything since.
+#[inline(never)]
+pub fn translate_foreign(user_root: u64, virt: u64) -> Translation {
+    /// In each of x86's top tables, the last entry leads to the kernel's image.
+    const LAST_ENTRY: u32 = 511 * 8;
+    let Some(control) = control() else { return Translation::failed(Skip::Unreadable) };
+    if is_kernel(virt) || user_root == 0 {
+        return translate(0, virt);
+    }
+    if arch() == Arch::X86_64 && member(user_root, LAST_ENTRY) != member(control.kernel_root, LAST_ENTRY) {
+        return Translation::failed(Skip::Unreadable);
+    }
+    let read = |address: u64| {
+        (is_ram_frame(address.wrapping_sub(control.user.direct_map)) != 0).then(|| word(address))
+    };
+    translate_with(user_root, virt, read)
+}
+
+/// A global function, so that it is verified once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn is_ram_frame(phys: u64) -> u64 {
+    let Some(control) = control() else { return 0 };
+    let mut index: u64 = 0;
+    while index < MAX_RANGES as u64 {
+        let range = control.ram[opaque(index) as usize % MAX_RANGES];
+        if range.contains(phys) {
+            return 1;
+        }
+        index = opaque(index + 1);
+    }
+    0
+}
+
+#[inline(always)]
+fn translate_with(user_root: u64, virt: u64, read: impl Fn(u64) -> Option<u64>) -> Translation {
     let Some(control) = control() else { return Translation::failed(Skip::Unreadable) };
     let (paging, root, without_root) = if is_kernel(virt) {
         (&control.kernel, control.kernel_root, Skip::Unreadable)
@@ -43,11 +83,11 @@ pub fn translate(user_root: u64, virt: u64) -> Translation {
     if root == 0 {
         return Translation::failed(without_root);
     }
-    let read = |address: u64| Some(word(address));
     // With these as constants, x86's walk is a fraction of the size. A timer finds none of it in the caches.
     let walked = match arch() {
         Arch::X86_64 => walk(&Paging { format: format::X86_64, page_shift: 12, ..*paging }, root, virt, read),
         Arch::Arm64 => walk(paging, root, virt, read),
     };
-    walked.map_or_else(Translation::failed, Translation::found)
+    let checked = walked.map(|leaf| Leaf { is_ram: leaf.is_ram && is_ram_frame(leaf.phys) != 0, ..leaf });
+    checked.map_or_else(Translation::failed, Translation::found)
 }

@@ -10,8 +10,8 @@ use physaddr_common::abi::{TABLES_MASK, UNMAP_RING_BYTES, Unmap, filter};
 use physaddr_common::arch::MemoryCall;
 
 use crate::config::{arch, config};
-use crate::helpers::{current_task, member, now_ns};
-use crate::maps::{UNMAPS, control};
+use crate::helpers::{current_cpu, current_task, member, now_ns};
+use crate::maps::{UNMAPS, control, cpu_state};
 use crate::stacks::user_registers;
 use crate::targets::{as_target, ids_of};
 use crate::translate::space_of;
@@ -19,11 +19,19 @@ use crate::translate::space_of;
 const MAP_FIXED: u64 = 0x10;
 const MAP_FIXED_NOREPLACE: u64 = 0x10_0000;
 const MREMAP_FIXED: u64 = 2;
+/// How long a report of whose address space a task has stands for its next ones.
+const REPEAT_NS: u64 = 1_000_000;
 
+/// The pid of the current task and the call that it is in, if its mappings are followed.
 #[inline(always)]
-fn current_call() -> Option<(MemoryCall, [u64; 5])> {
+fn current_call() -> Option<(u32, MemoryCall, [u64; 5])> {
+    let (control, task) = (control()?, current_task());
+    // A thread that is no target changes the mappings of those that are.
+    let ids =
+        if config!(filter) == filter::THREADS { ids_of(control, task) } else { as_target(control, task) }?;
     let registers = user_registers()?;
-    arch().memory_call(|index| member(registers, index * 8))
+    let (call, arguments) = arch().memory_call(|index| member(registers, index * 8))?;
+    Some((ids.pid, call, arguments))
 }
 
 #[raw_tracepoint(tracepoint = "mmap_lock_acquire_returned")]
@@ -48,15 +56,20 @@ pub fn on_system_call(context: RawTracePointContext) -> i32 {
 
 #[inline(always)]
 fn report_call() -> Option<()> {
-    let (call, [start, bytes, new_bytes, flags, new_start]) = current_call()?;
-    report(match call {
-        MemoryCall::Unmap => [start, bytes, 0, 0, 0],
-        MemoryCall::Map if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) == MAP_FIXED => [start, bytes, 0, 0, 0],
-        MemoryCall::Remap if flags & MREMAP_FIXED != 0 => [start, bytes, new_start, new_bytes, flags],
-        MemoryCall::Remap if new_bytes < bytes => [start, bytes, start, new_bytes, flags],
-        // This still says whose address space the record that follows is of.
-        _ => [0; 5],
-    })
+    let (pid, call, [start, bytes, new_bytes, flags, new_start]) = current_call()?;
+    report(
+        pid,
+        match call {
+            MemoryCall::Unmap => [start, bytes, 0, 0, 0],
+            MemoryCall::Map if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) == MAP_FIXED => {
+                [start, bytes, 0, 0, 0]
+            }
+            MemoryCall::Remap if flags & MREMAP_FIXED != 0 => [start, bytes, new_start, new_bytes, flags],
+            MemoryCall::Remap if new_bytes < bytes => [start, bytes, start, new_bytes, flags],
+            // This still says whose address space the record that follows is of.
+            _ => [0; 5],
+        },
+    )
 }
 
 /// `mremap` looks for room only when it must move the mapping.
@@ -64,35 +77,28 @@ fn report_call() -> Option<()> {
 pub fn on_room_found(context: RawTracePointContext) -> i32 {
     let found: u64 = context.arg(0);
     if found as i64 > 0
-        && let Some((MemoryCall::Remap, [start, bytes, new_bytes, flags, _])) = current_call()
+        && let Some((pid, MemoryCall::Remap, [start, bytes, new_bytes, flags, _])) = current_call()
     {
-        report([start, bytes, found, new_bytes, flags]);
+        report(pid, [start, bytes, found, new_bytes, flags]);
     }
     0
 }
 
 #[inline(always)]
-fn report([start, bytes, new_start, new_bytes, flags]: [u64; 5]) -> Option<()> {
-    let (control, task) = (control()?, current_task());
-    // A thread that is no target changes the mappings of those that are.
-    let ids =
-        if config!(filter) == filter::THREADS { ids_of(control, task) } else { as_target(control, task) }?;
-    let tables = space_of(task).root & TABLES_MASK;
-    let unmap = Unmap {
-        time_ns: now_ns(),
-        pid: ids.pid,
-        reserved: 0,
-        tables,
-        start,
-        bytes,
-        new_start,
-        new_bytes,
-        flags,
-    };
+fn report(pid: u32, [start, bytes, new_start, new_bytes, flags]: [u64; 5]) -> Option<()> {
+    let (tables, time_ns) = (space_of(current_task()).root & TABLES_MASK, now_ns());
+    if start | bytes == 0 {
+        let [last_pid, last_tables, last_ns] = &mut cpu_state(current_cpu())?.last_mapper;
+        if (*last_pid, *last_tables) == (pid.into(), tables) && time_ns.wrapping_sub(*last_ns) < REPEAT_NS {
+            return None;
+        }
+        (*last_pid, *last_tables, *last_ns) = (pid.into(), tables, time_ns);
+    }
+    let unmap = Unmap { time_ns, pid, reserved: 0, tables, start, bytes, new_start, new_bytes, flags };
     let is_filling = UNMAPS.query(u64::from(BPF_RB_AVAIL_DATA)) >= u64::from(UNMAP_RING_BYTES / 8);
     let wake = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     if UNMAPS.output::<Unmap>(&unmap, u64::from(wake)).is_err() {
-        control.lost_unmaps += 1;
+        control()?.lost_unmaps += 1;
     }
     Some(())
 }

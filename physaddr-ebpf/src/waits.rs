@@ -3,6 +3,7 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use physaddr_common::abi::{Count, Op, flag, origin};
+use physaddr_common::arch::is_kernel;
 
 use crate::config::{arch, config, enabled};
 use crate::helpers::{current_cpu, current_task, member, now_ns};
@@ -39,25 +40,29 @@ pub fn on_woken(context: RawTracePointContext) -> i32 {
 }
 
 #[inline(always)]
+fn is_waiting(registers: u64) -> bool {
+    let (saved, [_, operation, _]) = (|index: u32| member(registers, index * 8), arch().arguments());
+    WAITING_OPERATIONS >> (saved(operation) & OPERATION_MASK) & 1 != 0 && !arch().context(saved).compat
+}
+
+#[inline(always)]
 fn begin(registers: u64) -> Option<()> {
-    let (task, saved) = (current_task(), |index: u32| member(registers, index * 8));
-    let [address, operation, _] = arch().arguments();
-    if WAITING_OPERATIONS >> (saved(operation) & OPERATION_MASK) & 1 == 0 || arch().context(saved).compat {
-        return None;
-    }
-    as_target(control()?, task)?;
-    CALLS.insert([task, FUTEX_CALL], [now_ns(), saved(address)], 0).ok()
+    let (task, [address, ..]) = (current_task(), arch().arguments());
+    as_target(control().filter(|_| is_waiting(registers))?, task)?;
+    CALLS.insert([task, FUTEX_CALL], [now_ns(), member(registers, address * 8), 0], 0).ok()
 }
 
 #[inline(always)]
 fn end(registers: u64, result: i64) -> Option<()> {
     let (control, task, end_ns) = (control()?, current_task(), now_ns());
     // SAFETY: only this task uses the entry.
-    let [start_ns, address] = *unsafe { CALLS.get([task, FUTEX_CALL]) }?;
+    let [start_ns, address, _] = *unsafe { CALLS.get([task, FUTEX_CALL]) }?;
     CALLS.remove([task, FUTEX_CALL]).ok()?;
-    let ids = as_target(control, task).filter(|ids| ids.tid != 0 && result != EAGAIN)?;
+    // If the kernel skipped this program at the end of a wait, that wait's entry is still there.
+    let ids =
+        as_target(control, task).filter(|ids| ids.tid != 0 && result != EAGAIN && is_waiting(registers))?;
     let (elapsed_ns, space) = (end_ns.checked_sub(control.start_ns)?, space_of(task));
-    let virt = arch().untag(address, space.untag_mask);
+    let virt = Some(arch().untag(address, space.untag_mask)).filter(|virt| !is_kernel(*virt))?;
     let page = Some(translate(space.root, virt)).filter(|page| page.skip() == 0)?;
 
     // The CPU's own sample is no place for it: a timer can interrupt this program.

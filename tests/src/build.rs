@@ -5,6 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
+/// The flags for glibc's allocator, a static link, jemalloc, tcmalloc and mimalloc.
+pub const ALLOCATOR_BUILDS: [&[&str]; 5] = [
+    &["-O2"],
+    &["-O2", "-static"],
+    &["-O2", "-Wl,--no-as-needed", "-l:libjemalloc.so.2"],
+    &["-O2", "-Wl,--no-as-needed", "-l:libtcmalloc_minimal.so.4"],
+    &["-O2", "-Wl,--no-as-needed", "-l:libmimalloc.so.2"],
+];
+
 static BUILD_ROOT: OnceLock<PathBuf> = OnceLock::new();
 
 pub fn project(path: &str) -> PathBuf {

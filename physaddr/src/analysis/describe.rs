@@ -12,6 +12,7 @@ use super::{advice, callers};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BackingKind, Location, Mapping, SiteId, op_name};
 use crate::model::data_name::DataName;
+use crate::model::facts::Input;
 use crate::model::names::{Frame, is_library};
 use crate::profile::Profile;
 use crate::profile::coverage::Time;
@@ -159,6 +160,7 @@ pub fn line_row(profile: &Profile, lines: &Lines<'_>, judged: &JudgedLine<'_>) -
         latency_cycles: (cache_levels.timed > 0)
             .then(|| cache_levels.latency as f64 / cache_levels.timed as f64),
         latency_total_cycles: cache_levels.latency,
+        pmu_unverified: profile.input != Input::PerfData,
     });
     let busiest = uses
         .iter()

@@ -341,6 +341,8 @@ pub struct Hardware {
     /// The mean, over the samples that have one.
     pub latency_cycles: Option<f64>,
     pub latency_total_cycles: u64,
+    /// physaddr read these from the PMU itself, which has not been verified on hardware.
+    pub pmu_unverified: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -126,8 +126,10 @@ pub fn judge(profile: &Profile, line: LineNumber, uses: &Uses<'_>) -> Judgement 
     if is_quiet && uses.iter().all(|(key, _)| profile.tables.mappings[key.mapping].kind.is_none()) {
         return Judgement::plain(Verdict::Unknown, Reason::MappingUnknown);
     }
-    // HITM says that another core wrote the line, even if no probe caught it at that.
+    // HITM says that another core wrote the line, even if no probe caught it at that. A PMU that only runs beside
+    // the timer has no say.
     if is_quiet
+        && profile.run.source != Source::Timer
         && profile.cache_levels.get(&line).is_some_and(|cache_levels| cache_levels.hitm >= MIN_SIGHTINGS)
     {
         return Judgement::plain(Verdict::Unknown, Reason::TooFewSamples);

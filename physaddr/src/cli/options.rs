@@ -17,7 +17,7 @@ use crate::driver::input;
 use crate::machine::{Root, cgroups};
 use crate::model::address::PhysAddr;
 use crate::model::facts::MemoryKind;
-use crate::sources::bpf::plan::{CommandOutput, Plan, Rate, SourceChoice, Target};
+use crate::sources::bpf::plan::{CommandOutput, Plan, Rate, SourceChoice, StandIn, Target};
 use crate::view::Format;
 
 pub fn flatten(lists: &[Numbers]) -> Vec<u32> {
@@ -160,7 +160,7 @@ pub struct SamplingArgs {
     pub waits: bool,
     /// For tests: run page faults beside the timer, in a PMU's place
     #[arg(long, hide = true)]
-    faults_stand_in: bool,
+    faults_stand_in: Option<StandIn>,
     /// The ring buffer's size [default: by source and CPUs]
     #[arg(long, value_name = "SIZE", value_parser = parse::size_within::<64, 1024>)]
     ring_size: Option<u64>,
@@ -199,7 +199,7 @@ impl SamplingArgs {
             window: self.window,
             stacks: self.stacks,
             confirm: self.confirm,
-            faults_stand_in: self.faults_stand_in,
+            stand_in: self.faults_stand_in,
             debug_dirs: debug.debug_dir.clone(),
             ring_bytes: self.ring_size.map(|size| size as u32),
             recipe_bytes: self.recipe_memory.map(|size| size as u32),

@@ -96,7 +96,7 @@ fn open_reader(path: &Path, debug_dirs: &[PathBuf]) -> Result<Reader> {
 impl FileInput {
     pub fn open(path: &Path, debug_dirs: &[PathBuf]) -> Result<Self> {
         let name = if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() };
-        crate::sys::process::raise_limits();
+        crate::sys::inherited::raise_limits();
         let reader = open_reader(path, debug_dirs).context(name.clone())?;
         Ok(Self { name, reader, debug_dirs: debug_dirs.to_vec() })
     }

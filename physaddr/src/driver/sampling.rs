@@ -11,7 +11,7 @@ use crate::analysis::suspects;
 use crate::model::chunk::{Chunk, Warning};
 use crate::profile::Profile;
 use crate::sources::bpf::Capture;
-use crate::sources::bpf::plan::Plan;
+use crate::sources::bpf::plan::{Plan, Target};
 
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -22,7 +22,7 @@ impl Interrupts {
     pub fn listen() -> std::io::Result<Self> {
         [libc::SIGINT, libc::SIGTERM].into_iter().try_for_each(crate::sys::process::exit_on_repeat)?;
         // `nohup` asks that a hang-up be ignored.
-        let hangup = if crate::sys::process::ignores_hangup() {
+        let hangup = if crate::sys::inherited::was_ignored(libc::SIGHUP) {
             SignalKind::terminate()
         } else {
             SignalKind::hangup()
@@ -58,6 +58,11 @@ impl Sampling {
         // Before the command starts, so that neither its exit nor an early Ctrl-C is missed.
         let (interrupts, child_changes) = (Interrupts::listen()?, signal(SignalKind::child())?);
         let (delay, confirms) = (plan.delay, plan.confirm);
+        if plan.allocations && plan.target != Target::Command {
+            super::say(
+                "--allocations adds 10 to 40 µs to each malloc and free of the target, until physaddr ends",
+            );
+        }
         let capture = Capture::start(plan)?;
         let start = Instant::now() + delay;
         let (deadline, next_confirmation) =

@@ -4,7 +4,9 @@ pub mod debug_files;
 mod file;
 mod functions;
 pub mod go;
+mod imports;
 mod landing_pads;
+mod probe_sites;
 mod sections;
 mod segments;
 mod symbols;
@@ -20,6 +22,7 @@ use physaddr_common::arch::Arch;
 
 pub use self::file::ElfFile;
 pub use self::functions::{Function, ReturnAddress, UnwindRow};
+pub use self::probe_sites::{ProbeSites, WantedFunction};
 use self::segments::Segment;
 pub use self::segments::Segments;
 pub use self::symbols::{Symbol, Symbols, demangle};

@@ -56,6 +56,15 @@ impl Isa for A64 {
         align.max(16) as i64
     }
 
+    fn is_return(&self, code: &[u8]) -> bool {
+        code.starts_with(&0xd65f_03c0_u32.to_le_bytes())
+    }
+
+    /// Direct jumps and branches.
+    fn is_emulated(&self, code: &[u8]) -> bool {
+        self.decode(code, 0).next().is_some_and(|first| first.flow.jump_target().is_some())
+    }
+
     fn traps_after_access(&self) -> bool {
         false
     }

@@ -91,6 +91,18 @@ impl Isa for X86 {
     fn traps_after_access(&self) -> bool {
         true
     }
+
+    fn is_return(&self, code: &[u8]) -> bool {
+        matches!(code, [0xc3, ..] | [0xf3, 0xc3, ..])
+    }
+
+    /// Pushes of a register, and direct jumps and branches.
+    fn is_emulated(&self, code: &[u8]) -> bool {
+        matches!(
+            code,
+            [0x50..=0x57 | 0x70..=0x7f | 0xe9 | 0xeb, ..] | [0x41, 0x50..=0x57, ..] | [0x0f, 0x80..=0x8f, ..]
+        )
+    }
 }
 
 fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {

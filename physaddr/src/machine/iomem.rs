@@ -30,7 +30,8 @@ pub fn parse(iomem: &str) -> Vec<PhysRange<MemoryKind>> {
     known
 }
 
-fn parse_line(line: &str) -> Option<(u64, u64, &str)> {
+/// Its first and last address, and its name.
+pub(super) fn parse_line(line: &str) -> Option<(u64, u64, &str)> {
     let (range, name) = line.split_once(" : ")?;
     let (start, last) = range.trim().split_once('-')?;
     Some((u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(last, 16).ok()?, name.trim()))

@@ -6,6 +6,7 @@ pub mod cgroups;
 pub mod iomem;
 pub mod numa;
 pub mod pmu;
+pub mod ram;
 
 use std::path::{Path, PathBuf};
 

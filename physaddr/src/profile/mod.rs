@@ -290,15 +290,13 @@ impl Profile {
         *self.waits.entry(key).or_default() += Time { samples: count.sightings.into(), weight: count.weight };
     }
 
-    /// A PMU beside the timer says where a line was served from, and nothing of its time or its users.
+    /// A PMU beside the timer says where a line of the timer's was served from. It changes nothing else, since it may be wrong.
     fn add_pmu_beside(&mut self, process: ProcessId, count: &Count) {
-        if count.skip.is_none() {
-            if self.is_full() {
-                self.fold();
-            }
-            let line =
-                self.note_line(process, &Count { samples: 0, sightings: 0, ..*count }, self.place(count));
-            self.cache_levels.entry(line).or_default().add(count);
+        let id = self.identify(process, count.mapping, count.virt, count.phys);
+        if let Some(line) =
+            self.lines.get(self.aliases.get(&id).unwrap_or(&id)).filter(|_| count.skip.is_none())
+        {
+            self.cache_levels.entry(line.number).or_default().add(count);
         }
     }
 

@@ -14,7 +14,7 @@ use super::dwarf::{Debug, GlobalAddress};
 use super::pointers::{Pointers, Types, Value};
 use crate::elf::debug_files::DebugSearch;
 use crate::elf::{Elf, Symbol, demangle, go};
-use crate::isa::{Anchor, Flow, Formula, Instruction, MemoryAccess, idioms};
+use crate::isa::{Flow, Instruction, MemoryAccess, idioms};
 use crate::model::address::VirtAddr;
 use crate::model::names::{Frame, Idiom};
 use crate::sys::worker::Cause;
@@ -218,30 +218,8 @@ impl Program {
 
     /// Through the global offset table, directly or by a stub.
     fn import_called_by(&self, call: &Instruction) -> Option<&[u8]> {
-        let stub: Vec<Instruction> = match call.flow {
-            Flow::Call(Some(target)) => {
-                self.elf.isa.decode(self.elf.bytes_at(VirtAddr(target))?, target).take(4).collect()
-            }
-            Flow::Call(None) => vec![call.clone()],
-            _ => return None,
-        };
-        let page = stub.iter().flat_map(|instruction| &instruction.assignments).find_map(|assignment| {
-            match assignment.formula {
-                Formula::Sum(sum) if sum.anchor == Anchor::Code => Some(sum.offset),
-                _ => None,
-            }
-        });
-        let is_stub = stub
-            .iter()
-            .find(|instruction| instruction.flow != Flow::Next)
-            .is_some_and(|last| matches!(last.flow, Flow::IndirectJump | Flow::Call(None)));
-        let slot = stub
-            .iter()
-            .flat_map(|instruction| &instruction.accesses)
-            .find(|access| access.op == Op::Read)?
-            .address;
-        let slot = if slot.anchor == Anchor::Code { slot.offset } else { page?.wrapping_add(slot.offset) };
-        self.elf.symbols().import_in(VirtAddr(slot as u64)).filter(|_| is_stub)
+        let slot = matches!(call.flow, Flow::Call(_)).then(|| self.elf.slot_used_by(call))??;
+        self.elf.symbols().import_in(slot)
     }
 
     /// The addresses of the symbols with this name, or of the field of a global that it leads to.

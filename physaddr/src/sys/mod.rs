@@ -1,9 +1,11 @@
 //! Every `unsafe` block of the front end, behind safe functions.
 #![allow(unsafe_code)]
 
+pub mod bpf;
 pub mod credit;
 pub mod file_bytes;
 pub mod heap;
+pub mod inherited;
 pub mod memory;
 pub mod perf;
 pub mod process;

@@ -6,10 +6,8 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::sync::mpsc::{Sender, channel};
 
 use super::checked;
 
@@ -27,11 +25,17 @@ pub fn run_as(command: &mut Command, uid: u32, gid: u32, groups: Vec<u32>) {
     unsafe { command.pre_exec(change_user) };
 }
 
+pub struct Spawned {
+    pub child: Child,
+    /// Keeps the thread that forked it. A program that asks for a signal at its parent's death gets that when this thread ends.
+    _parent: Sender<()>,
+}
+
 /// Spawns `command`, and calls `prepare` with its pid before it runs its program. If that fails, it never does.
 pub fn spawn_prepared<E>(
-    command: &mut Command,
+    mut command: Command,
     prepare: impl FnOnce(u32) -> Result<(), E>,
-) -> Result<io::Result<Child>, E> {
+) -> Result<io::Result<Spawned>, E> {
     let (mut ours, theirs) = match UnixStream::pair() {
         Ok(pair) => pair,
         Err(error) => return Ok(Err(error)),
@@ -48,31 +52,20 @@ pub fn spawn_prepared<E>(
     };
     // SAFETY: the closure allocates nothing and takes no locks.
     unsafe { command.pre_exec(wait) };
-    std::thread::scope(|scope| {
-        // `spawn` returns only after `exec`.
-        let spawner = std::thread::Builder::new().spawn_scoped(scope, || {
-            let child = command.spawn();
-            drop(theirs);
-            child
-        });
-        let mut pid = [0; 4];
-        if spawner.is_ok() && ours.read_exact(&mut pid).is_ok() {
-            prepare(u32::from_ne_bytes(pid)).inspect_err(|_| _ = ours.shutdown(std::net::Shutdown::Both))?;
-            let _ = ours.write_all(&[0]);
-        }
-        Ok(spawner.and_then(|spawner| spawner.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))))
-    })
-}
-
-/// Gives `command` the limits that physaddr was started with.
-pub fn restore_limits(command: &mut Command) {
-    let limits = *raise_limits();
-    // SAFETY: the closure makes two system calls, and allocates nothing.
-    unsafe {
-        command.pre_exec(move || {
-            Ok(limits.into_iter().try_for_each(|(resource, limit)| setrlimit(resource, limit))?)
-        })
-    };
+    let ((sender, outcome), (parent, released)) = (channel::<io::Result<Child>>(), channel::<()>());
+    // `spawn` returns only after `exec`.
+    let spawner = std::thread::Builder::new().name("parent".into()).spawn(move || {
+        let _ = sender.send(command.spawn());
+        drop((command, theirs));
+        let _ = released.recv();
+    });
+    let mut pid = [0; 4];
+    if spawner.is_ok() && ours.read_exact(&mut pid).is_ok() {
+        prepare(u32::from_ne_bytes(pid)).inspect_err(|_| _ = ours.shutdown(std::net::Shutdown::Both))?;
+        let _ = ours.write_all(&[0]);
+    }
+    let child = spawner.and_then(|_| outcome.recv().map_err(io::Error::other)?);
+    Ok(child.map(|child| Spawned { child, _parent: parent }))
 }
 
 /// The kernel's `struct procmap_query`.
@@ -117,15 +110,6 @@ pub fn next_mapping<'a>(
     Ok((query, name.get(..query.name_size.saturating_sub(1) as usize).unwrap_or_default()))
 }
 
-pub fn ignores_hangup() -> bool {
-    // SAFETY: a zeroed `sigaction` is valid, and with no new action the call only fills it in.
-    unsafe {
-        let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0
-            && current.sa_sigaction == libc::SIG_IGN
-    }
-}
-
 static FIRST_SIGNAL_NS: AtomicU64 = AtomicU64::new(0);
 
 /// True as soon as the signal has come, before the runtime has seen it.
@@ -151,22 +135,8 @@ pub fn exit_on_repeat(signal: libc::c_int) -> io::Result<()> {
     unsafe { signal_hook_registry::register(signal, on_signal) }.map(drop)
 }
 
-/// Lets a write past `ulimit -f` fail as any other does. A handler, unlike ignoring it, is not passed on to a command.
+/// Lets a write past `ulimit -f` fail as any other does.
 pub fn survive_file_size_limit() {
     // SAFETY: the handler does nothing.
     let _ = unsafe { signal_hook_registry::register(libc::SIGXFSZ, || {}) };
-}
-
-/// Each CPU and each binary takes descriptors, and buffers count as locked memory. Gives the limits as they were.
-pub fn raise_limits() -> &'static [(Resource, Rlimit); 2] {
-    static ORIGINAL: OnceLock<[(Resource, Rlimit); 2]> = OnceLock::new();
-    ORIGINAL.get_or_init(|| {
-        [Resource::Nofile, Resource::Memlock].map(|resource| {
-            let old = getrlimit(resource);
-            // "Unlimited" needs CAP_SYS_RESOURCE, and is never allowed for descriptors. Else take the hard limit.
-            let _ = setrlimit(resource, Rlimit { current: None, maximum: None })
-                .or_else(|_| setrlimit(resource, Rlimit { current: old.maximum, ..old }));
-            (resource, old)
-        })
-    })
 }

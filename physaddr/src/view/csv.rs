@@ -59,6 +59,7 @@ fn columns(report: &Report<impl Rows>) -> Vec<String> {
     if report.has_allocations && matches!(report.by, By::Line | By::Field) {
         columns.extend(["function", "file", "source_line"].map(|name| format!("accesses.allocation.{name}")));
     }
+    columns.extend((report.by == By::Line && report.has_pmu).then(|| "pmu_unverified".to_owned()));
     columns
 }
 

@@ -115,7 +115,8 @@ pub fn facts(line: &LineRow, line_size: u64) -> String {
         )
     }));
     if let Some(hardware) = &line.hardware {
-        facts.push(format!("{} HITM", grouped(hardware.hitm)));
+        let mark = if hardware.pmu_unverified { "from the PMU, unverified: " } else { "" };
+        facts.push(format!("{mark}{} HITM", grouped(hardware.hitm)));
         facts.extend(hardware.latency_cycles.map(|cycles| format!("{cycles:.0} cycles")));
         facts.extend(hardware.levels.iter().map(|(level, samples)| format!("{level} {}", grouped(*samples))));
     }

@@ -152,3 +152,27 @@ fn containers_are_found_in_each_runtimes_layout() {
     }
     assert!(cgroups::find_container(&root, "ab").unwrap_err().to_string().contains("5 containers"));
 }
+
+#[test]
+fn ram_leaves_out_dax_memory_whichever_listing_can_be_read() {
+    const GIB: u64 = 1 << 30;
+    let ram = |files: &[(&str, &str)]| -> Vec<(u64, u64)> {
+        let ranges = physaddr::machine::ram::ranges(&Root::at(tree(files.iter().copied()).path()));
+        ranges.iter().map(|range| (range.start(), range.end())).collect()
+    };
+    let iomem = "00001000-0009fbff : System RAM\n00100000-3ffdefff : System RAM\n  01000000-01ffffff : Kernel code\n\
+        40000000-7fffffff : PCI Bus 0000:00\n100000000-1ffffffff : Persistent Memory\n  100000000-13fffffff : namespace0.0\n\
+        \x20 180000000-1ffffffff : dax1.0\n    180000000-1ffffffff : System RAM (kmem)\n";
+    let hidden = ("proc/iomem", "00000000-00000000 : System RAM\n");
+    let zones = (
+        "proc/zoneinfo",
+        "Node 0, zone Normal\n spanned 1048576\n start_pfn: 0\nNode 0, zone Device\n spanned 9\n",
+    );
+    let blocks = ["block_size_bytes", "memory0/online", "memory6/online", "memory7/online"]
+        .map(|name| format!("sys/devices/system/memory/{name}"));
+    let blocks: Vec<(&str, &str)> = blocks.iter().map(|path| (&**path, "40000000")).collect();
+    let expected = [(6 * GIB, 8 * GIB), (0, GIB)];
+    assert_eq!(ram(&[("proc/iomem", iomem), zones]), expected);
+    assert_eq!(ram(&[&[hidden, zones], &blocks[..]].concat()), expected);
+    assert_eq!(ram(&[hidden, zones]), [(0, (1 << 20) * rustix::param::page_size() as u64)]);
+}

@@ -1,4 +1,4 @@
-use physaddr_tests::build::{Scratch, compile, probe, project};
+use physaddr_tests::build::{ALLOCATOR_BUILDS, Scratch, compile, probe, project};
 use physaddr_tests::process::{Background, binary, command, physaddr, report, run, top, top_probe};
 use physaddr_tests::{has_warning, items, lacks, number};
 use serde_json::Value;
@@ -30,13 +30,7 @@ fn new_and_containers_are_traced() {
 #[test]
 #[ignore = "repeats a test with five other builds"]
 fn new_and_containers_are_traced_in_each_allocator() {
-    for flags in [
-        &["-O0"][..],
-        &["-O2", "-static"],
-        &["-O2", "-Wl,--no-as-needed", "-l:libjemalloc.so.2"],
-        &["-O2", "-Wl,--no-as-needed", "-l:libtcmalloc_minimal.so.4"],
-        &["-O2", "-Wl,--no-as-needed", "-l:libmimalloc.so.2"],
-    ] {
+    for flags in [&[&["-O0"][..]], &ALLOCATOR_BUILDS[1..]].concat() {
         check_new_and_containers(flags);
     }
 }
@@ -47,6 +41,17 @@ fn check_new_and_containers(flags: &[&str]) {
     let expected =
         [("auto *single = new std::atomic<long>;", 8), ("std::vector<std::atomic<long>> many(1000);", 8000)];
     assert_eq!(hot_calls(&report, file), expected.map(|(line, bytes)| (line.to_owned(), bytes)), "{flags:?}");
+}
+
+#[test]
+fn every_way_out_of_each_allocator_gives_an_owner() {
+    let file = "tests/workloads/names/ways_out.cpp";
+    for flags in ALLOCATOR_BUILDS {
+        let (report, _) = top("--by allocation -F 997 -n 0", &[&compile(file, flags)]);
+        let mut sizes: Vec<u64> = hot_calls(&report, file).into_iter().map(|(_, bytes)| bytes).collect();
+        sizes.sort_unstable();
+        assert_eq!(sizes, [24, 48, 72, 88, 100, 384, 640, 700, 5000, 300_000, 400_000, 1 << 20], "{flags:?}");
+    }
 }
 
 #[test]

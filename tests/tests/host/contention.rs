@@ -3,7 +3,7 @@
 use physaddr_tests::build::{Scratch, compile, probe};
 use physaddr_tests::evidence::{LONG_MS, Profiling, record_until, top_until};
 use physaddr_tests::process::{facts, physaddr, run, top, top_probe};
-use physaddr_tests::{accesses, assert_adds_up, distinct, lacks, number};
+use physaddr_tests::{accesses, assert_adds_up, distinct, has_warning, lacks, number, row_at};
 use serde_json::Value;
 
 /// A program in which two threads count in neighbouring words, until it is ended.
@@ -42,7 +42,7 @@ fn a_live_run_ends_with_the_gates_status() {
 
 #[test]
 fn a_pmu_beside_the_timer_adds_its_levels_to_the_same_rows() {
-    let (report, said) = top_probe("--faults-stand-in --all-user -n 0", &["refault", "500"]);
+    let (report, said) = top_probe("--faults-stand-in sound --all-user -n 0", &["refault", "500"]);
     assert_adds_up(&report);
     let (row, faults) = (&report["rows"][0], facts(&said, "faults")[0][0]);
     assert_eq!(
@@ -55,6 +55,46 @@ fn a_pmu_beside_the_timer_adds_its_levels_to_the_same_rows() {
         number(&report["weight"]),
         number(&report["samples"]["total"]) * (1_000_000_000 / number(&report["frequency"]))
     );
+}
+
+#[test]
+fn a_pmu_that_fails_or_gives_nonsense_does_not_change_the_timers_report() {
+    for behaviour in ["refusing", "nonsense"] {
+        let flags = format!("--faults-stand-in {behaviour} --ring-size 64K -F 997 -n 0");
+        let (report, said) = top_probe(&flags, &["refault", "400"]);
+        assert_adds_up(&report);
+        let (row, word) = (&report["rows"][0], facts(&said, "faults")[0][1]);
+        assert_eq!(Some(row), row_at(&report, word + 8));
+        assert_eq!((&row["verdict"], &report["samples"]["lost"]), (&"private".into(), &0.into()), "{row}");
+        assert_eq!(has_warning(&report, "source-fallback"), behaviour == "refusing");
+        if behaviour == "refusing" {
+            assert!(row["hitm"].is_null(), "{row}");
+        } else {
+            assert!(number(&row["hitm"]) >= 10 && row["pmu_unverified"] == true, "{row}");
+        }
+    }
+}
+
+#[test]
+fn a_pmu_that_floods_leaves_the_ring_to_the_timer() {
+    let (report, _) =
+        top_probe("--faults-stand-in nonsense --ring-size 64K --all-user -n 0", &["storm", "100000"]);
+    assert_adds_up(&report);
+    let (samples, records) =
+        (number(&report["samples"]["total"]), number(&report["capture"]["ring_records"]));
+    assert!(report["samples"]["lost"] == 0 && samples > 0 && records < 20_000, "{samples} {records}");
+}
+
+#[test]
+fn a_pmus_figures_are_marked_as_unverified() {
+    let (scratch, words) = (Scratch::default(), [&probe(), "refault", "300"]);
+    let file = scratch.path("run");
+    run(&mut physaddr(&format!("record --faults-stand-in sound --all-user -o {file} --"), &words))
+        .succeeded();
+    let output = |flags: &str| run(&mut physaddr(&format!("report {flags}"), &[&file])).succeeded().stdout;
+    let csv = output("--format csv");
+    assert!(csv.lines().zip(["pmu_unverified", ",true"]).all(|(line, end)| line.ends_with(end)), "{csv}");
+    assert!(output("--format table").contains("from the PMU, unverified: 0 HITM"));
 }
 
 #[test]

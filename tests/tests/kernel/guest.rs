@@ -11,6 +11,7 @@ use physaddr_tests::process::{
 use physaddr_tests::{accesses, assert_adds_up, has_warning, is_in_guest, items, lacks, note, number};
 use serde_json::Value;
 
+use crate::steering::direct_map;
 use crate::timer::check_move;
 use crate::translation::{check_faults, translate};
 
@@ -118,9 +119,7 @@ in_guest! {
         let listing = fs::read_to_string("/proc/vmallocinfo").unwrap();
         let start = listing.lines().find(|line| line.contains(" pages=78 ")).unwrap().split('-').next().unwrap();
         assert_eq!(number(&translate(2, number(&start.into()) + 2 * page)["phys"]), phys);
-        let log = run(&mut physaddr("translate -v -p 1 0x0", &[])).stderr;
-        let direct_map = number(&log.trim().rsplit(' ').next().unwrap().into());
-        assert_eq!(number(&translate(1, direct_map.wrapping_add(phys))["phys"]), phys);
+        assert_eq!(number(&translate(1, number(&direct_map().into()).wrapping_add(phys))["phys"]), phys);
     }
 
     fn the_whole_machine_can_be_sampled() {

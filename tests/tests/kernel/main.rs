@@ -4,8 +4,10 @@
 mod accounting;
 mod guest;
 mod names;
+mod preemption;
 mod probes;
 mod refusals;
+mod steering;
 mod timer;
 mod translation;
 mod unmaps;

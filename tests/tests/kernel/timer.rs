@@ -111,6 +111,6 @@ fn a_read_loop_lands_on_the_buffer_and_on_the_page_cache() {
 
 #[test]
 fn every_program_loads() {
-    let (report, _) = top_probe("-g --waits --allocations --faults-stand-in", &["hot", "500"]);
+    let (report, _) = top_probe("-g --waits --allocations --faults-stand-in sound", &["hot", "500"]);
     assert!(number(&report["samples"]["total"]) > 0, "{report}");
 }

@@ -4,9 +4,8 @@ use physaddr_tests::{items, number};
 use serde_json::Value;
 
 /// Of each row at the workload's line, the path and the offsets that it has samples at.
-fn rows_at_line(arguments: &[&str]) -> Vec<(String, Vec<u64>)> {
-    let (report, said) = top_probe("--source timer --all-user -n 0", arguments);
-    let line = facts(&said, "line")[0][0];
+pub fn rows_at_line(report: &Value, said: &str) -> Vec<(String, Vec<u64>)> {
+    let line = facts(said, "line")[0][0];
     let describe = |row: &Value| {
         let accesses = items(&row["accesses"]).iter().filter(|access| number(&access["virt"]) & !63 == line);
         let offsets: std::collections::BTreeSet<u64> =
@@ -19,15 +18,20 @@ fn rows_at_line(arguments: &[&str]) -> Vec<(String, Vec<u64>)> {
     rows
 }
 
+fn rows_of(arguments: &[&str]) -> Vec<(String, Vec<u64>)> {
+    let (report, said) = top_probe("--source timer --all-user -n 0", arguments);
+    rows_at_line(&report, &said)
+}
+
 #[test]
 fn private_memory_is_another_row_only_once_it_is_mapped_again() {
-    let rows = rows_at_line(&["mapped_again"]);
+    let rows = rows_of(&["mapped_again"]);
     assert_eq!(rows, [0, 8, 16, 24, 32].map(|offset| (String::new(), vec![offset])));
 }
 
 #[test]
 fn a_file_that_is_moved_to_anothers_address_keeps_its_own_name() {
     let scratch = Scratch::default();
-    let rows = rows_at_line(&["moved_files", &scratch.path("")]);
+    let rows = rows_of(&["moved_files", &scratch.path("")]);
     assert_eq!(rows, [(scratch.path("0"), vec![0]), (scratch.path("1"), vec![8])]);
 }

@@ -6,8 +6,8 @@ use physaddr_common::abi::Op;
 
 use super::Binaries;
 use super::reader::{Place, Question, Reply, Request};
-use crate::elf::{ElfFile, UnwindRow};
-use crate::model::address::{FileOffset, VirtAddr};
+use crate::elf::{ElfFile, ProbeSites, UnwindRow, WantedFunction};
+use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location, op_from_code};
 use crate::recipes::Block;
 use crate::sys::credit::Credit;
@@ -78,15 +78,15 @@ impl Binaries {
         Some(self.open(path, 0, Some(Place::Path(path.into()))).ok()?.file)
     }
 
-    /// One for each name, or none at all if the file cannot be read. `None` if its file system may answer later.
-    pub fn functions(
+    /// One for each function, or none at all if the file cannot be read. `None` if its file system may answer later.
+    pub fn probe_sites(
         &mut self,
         file: &ElfFile,
         device: u64,
-        names: Vec<String>,
-    ) -> Option<Vec<Option<FileOffset>>> {
-        match self.request(device, Request::Functions(file.clone(), names), |_| {}) {
-            Ok(Some(Reply::Functions(offsets))) => Some(offsets),
+        wanted: Vec<WantedFunction>,
+    ) -> Option<Vec<Option<ProbeSites>>> {
+        match self.request(device, Request::ProbeSites(file.clone(), wanted), |_| {}) {
+            Ok(Some(Reply::ProbeSites(sites))) => Some(sites),
             Err(Cause::Stalled) => None,
             _ => Some(Vec::new()),
         }

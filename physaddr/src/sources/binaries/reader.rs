@@ -10,9 +10,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::elf::debug_files::DebugSearch;
-use crate::elf::{Elf, ElfFile, Segments, UnwindRow};
+use crate::elf::{Elf, ElfFile, ProbeSites, Segments, UnwindRow, WantedFunction};
 use crate::isa::Instruction;
-use crate::model::address::{FileOffset, VirtAddr};
+use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
 use crate::recipes::{BLOCK_BYTES, Block, Listings};
 use crate::sys::target_files::{FileRoot, Handle};
@@ -89,8 +89,7 @@ pub enum Question {
 pub enum Request {
     Open(Place),
     Ask(BinaryId, ElfFile, Question),
-    /// Where in the file the functions with these names start.
-    Functions(ElfFile, Vec<String>),
+    ProbeSites(ElfFile, Vec<WantedFunction>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,7 +116,7 @@ pub enum Reply {
     Symbols(Vec<VirtAddr>),
     Strings(Vec<String>),
     UnwindRow(UnwindRow),
-    Functions(Vec<Option<FileOffset>>),
+    ProbeSites(Vec<Option<ProbeSites>>),
 }
 
 #[derive(Default)]
@@ -135,10 +134,11 @@ impl Service for CodeReader {
     fn answer(&mut self, request: Request) -> Option<Reply> {
         let (binary, file, question) = match request {
             Request::Open(place) => return self.open(place).map(Reply::Found),
-            Request::Functions(file, names) => {
+            Request::ProbeSites(file, wanted) => {
                 let elf = file.reopen()?;
-                let find = |name: &String| elf.segments.offset_of_code(elf.symbols().named(name)?);
-                return Some(Reply::Functions(names.iter().map(find).collect()));
+                return Some(Reply::ProbeSites(
+                    wanted.iter().map(|wanted| elf.probe_sites(wanted)).collect(),
+                ));
             }
             Request::Ask(binary, file, question) => (binary, file, question),
         };

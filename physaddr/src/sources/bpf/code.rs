@@ -21,9 +21,8 @@ pub struct Code<'a> {
 
 impl<'a> Code<'a> {
     pub fn read(miss: &'a Miss, programs: &'a Programs) -> Option<Self> {
-        // The direct map need not hold kernel code.
         let page = if is_kernel(miss.ip) {
-            programs.peek(miss.ip & !(PAGE - 1))
+            programs.peek_page(0, miss.ip & !(PAGE - 1))
         } else {
             programs.peek_frame(miss.phys / PAGE)
         };
@@ -50,8 +49,7 @@ impl<'a> Code<'a> {
     fn read_page(&self, offset: i64) -> Option<CodePage> {
         let (programs, miss) = (self.programs, self.miss);
         let virt = (miss.ip & !(PAGE - 1)).wrapping_add_signed(offset);
-        let leaf = programs.walk_from(miss.root, virt).ok().filter(|leaf| leaf.is_ram)?;
-        let page = if is_kernel(virt) { programs.peek(virt) } else { programs.peek_frame(leaf.phys / PAGE) };
+        let page = programs.peek_page(if is_kernel(miss.ip) { 0 } else { miss.root }, virt);
         // The tables are freed when their process ends, and may hold anything since.
         page.filter(|_| programs.walk_from(miss.root, miss.ip).is_ok_and(|leaf| leaf.phys == miss.phys))
     }

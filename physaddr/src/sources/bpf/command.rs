@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::plan::{CommandOutput, Plan};
 use crate::model::chunk::CommandRun;
+use crate::sys::process::{Spawned, spawn_prepared};
 use crate::tasks::invoker::Invoker;
 use crate::tasks::procfs;
 
@@ -21,7 +22,7 @@ const DESCENDANTS_GRACE: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_millis(2);
 
 pub struct Launched {
-    child: Child,
+    spawned: Spawned,
     argv: Vec<String>,
 }
 
@@ -38,11 +39,11 @@ impl Launched {
                 command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null())
             }
         };
-        crate::sys::process::restore_limits(&mut command);
+        crate::sys::inherited::pass_on(&mut command);
         if let Some(invoker) = Invoker::behind_sudo() {
             invoker.run_as(&mut command);
         }
-        let child = crate::sys::process::spawn_prepared(&mut command, prepare)?.map_err(|error| {
+        let spawned = spawn_prepared(command, prepare)?.map_err(|error| {
             let fix = if error.kind() == std::io::ErrorKind::NotFound {
                 "check its name, or give its path, as in ./program"
             } else {
@@ -51,18 +52,18 @@ impl Launched {
             anyhow!("cannot run {} ({error}); {fix}", program.display())
         })?;
         Ok(Some(Self {
-            child,
+            spawned,
             argv: plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         }))
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.spawned.child.id()
     }
 
     /// As a shell gives it.
     pub fn exit_status(&mut self) -> Option<i32> {
-        let status = self.child.try_wait().ok()??;
+        let status = self.spawned.child.try_wait().ok()??;
         status.code().or(status.signal().map(|signal| 128 + signal))
     }
 
@@ -97,7 +98,9 @@ impl Launched {
 impl Drop for Launched {
     /// As perf does, end a command that outlasts the run. One that ignores the request is left to run.
     fn drop(&mut self) {
-        if self.exit_status().is_none() && kill_process(Pid::from_child(&self.child), Signal::TERM).is_ok() {
+        if self.exit_status().is_none()
+            && kill_process(Pid::from_child(&self.spawned.child), Signal::TERM).is_ok()
+        {
             let asked = Instant::now();
             while self.exit_status().is_none() && asked.elapsed() < GRACE {
                 std::thread::sleep(POLL);

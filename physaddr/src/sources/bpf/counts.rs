@@ -48,7 +48,8 @@ impl Converter {
             time_ns: raw.first_ns,
             pid: key.pid,
             tid: key.tid,
-            ip: (key.tid != 0).then_some(ip),
+            // A PMU beside the timer names no code, and so uses none of the room for names.
+            ip: (key.tid != 0 && !(is_beside && self.source == Source::Timer)).then_some(ip),
             virt: has_address.then_some(VirtAddr(key.virt)),
             callers: whole_stack.as_deref().unwrap_or(caller.as_slice()),
         };

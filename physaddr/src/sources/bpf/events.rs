@@ -10,11 +10,12 @@ use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 
 use rustix::thread::CapabilitySet;
 
-use super::plan::{Plan, Rate, Watchpoint};
+use super::plan::{Plan, Rate, StandIn, Watchpoint};
 use super::programs::Programs;
 use super::source::Chosen;
 use crate::machine::pmu::{Accesses, ConfigWords, MemoryEvent};
 use crate::machine::{Root, capabilities};
+use crate::model::chunk::Warning;
 use crate::model::facts::Source;
 use crate::sys::perf::{Event, RecordBuffer, Scope};
 
@@ -123,6 +124,8 @@ pub fn buffer_for(event: Event, bytes: usize) -> Result<RecordBuffer> {
 pub struct Events {
     /// With their CPUs. Group leaders come after their members, and so are enabled last.
     opened: Vec<(u32, Event)>,
+    /// Those of a PMU beside the timer. The run goes on whatever becomes of them.
+    optional: Vec<(u32, Event)>,
     /// Some event's instruction addresses are one past the access.
     pub has_skid: bool,
     /// The timers, and the time over which to start them.
@@ -131,17 +134,30 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn open(plan: &Plan, chosen: &Chosen, cpus: &[u32], programs: &mut Programs) -> Result<Self> {
-        let mut events = Self::default();
+    /// A PMU beside the timer that does not open is taken out of `chosen`, with a warning.
+    pub fn open(plan: &Plan, chosen: &mut Chosen, cpus: &[u32], programs: &mut Programs) -> Result<Self> {
         if let Some(watchpoint) = plan.watchpoint {
             return Self::watch(&[watchpoint], plan, cpus, &programs.sampler("on_watch")?);
         }
-        for (source, rate) in chosen.sources() {
-            if source.is_hardware() {
-                events.open_hardware(&chosen.hardware, rate, plan, cpus, programs)?;
-            } else {
-                events.open_software((source, rate), chosen.is_inherited, plan, cpus, programs)?;
+        let mut open = |(source, rate): (Source, Rate)| {
+            let mut events = Self::default();
+            match source.is_hardware() {
+                true => events.open_hardware(&chosen.hardware, rate, plan, cpus, programs),
+                false => events.open_software((source, rate), chosen.is_inherited, plan, cpus, programs),
             }
+            .map(|()| events)
+        };
+        let mut events = open((chosen.source, chosen.rate))?;
+        match chosen.beside.map(open) {
+            Some(timers) if chosen.source != Source::Timer => events.extend(timers?),
+            Some(Ok(pmu)) => events.optional = pmu.opened,
+            Some(Err(error)) => {
+                log::info!("{error:#}");
+                let message = "using the timer alone, since the PMU's events did not open; -v says why";
+                chosen.warnings.push(Warning::new("source-fallback", message));
+                chosen.beside = None;
+            }
+            None => {}
         }
         Ok(events)
     }
@@ -197,6 +213,14 @@ impl Events {
                 }
             }
             .into();
+            match plan.stand_in.filter(|_| source != Source::Timer) {
+                Some(StandIn::Refusing) => attr.config = u64::MAX,
+                Some(StandIn::Nonsense) => {
+                    attr.set_freq(0);
+                    attr.sample_period = 1;
+                }
+                Some(StandIn::Sound) | None => {}
+            }
             self.add_on_each(attr, cpus, is_inherited, &program)
                 .map_err(|error| describe_failure("the sampling event", &error))?;
         }
@@ -260,6 +284,7 @@ impl Events {
 
     pub fn enable(&self) -> io::Result<()> {
         self.opened.iter().try_for_each(|(_, event)| event.enable())?;
+        self.optional.iter().for_each(|(_, event)| drop(event.enable()));
         let mut first_timer: Option<Instant> = None;
         for (position, (_, timer)) in (0..).zip(&self.timers) {
             if let Some(first) = first_timer {
@@ -281,15 +306,18 @@ impl Events {
 
     pub fn close(&mut self, cpu: u32) {
         self.opened.retain(|(own, _)| *own != cpu);
+        self.optional.retain(|(own, _)| *own != cpu);
         self.timers.retain(|(own, _)| *own != cpu);
     }
 
     pub fn extend(&mut self, more: Self) {
         self.opened.extend(more.opened);
+        self.optional.extend(more.optional);
         self.timers.extend(more.timers);
+        self.spread = self.spread.max(more.spread);
     }
 
-    /// With their CPUs.
+    /// With their CPUs, and without the optional ones.
     pub fn all(&self) -> impl Iterator<Item = (&u32, &Event)> {
         let timers = self.timers.iter().map(|(cpu, timer)| (cpu, &**timer));
         self.opened.iter().map(|(cpu, event)| (cpu, event)).chain(timers)
@@ -302,6 +330,7 @@ impl Events {
     pub fn disable(&self) {
         // This fails only for an event that is already dead.
         self.all().for_each(|(_, event)| drop(event.disable()));
+        self.optional.iter().for_each(|(_, event)| drop(event.disable()));
     }
 
     pub fn count(&self) -> Option<u64> {

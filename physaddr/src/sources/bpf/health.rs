@@ -3,6 +3,7 @@
 use physaddr_common::abi::Control;
 
 use super::Capture;
+use super::hook::Hook;
 
 use crate::machine::{Root, capabilities};
 use crate::model::chunk::{Chunk, MappingId, Warning};
@@ -41,7 +42,7 @@ impl Capture {
         health.reported_lost += chunk.lost;
         chunk.bpf_ns = states.iter().map(|state| state.timer_ns).sum::<u64>() - health.reported_bpf_ns;
         health.reported_bpf_ns += chunk.bpf_ns;
-        for count in &chunk.counts {
+        for count in chunk.counts.iter().filter(|count| !count.is_beside) {
             health.samples += u64::from(count.samples);
             health.confirming += if count.confirming { count.samples.into() } else { 0 };
             if count.phys.is_some() && count.mapping == MappingId(0) {
@@ -67,7 +68,13 @@ impl Capture {
         } else {
             "the kernel throttled sampling; lower the rate, or raise kernel.perf_event_max_sample_rate"
         };
+        let hooks = self.programs.hooks.iter().filter(|_| chunk.is_last);
+        let missed_events: u64 = hooks.map(Hook::misses).sum();
+        let skipping = format!(
+            "the kernel skipped physaddr's hooks for {missed_events} events of the machine, so a short-lived process, mapping or wait may be missing"
+        );
         let conditions = [
+            (missed_events > 0, "events-lost", &*skipping),
             (
                 self.programs.control.read::<Control>(0).kernel_root == 0,
                 "kernel-table-unknown",

@@ -6,27 +6,32 @@ use anyhow::Result;
 
 use super::Capture;
 use super::events::Events;
+use super::hook::Hook;
 use super::programs::Programs;
 use crate::machine::Root;
 
-/// For each CPU that is present, the kernel's count of its changes, as last seen.
-pub struct Hotplugs(BTreeMap<u32, u64>);
+pub struct Hotplugs {
+    hook: Hook,
+    /// For each CPU that is present, the kernel's count of its changes, as last seen.
+    changes: BTreeMap<u32, u64>,
+}
 
 impl Hotplugs {
     pub fn follow(programs: &mut Programs, present: &[u32]) -> Result<Self> {
-        programs.hook("on_hotplug", "cpuhp_exit")?;
-        Ok(Self(present.iter().map(|cpu| (*cpu, 0)).collect()))
+        let hook = programs.hook("on_hotplug", "cpuhp_exit")?;
+        Ok(Self { hook, changes: present.iter().map(|cpu| (*cpu, 0)).collect() })
     }
 
     pub fn has_seen_any(&self) -> bool {
-        self.0.values().any(|changes| *changes != 0)
+        self.changes.values().any(|changes| *changes != 0)
     }
 
     fn take_changed(&mut self, programs: &Programs) -> Vec<u32> {
-        let mut changed = Vec::new();
-        for (cpu, seen) in &mut self.0 {
+        let (mut changed, has_missed) =
+            (Vec::new(), Hook::have_missed_any(std::slice::from_mut(&mut self.hook)));
+        for (cpu, seen) in &mut self.changes {
             let now = programs.cpu_state(*cpu).hotplugs;
-            changed.extend((std::mem::replace(seen, now) != now).then_some(*cpu));
+            changed.extend((std::mem::replace(seen, now) != now || has_missed).then_some(*cpu));
         }
         changed
     }
@@ -49,7 +54,7 @@ impl Capture {
         // Inherited events belong to their tasks, and outlive a CPU.
         if self.cpus.contains(&cpu) && !self.chosen.is_inherited {
             self.events.close(cpu);
-            let fresh = Events::open(&self.plan, &self.chosen, &[cpu], &mut self.programs)?;
+            let fresh = Events::open(&self.plan, &mut self.chosen, &[cpu], &mut self.programs)?;
             self.tracker.sideband.hear_throttling(&fresh);
             fresh.enable()?;
             self.events.extend(fresh);

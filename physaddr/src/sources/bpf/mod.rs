@@ -8,6 +8,7 @@ mod command;
 pub mod counts;
 pub mod events;
 mod health;
+mod hook;
 mod hotplug;
 mod late;
 mod object;
@@ -55,6 +56,8 @@ use crate::sys::monotonic_ns;
 
 /// A long window still yields a chunk this often, with whatever has left the kernel.
 const MAX_CHUNK_NS: u64 = 1_000_000_000;
+/// Memory can be added and removed during a run.
+const RAM_REVIEW_NS: u64 = 5_000_000_000;
 
 pub struct Capture {
     pub run: Run,
@@ -80,6 +83,7 @@ pub struct Capture {
     /// When the tables were last drained, and when the last chunk was made.
     drained_ns: u64,
     chunk_ns: u64,
+    ram_due_ns: u64,
 }
 
 impl Capture {
@@ -154,8 +158,13 @@ impl Capture {
         let due_ns = window_end.min(self.chunk_ns + MAX_CHUNK_NS);
         self.serve_until(Instant::now() + Duration::from_nanos(due_ns.saturating_sub(monotonic_ns()))).await;
         self.reopen_changed_cpus();
+        self.targets.catch_up(&self.plan);
+        if monotonic_ns() >= self.ram_due_ns {
+            calibration::note_ram(&self.programs);
+            self.ram_due_ns = monotonic_ns() + RAM_REVIEW_NS;
+        }
         if let Some(rest) = &mut self.rest {
-            rest.stop_idle_timers(&self.events, &self.programs, monotonic_ns());
+            rest.stop_idle_timers(&self.events, &mut self.programs, monotonic_ns());
         }
         // Give signals and timers their turn, however far behind we are.
         tokio::task::yield_now().await;

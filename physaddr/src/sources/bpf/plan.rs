@@ -47,6 +47,16 @@ pub enum SourceChoice {
     Faults,
 }
 
+/// For tests: page faults run beside the timer, as a PMU would that behaves in this way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum StandIn {
+    Sound,
+    /// It passes its trial, and then its events do not open.
+    Refusing,
+    /// It fires far too often, and gives random values.
+    Nonsense,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
     Frequency(u64),
@@ -93,8 +103,7 @@ pub struct Plan {
     pub waits: bool,
     /// Whether to read the memory around addresses, and the top of a stack now and then.
     pub wants_names: bool,
-    /// For tests: page faults run beside the timer as a PMU would.
-    pub faults_stand_in: bool,
+    pub stand_in: Option<StandIn>,
     pub debug_dirs: Vec<PathBuf>,
     pub ring_bytes: Option<u32>,
     pub recipe_bytes: Option<u32>,
@@ -128,7 +137,7 @@ impl Default for Plan {
             allocations: false,
             waits: false,
             wants_names: true,
-            faults_stand_in: false,
+            stand_in: None,
             debug_dirs: Vec::new(),
             ring_bytes: None,
             recipe_bytes: None,

@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read};
 use std::mem::offset_of;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::Map;
@@ -11,11 +11,13 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use physaddr_common::abi::{
     CPU_BYTES, Config, Control, CpuState, MAILBOX_WORDS, Mailbox, Offsets, TABLE_SETS, Translation,
 };
+use physaddr_common::arch::is_kernel;
 use physaddr_common::skip::Skip;
 use physaddr_common::walk::Leaf;
 use rustix::process::{Resource, getrlimit};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+use super::hook::Hook;
 use crate::machine::{Root, btf, capabilities};
 use crate::recipes::CodePage;
 use crate::sys::memory::SharedWords;
@@ -40,6 +42,9 @@ pub struct Programs {
     pub control: SharedWords,
     mailbox: SharedWords,
     cpus: SharedWords,
+    /// As it was loaded.
+    object: Vec<[u32; 2]>,
+    pub hooks: Vec<Hook>,
     logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
     /// What `peek` has copied out of the kernel.
     pub peeked_bytes: std::cell::Cell<u64>,
@@ -87,7 +92,7 @@ impl Programs {
         if let Some(obstacle) = capabilities::sampling_obstacle() {
             return Err(anyhow!(obstacle));
         }
-        crate::sys::process::raise_limits();
+        crate::sys::inherited::raise_limits();
         config.arch = crate::isa::host_arch() as u32;
         let types = btf::host_types()?;
         config.offsets = types.offsets;
@@ -103,6 +108,7 @@ impl Programs {
         config.word_type = cast.map_or(0, |cast| cast.word_type);
         let is_logging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
+        let object = super::object::configured(&config, cast.map(|cast| cast.function));
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
@@ -113,7 +119,7 @@ impl Programs {
             .map_max_entries("RECIPES", sizes.recipe_words)
             .map_max_entries("TARGETS", sizes.target_words)
             .map_max_entries("CALLS", sizes.calls)
-            .load(super::object::configured(&config, cast.map(|cast| cast.function)).as_bytes())
+            .load(object.as_bytes())
             .map_err(refusal)?;
         let mut programs = Self {
             logger: is_logging.then(|| aya_log::EbpfLogger::init(&mut ebpf).ok()).flatten(),
@@ -122,6 +128,8 @@ impl Programs {
             cpus: share(&ebpf, "CPUS", sizes.cpus as usize * CPU_BYTES)?,
             offsets: config.offsets,
             peeked_bytes: 0.into(),
+            hooks: Vec::new(),
+            object,
             ebpf,
         };
         for name in ["peek", "walk_from", "drain"] {
@@ -142,12 +150,18 @@ impl Programs {
     pub fn load_raw(&mut self, name: &str) -> Result<&mut RawTracePoint> {
         let program: &mut RawTracePoint =
             self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
-        program.load().map_err(refusal)?;
+        if program.fd().is_err() {
+            program.load().map_err(refusal)?;
+        }
         Ok(program)
     }
 
-    pub fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
-        self.load_raw(name)?.attach(tracepoint).map(drop).map_err(refusal)
+    pub fn hook(&mut self, name: &str, tracepoint: &str) -> Result<Hook> {
+        let program = self.load_raw(name)?;
+        program.attach(tracepoint).map_err(refusal)?;
+        let hook = Hook::new(program.fd()?.as_fd().try_clone_to_owned()?);
+        self.hooks.push(hook.clone());
+        Ok(hook)
     }
 
     pub fn sampler(&mut self, name: &str) -> Result<OwnedFd> {
@@ -165,6 +179,28 @@ impl Programs {
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
+    /// The same programs for [`crate::sys::bpf::link_uprobes`], which aya 0.14 cannot load them for.
+    pub fn for_uprobe_links(&self, names: &[&str]) -> Result<Vec<OwnedFd>> {
+        let mut object = aya_obj::Object::parse(self.object.as_bytes())?;
+        let (maps, sections) = (
+            std::mem::take(&mut object.maps),
+            object.functions.keys().map(|(section, _)| *section).collect(),
+        );
+        let fd_of = |name: &str| match self.ebpf.map(name) {
+            Some(Map::Array(map) | Map::LruHashMap(map) | Map::RingBuf(map)) => map.fd().as_fd().as_raw_fd(),
+            // Only other programs use it.
+            _ => -1,
+        };
+        object.relocate_maps(maps.iter().map(|(name, map)| (name.as_str(), fd_of(name), map)), &sections)?;
+        object.relocate_calls(&sections)?;
+        let load = |name: &&str| {
+            let program = object.programs.get(*name).with_context(|| missing(name))?;
+            let function = object.functions.get(&program.function_key()).with_context(|| missing(name))?;
+            Ok(crate::sys::bpf::load_for_uprobe_links(&function.instructions, &program.license)?)
+        };
+        names.iter().map(load).collect()
+    }
+
     /// `None` if it could not run, as on a CPU that is offline.
     pub fn run(&self, name: &str, arguments: [u64; 2], cpu: Option<u32>) -> Option<u32> {
         let program: &RawTracePoint = self.ebpf.program(name)?.try_into().ok()?;
@@ -177,15 +213,32 @@ impl Programs {
         self.cpus.read(cpu as usize * CPU_BYTES)
     }
 
-    /// Kernel memory: whole words, and at most a mailbox of them.
+    pub fn cpu_states(&self) -> impl Iterator<Item = CpuState> {
+        (0..self.cpus.words().len() * 8 / CPU_BYTES).map(|cpu| self.cpu_state(cpu as u32))
+    }
+
+    pub fn end_rest(&self, cpu: u32) {
+        self.cpus.write(cpu as usize * CPU_BYTES + offset_of!(CpuState, is_resting), &0u64);
+    }
+
+    /// Kernel memory: whole words, and at most a mailbox of them. The caller must know that it is RAM and in use.
     pub fn peek<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {
         self.run("peek", [address, size_of::<T>() as u64], None).filter(|status| *status == 0)?;
         self.peeked_bytes.update(|bytes| bytes + size_of::<T>() as u64);
         Some(self.mailbox.read(offset_of!(Mailbox, words)))
     }
 
-    /// 4K of memory, through the direct map. That faults nothing in, needs no access to the memory's owner,
-    /// and cannot reach a device's registers.
+    /// The 4K at `address`, if they are RAM. `root` is the kernel's pointer to a task's top table, or 0 for the kernel's
+    /// own memory. A task's pointers never lead into the kernel.
+    pub fn peek_page(&self, root: u64, address: u64) -> Option<CodePage> {
+        let is_allowed = is_kernel(address) == (root == 0);
+        let leaf = is_allowed.then(|| self.walk_from(root, address).ok())?.filter(|leaf| leaf.is_ram)?;
+        // The direct map need not hold kernel code.
+        if root == 0 { self.peek(address) } else { self.peek_frame(leaf.phys >> 12) }
+    }
+
+    /// A frame that a walk has shown to be RAM, through the direct map. That faults nothing in, and needs no access to
+    /// the memory's owner.
     pub fn peek_frame(&self, frame: u64) -> Option<CodePage> {
         self.peek(self.control.read::<Control>(0).user.direct_map.wrapping_add(frame << 12))
     }

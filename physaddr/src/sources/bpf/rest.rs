@@ -2,6 +2,9 @@
 //!
 //! Events that follow tasks would do that too. But their timers are set at every context switch, which in a VM is
 //! slow, and they never sample a task that lives for less than a period.
+//!
+//! Seeing a target arrive takes a hook on every context switch of the machine. So that is attached only while some CPU
+//! rests, and only while it costs less than the timers would.
 
 use std::collections::BTreeMap;
 use std::io::{PipeReader, PipeWriter};
@@ -11,6 +14,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
+use aya::programs::raw_trace_point::RawTracePointLink;
 use rustix::event::{PollFd, PollFlags, poll};
 use zerocopy::FromBytes;
 
@@ -20,6 +24,18 @@ use crate::sys::perf::Event;
 
 /// Each start of a timer misses the target's first moments, so one that has had a sample stays on for this long.
 const LINGER_NS: u64 = 1_000_000_000;
+/// A timer's interrupt costs at least as much as this many runs of the hook.
+const SWITCHES_PER_TICK: u64 = 50;
+/// How long all timers stay on once the hook has proved dearer.
+const RETRY_NS: u64 = 5_000_000_000;
+
+/// The hook on `sched_switch`. That runs with interrupts off, so the kernel never skips it.
+struct Watch {
+    _link: RawTracePointLink,
+    /// When its cost was last weighed, and how many switches it had seen by then.
+    since_ns: u64,
+    switches: u64,
+}
 
 /// The timers that are stopped, by CPU.
 #[derive(Clone, Default)]
@@ -32,6 +48,9 @@ impl Stopped {
 }
 
 pub struct Rest {
+    period_ns: u64,
+    watch: Option<Watch>,
+    retry_ns: u64,
     stopped: Stopped,
     /// For each CPU that has had a target: its count of samples, and until when its timer stays on.
     activity: BTreeMap<u32, (u64, u64)>,
@@ -58,9 +77,9 @@ fn start_timers(mut arrivals: RingBuf<MapData>, end: &PipeReader, stopped: &Stop
 }
 
 impl Rest {
-    pub fn new(programs: &mut Programs) -> Result<Self> {
+    pub fn new(programs: &mut Programs, period_ns: u64) -> Result<Self> {
         programs.load_raw("rest")?;
-        programs.hook("on_switch", "sched_switch")?;
+        programs.load_raw("on_switch")?;
         let arrivals = RingBuf::try_from(programs.ebpf.take_map("ARRIVALS").context("no ARRIVALS map")?)?;
         let ((reader, writer), stopped) = (std::io::pipe()?, Stopped::default());
         let shared = stopped.clone();
@@ -69,24 +88,65 @@ impl Rest {
             .stack_size(64 << 10)
             .spawn(move || start_timers(arrivals, &reader, &shared))
             .context("cannot start a thread; raise `ulimit -u` and `ulimit -v`")?;
-        Ok(Self { stopped, activity: BTreeMap::new(), starter: Some((writer, thread)) })
+        Ok(Self {
+            period_ns,
+            watch: None,
+            retry_ns: 0,
+            stopped,
+            activity: BTreeMap::new(),
+            starter: Some((writer, thread)),
+        })
     }
 
-    pub fn stop_idle_timers(&mut self, events: &Events, programs: &Programs, now_ns: u64) {
+    pub fn stop_idle_timers(&mut self, events: &Events, programs: &mut Programs, now_ns: u64) {
+        self.weigh_watch(programs, now_ns);
         for (cpu, timer) in events.timers() {
             let (state, (taken, until_ns)) =
                 (programs.cpu_state(*cpu), self.activity.entry(*cpu).or_default());
             if std::mem::replace(taken, state.taken) != state.taken || state.is_resting != 0 {
                 *until_ns = now_ns + LINGER_NS;
-            } else if now_ns >= *until_ns {
+            } else if now_ns >= (*until_ns).max(self.retry_ns) {
+                self.watch = self.watch.take().or_else(|| Watch::attach(programs, now_ns));
                 // Held throughout, so that a target that arrives meanwhile finds the timer there.
                 let mut stopped = self.stopped.lock();
-                if programs.run("rest", [0, 0], Some(*cpu)) == Some(1) && timer.disable().is_ok() {
+                if self.watch.is_some()
+                    && programs.run("rest", [0, 0], Some(*cpu)) == Some(1)
+                    && timer.disable().is_ok()
+                {
                     stopped.insert(*cpu, timer.clone());
                 }
                 *until_ns = now_ns + LINGER_NS;
             }
         }
+    }
+
+    fn weigh_watch(&mut self, programs: &Programs, now_ns: u64) {
+        let Some(watch) = &mut self.watch else { return };
+        let (mut stopped, switches) = (self.stopped.lock(), switches(programs));
+        let saved_ticks = stopped.len() as u64 * (now_ns - watch.since_ns).div_ceil(self.period_ns);
+        if !stopped.is_empty() && switches - watch.switches <= saved_ticks * SWITCHES_PER_TICK {
+            (watch.since_ns, watch.switches) = (now_ns, switches);
+            return;
+        }
+        self.watch = None;
+        self.retry_ns = if stopped.is_empty() { 0 } else { now_ns + RETRY_NS };
+        for (cpu, timer) in std::mem::take(&mut *stopped) {
+            programs.end_rest(cpu);
+            // This fails only if the CPU has gone offline.
+            let _ = timer.enable();
+        }
+    }
+}
+
+fn switches(programs: &Programs) -> u64 {
+    programs.cpu_states().map(|state| state.switches).sum()
+}
+
+impl Watch {
+    fn attach(programs: &mut Programs, now_ns: u64) -> Option<Self> {
+        let (switches, program) = (switches(programs), programs.load_raw("on_switch").ok()?);
+        let link = program.attach("sched_switch").ok()?;
+        Some(Self { _link: program.take_link(link).ok()?, since_ns: now_ns, switches })
     }
 }
 

@@ -117,7 +117,7 @@ pub fn choose(
             "source-unverified",
             "this source is not yet verified on hardware; --source timer is",
         ));
-    } else if plan.faults_stand_in && source == Source::Timer {
+    } else if plan.stand_in.is_some() && source == Source::Timer {
         beside = Some((Source::Faults, Rate::Frequency(default_frequency(1))));
     }
     if plan.min_latency.is_some()

@@ -1,10 +1,11 @@
 //! Unwinds the stacks that the kernel sends: one for each sample with `-g`, and else a short one now and then.
 
 use physaddr_common::abi::{Count, Key, StackHead};
+use physaddr_common::arch::RETURN_ADDRESS_MASK;
 use physaddr_common::arch::is_kernel;
 use rustc_hash::FxHashMap;
 
-use super::unwind::{RETURN_ADDRESS_MASK, StackCopy, Unwinder};
+use super::unwind::{StackCopy, Unwinder};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{StackSample, Warning};
 use crate::sources::attribute::{Attributor, Context};

@@ -13,7 +13,7 @@ use super::counts::Converter;
 use super::events::Events;
 use super::hotplug::Hotplugs;
 use super::objects::Objects;
-use super::plan::{Plan, Rate, Target, default_recipe_bytes};
+use super::plan::{Plan, Rate, StandIn, Target, default_recipe_bytes};
 use super::programs::{Programs, Sizes};
 use super::recipes::Recipes;
 use super::rest::Rest;
@@ -49,6 +49,7 @@ fn config_for(plan: &Plan, chosen: &Chosen, run: &Run, ring_bytes: u32, recipe_w
         (chosen.reads_pmu_fields(), flag::HARDWARE_FIELDS),
         (chosen.source != Source::Timer && chosen.beside.is_some(), flag::TIMER_IS_BESIDE),
         (chosen.source == Source::Timer && chosen.beside.is_some(), flag::PMU_IS_BESIDE),
+        (plan.stand_in == Some(StandIn::Nonsense), flag::GARBLED_PMU),
         (!plan.user, flag::EXCLUDE_USER),
         (!plan.kernel, flag::EXCLUDE_KERNEL),
     ];
@@ -100,9 +101,9 @@ impl Capture {
             _ => Vec::new(),
         };
         let root = Root::host();
-        let chosen = source::choose(&root, &plan, source::try_on_self)?;
+        let mut chosen = source::choose(&root, &plan, source::try_on_self)?;
         let machine = root.facts();
-        let run = Run {
+        let mut run = Run {
             format_version: crate::sources::recording::VERSION,
             source: chosen.source,
             address_space: machine.address_space(),
@@ -149,9 +150,10 @@ impl Capture {
         let hotplugs = Hotplugs::follow(&mut programs, &present)?;
         let mut tracker = Tracker::new(Sideband::open(&present, plan.target == Target::Command)?, attributor);
         tracker.sideband.unmaps = Some(Unmaps::follow(&mut programs)?);
-        let events = Events::open(&plan, &chosen, &cpus, &mut programs)?;
+        let events = Events::open(&plan, &mut chosen, &cpus, &mut programs)?;
+        run.beside = chosen.beside.map(|(source, _)| source);
         tracker.sideband.hear_throttling(&events);
-        let targets = Targets::new(config.filter, &programs)?;
+        let mut targets = Targets::new(config.filter, &programs)?;
         // A process that dies within the first window keeps its names only if they are read now.
         let pids = targets.install(&plan, &mut programs)?;
         tracker.refresh(pids.iter().take(MAX_PROCESSES_READ_AT_START).map(|pid| (*pid, Vec::new())), 0);
@@ -163,8 +165,8 @@ impl Capture {
             programs.hook("on_woken", "sys_exit")?;
             programs.hook("on_wait", "sys_enter")?;
         }
-        let can_rest = plan.target != Target::Machine && !events.timers().is_empty();
-        let rest = can_rest.then(|| Rest::new(&mut programs)).transpose()?;
+        let period_ns = run.timer_period_ns.filter(|_| plan.target != Target::Machine);
+        let rest = period_ns.map(|period_ns| Rest::new(&mut programs, period_ns)).transpose()?;
         let ring = Ring::new(&mut programs, ring_bytes)?;
 
         let objects = plan.wants_names.then(|| Objects::new(&programs));
@@ -179,7 +181,7 @@ impl Capture {
         }
         log::info!("sampling has begun");
         let command = Launched::start(&plan, |pid| {
-            targets.end_launch(&plan);
+            targets.end_launch(&plan, pid);
             allocations.iter_mut().try_for_each(|allocations| {
                 allocations.trace_command(pid, &traced_files, &mut tracker.attributor.catalog.binaries)
             })
@@ -210,6 +212,7 @@ impl Capture {
             poll_interval: Some(MIN_POLL_INTERVAL),
             drained_ns: start_ns,
             chunk_ns: start_ns,
+            ram_due_ns: start_ns + super::RAM_REVIEW_NS,
             hotplugs,
             run,
             rest,

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use physaddr_common::abi::{Control, MAX_CGROUPS, MAX_TASK_IDS, filter, target};
 
+use super::hook::Hook;
 use super::plan::{Plan, Target};
 use super::programs::Programs;
 use crate::machine::cgroups;
@@ -45,6 +46,7 @@ pub fn processes_of(ids: &[u32]) -> Result<Vec<u32>> {
 pub struct Targets {
     filter: u32,
     roles: SharedWords,
+    hooks: Vec<Hook>,
     /// The word that last held a target.
     occupied: Cell<usize>,
 }
@@ -56,7 +58,7 @@ impl Targets {
 
     pub fn new(filter: u32, programs: &Programs) -> Result<Self> {
         let roles = programs.share("TARGETS", Self::words_for(filter) as usize * 8)?;
-        Ok(Self { filter, roles, occupied: Cell::new(0) })
+        Ok(Self { filter, roles, hooks: Vec::new(), occupied: Cell::new(0) })
     }
 
     fn set_role(&self, id: u32, role: u8) {
@@ -75,9 +77,20 @@ impl Targets {
     }
 
     /// physaddr's later children are its workers, and no targets.
-    pub fn end_launch(&self, plan: &Plan) {
+    pub fn end_launch(&self, plan: &Plan, command: u32) {
         if plan.target == Target::Command {
             self.set_role(std::process::id(), target::NONE);
+            // The kernel may have skipped the hook.
+            self.set_role(command, target::SAMPLED);
+        }
+    }
+
+    /// If a hook has missed a fork or an exit, asks `/proc` which targets are left, and what children they have.
+    pub fn catch_up(&mut self, plan: &Plan) {
+        if Hook::have_missed_any(&mut self.hooks) {
+            let roles = self.roles.words().iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
+            let ids = (0..).zip(roles).filter(|(_, role)| *role == target::SAMPLED).map(|(id, _)| id);
+            self.add_processes(ids.collect(), self.filter == filter::PROCESSES && plan.inherit);
         }
     }
 
@@ -90,13 +103,13 @@ impl Targets {
     }
 
     /// Gives the processes that are known to be among the targets.
-    pub fn install(&self, plan: &Plan, programs: &mut Programs) -> Result<Vec<u32>> {
+    pub fn install(&mut self, plan: &Plan, programs: &mut Programs) -> Result<Vec<u32>> {
         if self.filter == filter::PROCESSES {
             // Before the search for descendants, so that none is born unseen.
-            programs.hook("on_fork", "sched_process_fork")?;
+            self.hooks.push(programs.hook("on_fork", "sched_process_fork")?);
         }
         if matches!(self.filter, filter::PROCESSES | filter::THREADS) {
-            programs.hook("on_exit", "sched_process_exit")?;
+            self.hooks.push(programs.hook("on_exit", "sched_process_exit")?);
         }
         let members_of =
             |paths: &[PathBuf]| paths.iter().flat_map(|path| cgroups::processes_under(path)).collect();

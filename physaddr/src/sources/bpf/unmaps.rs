@@ -6,6 +6,7 @@ use physaddr_common::abi::{Control, Unmap};
 use tokio::io::unix::AsyncFd;
 use zerocopy::FromBytes;
 
+use super::hook::Hook;
 use super::programs::Programs;
 use crate::model::address::VirtAddr;
 use crate::sys::memory::SharedWords;
@@ -15,18 +16,19 @@ use crate::tasks::spaces::{Change, TaskEvent};
 pub struct Unmaps {
     pub ring: AsyncFd<RingBuf<MapData>>,
     control: SharedWords,
+    hooks: [Hook; 2],
     lost: u64,
 }
 
 impl Unmaps {
     pub fn follow(programs: &mut Programs) -> Result<Self> {
-        programs
+        let on_call = programs
             .hook("on_mmap_lock", "mmap_lock_acquire_returned")
             .or_else(|_| programs.hook("on_system_call", "sys_enter"))?;
-        programs.hook("on_room_found", "vm_unmapped_area")?;
+        let hooks = [on_call, programs.hook("on_room_found", "vm_unmapped_area")?];
         let ring = RingBuf::try_from(programs.ebpf.take_map("UNMAPS").context("no UNMAPS map")?)?;
         let control = programs.share("CONTROL", size_of::<Control>())?;
-        Ok(Self { ring: crate::sys::register(ring)?, control, lost: 0 })
+        Ok(Self { ring: crate::sys::register(ring)?, control, hooks, lost: 0 })
     }
 
     /// Gives the bytes that it read.
@@ -55,7 +57,7 @@ impl Unmaps {
     /// Since the last call.
     pub fn has_lost_any(&mut self) -> bool {
         let lost = self.control.read::<u64>(std::mem::offset_of!(Control, lost_unmaps));
-        std::mem::replace(&mut self.lost, lost) != lost
+        (std::mem::replace(&mut self.lost, lost) != lost) | Hook::have_missed_any(&mut self.hooks)
     }
 }
 

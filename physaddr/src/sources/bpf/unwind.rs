@@ -1,6 +1,7 @@
 //! Finds the callers in a copy of a stack: by `.eh_frame`, and by frame pointers in code that has none.
 
 use physaddr_common::abi::StackTop;
+use physaddr_common::arch::RETURN_ADDRESS_MASK;
 use rustc_hash::FxHashMap;
 
 use crate::elf::{ReturnAddress, UnwindRow};
@@ -11,8 +12,6 @@ use crate::sources::attribute::Catalog;
 use crate::tasks::spaces::Space;
 
 const MAX_REMEMBERED: usize = 1 << 15;
-/// arm64 keeps a signature in the top bits of a return address.
-pub const RETURN_ADDRESS_MASK: u64 = u64::MAX >> 16;
 
 pub struct StackCopy<'a> {
     pub top: &'a StackTop,

@@ -4,6 +4,7 @@
 
 mod blocks;
 mod probes;
+mod uprobes;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -188,7 +189,12 @@ impl Allocations {
         let conditions = [
             (self.failure.is_some(), "allocations-failed", &*failure),
             (
-                !self.probes.has_found_any,
+                self.probes.has_refused_any,
+                "allocator-unsafe",
+                "an allocator has no safe place for a probe, so its blocks have no owner; build it with unwind tables and without -pg",
+            ),
+            (
+                !self.probes.has_found_any && !self.probes.has_refused_any,
                 "allocator-unknown",
                 "no allocator that --allocations knows was found; a static binary needs its symbols",
             ),

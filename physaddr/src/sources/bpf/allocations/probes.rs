@@ -1,44 +1,53 @@
 //! Puts uprobes on the allocators of each traced process.
 
-use std::ffi::CString;
+use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
+use std::thread::JoinHandle;
 
-use anyhow::{Context, Result, anyhow};
-use perf_event_open_sys::bindings::perf_event_attr;
+use anyhow::{Result, anyhow};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::elf::ElfFile;
-use crate::machine::Root;
+use super::uprobes::Uprobes;
+use crate::elf::{ElfFile, ProbeSites, WantedFunction};
 use crate::model::address::FileOffset;
 use crate::sources::binaries::Binaries;
 use crate::sources::bpf::programs::Programs;
-use crate::sys::perf::{Event, Scope};
-use crate::sys::target_files::Handle;
 use crate::tasks::procfs;
 
-/// Each takes some twenty events, and the kernel waits for all CPUs as it closes each one.
+/// On older kernels each takes dozens of perf events, which are slow to close.
 pub const MAX_PROCESSES: usize = 16;
-const ON_FREE: &str = "on_free";
-const ON_ALLOCATED: &str = "on_allocated";
-/// The bit of an event's `config` that makes it a probe of the function's return.
-const AT_RETURN: u64 = 1;
+/// Ordinary allocators need under a hundred.
+const MAX_PROBES_PER_FILE: usize = 512;
 
-/// Each BPF program, and the C functions whose arguments it understands. Those that free come first, so that no block
-/// is seen allocated and not freed.
-const FUNCTIONS: [(&str, &str); 6] = [
+/// A BPF program, and how many arguments it reads.
+type Program = (&'static str, usize);
+
+const ON_FREE: Program = ("on_free", 1);
+const ON_REALLOC: Program = ("on_realloc", 2);
+const ON_MALLOC: Program = ("on_malloc", 1);
+const ON_FILL: &str = "on_fill";
+const ON_RETURN: &str = "on_return";
+
+/// Each program, and the C functions whose arguments it understands.
+const FUNCTIONS: [(Program, &str); 6] = [
     (ON_FREE, "free free_sized free_aligned_sized dallocx sdallocx free_size free_aligned"),
-    ("on_realloc", "realloc rallocx realloc_aligned"),
-    ("on_malloc", "malloc valloc pvalloc mallocx malloc_aligned zalloc_aligned"),
-    ("on_calloc", "calloc"),
-    ("on_memalign", "memalign aligned_alloc"),
-    ("on_posix_memalign", "posix_memalign"),
+    (ON_REALLOC, "realloc rallocx realloc_aligned"),
+    (ON_MALLOC, "malloc valloc pvalloc mallocx malloc_aligned zalloc_aligned"),
+    (("on_calloc", 2), "calloc"),
+    (("on_memalign", 2), "memalign aligned_alloc"),
+    (("on_posix_memalign", 3), "posix_memalign"),
 ];
 /// jemalloc's, also as Rust bundles it; tcmalloc's; and mimalloc's.
 const PREFIXES: [&str; 5] = ["", "je_", "_rjem_", "tc_", "mi_"];
 
+/// In the order in which they are attached. Those that free come first, so that no block is seen allocated and not freed.
+fn program_names() -> Vec<&'static str> {
+    FUNCTIONS.iter().map(|((name, _), _)| *name).chain([ON_FILL, ON_RETURN]).collect()
+}
+
 /// Each symbol with its program, and how many at the start are C's.
-fn symbols() -> (Vec<(String, &'static str)>, usize) {
+fn symbols() -> (Vec<(String, Program)>, usize) {
     let mut symbols = Vec::new();
     for (program, names) in FUNCTIONS {
         for name in names.split(' ') {
@@ -51,15 +60,34 @@ fn symbols() -> (Vec<(String, &'static str)>, usize) {
         symbols.extend(
             ["_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm"].map(|name| (format!("{name}{rest}"), ON_FREE)),
         );
-        symbols.extend(["_Znwm", "_Znam"].map(|name| (format!("{name}{rest}"), "on_malloc")));
+        symbols.extend(["_Znwm", "_Znam"].map(|name| (format!("{name}{rest}"), ON_MALLOC)));
     }
     (symbols, c_functions)
+}
+
+/// The program for each place. `None` if a block could be freed unseen, since it would then keep a wrong owner.
+fn placements(
+    found: impl Iterator<Item = (Program, ProbeSites)>,
+) -> Option<BTreeMap<FileOffset, &'static str>> {
+    let mut placed = BTreeMap::new();
+    for (program, ProbeSites { entry, returns, fills }) in found {
+        match entry {
+            Some(entry) => _ = placed.entry(entry).or_insert(program.0),
+            None if [ON_FREE, ON_REALLOC].contains(&program) => return None,
+            None => continue,
+        }
+        let exits = returns.into_iter().map(|site| (site, ON_RETURN));
+        for (site, program) in exits.chain(fills.into_iter().map(|site| (site, ON_FILL))) {
+            placed.entry(site).or_insert(program);
+        }
+    }
+    (placed.len() <= MAX_PROBES_PER_FILE).then_some(placed)
 }
 
 #[derive(Default)]
 struct Traced {
     files: FxHashSet<(u32, u32, u64)>,
-    events: Vec<Event>,
+    probes: Vec<OwnedFd>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -70,25 +98,22 @@ pub enum Search {
 }
 
 pub struct Probes {
-    event_type: u32,
-    programs: FxHashMap<&'static str, OwnedFd>,
+    uprobes: Uprobes,
     traced: FxHashMap<u32, Traced>,
     pub has_found_any: bool,
     pub has_left_any_out: bool,
+    /// Some allocator had no safe place for a probe.
+    pub has_refused_any: bool,
 }
 
 impl Probes {
     pub fn load(programs: &mut Programs) -> Result<Self> {
-        let event_type =
-            Root::host().text("sys/bus/event_source/devices/uprobe/type").and_then(|text| text.parse().ok());
-        let names = FUNCTIONS.map(|(program, _)| program).into_iter().chain([ON_ALLOCATED]);
         Ok(Self {
-            event_type: event_type
-                .context("--allocations needs uprobes; boot a kernel built with CONFIG_UPROBE_EVENTS=y")?,
-            programs: names.map(|name| Ok((name, programs.uprobe(name)?))).collect::<Result<_>>()?,
+            uprobes: Uprobes::load(programs, &program_names())?,
             traced: FxHashMap::default(),
             has_found_any: false,
             has_left_any_out: false,
+            has_refused_any: false,
         })
     }
 
@@ -102,64 +127,78 @@ impl Probes {
         else {
             return Ok(Search::Done);
         };
-        let files = &mut self.traced.entry(pid).or_default().files;
-        if files.contains(&identity) {
+        let traced = self.traced.entry(pid).or_default();
+        if traced.files.contains(&identity) {
             return Ok(Search::Done);
         }
         let (symbols, c_functions) = symbols();
-        let names: Vec<String> = symbols.iter().map(|(name, _)| name.clone()).collect();
-        let Some(offsets) = binaries.functions(file, device, names) else {
+        let wanted = symbols.iter().map(|(name, program)| WantedFunction {
+            name: name.clone(),
+            arguments: program.1,
+            has_result: *program != ON_FREE,
+        });
+        let Some(sites) = binaries.probe_sites(file, device, wanted.collect()) else {
             return Ok(Search::Stalled);
         };
-        files.insert(identity);
-        // The C++ library's own `new` calls `malloc`, and may throw, which it could not do through a probe.
-        if offsets.iter().take(c_functions).all(Option::is_none) {
+        traced.files.insert(identity);
+        // The C++ library's own `new` only calls `malloc`.
+        if sites.iter().take(c_functions).all(Option::is_none) {
             return Ok(Search::Done);
         }
-        let mut found: Vec<(&str, FileOffset)> = symbols
-            .iter()
-            .zip(offsets)
-            .filter_map(|((_, program), offset)| Some((*program, offset?)))
-            .collect();
-        found.sort_by_key(|(program, offset)| (*program != ON_FREE, *program != "on_realloc", *offset));
-        found.dedup_by_key(|(_, offset)| *offset);
-        for (program, offset) in found {
-            for program in [program].into_iter().chain((program != ON_FREE).then_some(ON_ALLOCATED)) {
-                match self.open(pid, handle, offset, program) {
-                    Ok(event) => self.traced.entry(pid).or_default().events.push(event),
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(Search::Done),
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        return Err(anyhow!(
-                            "the kernel refused the uprobes of --allocations; add CAP_SYS_ADMIN"
-                        ));
-                    }
-                    Err(error) => {
-                        return Err(anyhow!(
-                            "cannot probe the allocator of process {pid} ({error}); drop --allocations"
-                        ));
-                    }
+        let found = symbols.iter().zip(sites).filter_map(|((_, program), sites)| Some((*program, sites?)));
+        let Some(placed) = placements(found) else {
+            self.has_refused_any = true;
+            return Ok(Search::Done);
+        };
+        log::info!("{} probes for an allocator of process {pid}", placed.len());
+        for program in program_names() {
+            let own = placed.iter().filter(|(_, own)| **own == program);
+            let offsets: Vec<u64> = own.map(|(offset, _)| offset.0).collect();
+            if offsets.is_empty() {
+                continue;
+            }
+            match self.uprobes.attach(program, handle, &offsets, pid) {
+                Ok(probes) => traced.probes.extend(probes),
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(Search::Done),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    return Err(anyhow!(
+                        "the kernel refused the uprobes of --allocations; add CAP_SYS_ADMIN"
+                    ));
+                }
+                Err(error) => {
+                    return Err(anyhow!(
+                        "cannot probe the allocator of process {pid} ({error}); drop --allocations"
+                    ));
                 }
             }
-            self.has_found_any = true;
         }
+        self.has_found_any = true;
         Ok(Search::Done)
-    }
-
-    fn open(&self, pid: u32, file: &Handle, offset: FileOffset, program: &str) -> io::Result<Event> {
-        let path = CString::new(file.path())?;
-        let mut attr = perf_event_attr::default();
-        (attr.type_, attr.config) = (self.event_type, if program == ON_ALLOCATED { AT_RETURN } else { 0 });
-        (attr.config1, attr.config2) = (path.as_ptr().expose_provenance() as u64, offset.0);
-        let event = Event::open(attr, Scope::Task(pid), None)?;
-        event.attach(self.programs[program].as_fd())?;
-        Ok(event)
     }
 
     /// Closing takes too long for the thread that drains.
     pub fn remove_exited(&mut self) {
-        let exited: Vec<(u32, Traced)> = self.traced.extract_if(|pid, _| !procfs::exists(*pid)).collect();
-        if !exited.is_empty() {
-            let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(|| drop(exited));
-        }
+        self.traced
+            .extract_if(|pid, _| !procfs::exists(*pid))
+            .for_each(|(_, traced)| _ = close_aside(traced));
+    }
+}
+
+/// The kernel waits for every CPU at each descriptor, and those waits can overlap.
+fn close_aside(mut traced: Traced) -> Vec<JoinHandle<()>> {
+    const MAX_THREADS: usize = 16;
+    let share = traced.probes.len().div_ceil(MAX_THREADS);
+    let start = |_| {
+        let own: Vec<OwnedFd> = traced.probes.split_off(traced.probes.len().saturating_sub(share));
+        std::thread::Builder::new().stack_size(64 << 10).spawn(|| drop(own)).ok()
+    };
+    (0..MAX_THREADS).filter_map(start).collect()
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        let closing: Vec<JoinHandle<()>> =
+            self.traced.drain().flat_map(|(_, traced)| close_aside(traced)).collect();
+        closing.into_iter().for_each(|thread| _ = thread.join());
     }
 }

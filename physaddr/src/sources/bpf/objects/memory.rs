@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 
 use physaddr_common::abi::{Control, root_of};
-use physaddr_common::arch::is_kernel;
 use physaddr_common::recipe_store::CODE_BYTES;
 use rustc_hash::FxHashMap;
 
@@ -32,16 +31,6 @@ impl<'a> Snapshot<'a> {
         let direct_map = programs.control.read::<Control>(0).user.direct_map;
         Self { root: root_of(tables, direct_map), ..Self::of_kernel(programs) }
     }
-
-    fn read_page(&self, address: u64) -> Option<Box<CodePage>> {
-        // A target's pointers must not lead into the kernel, nor any to a device.
-        let is_allowed = is_kernel(address) == (self.root == 0);
-        let leaf = is_allowed
-            .then(|| self.programs.walk_from(self.root, address).ok())?
-            .filter(|leaf| leaf.is_ram)?;
-        if self.root == 0 { self.programs.peek(address) } else { self.programs.peek_frame(leaf.phys / PAGE) }
-            .map(Box::new)
-    }
 }
 
 impl Memory for Snapshot<'_> {
@@ -53,7 +42,7 @@ impl Memory for Snapshot<'_> {
         while !into.is_empty() {
             let page = pages
                 .entry(address / PAGE)
-                .or_insert_with(|| self.read_page(address / PAGE * PAGE))
+                .or_insert_with(|| self.programs.peek_page(self.root, address / PAGE * PAGE).map(Box::new))
                 .as_ref()?;
             let rest = &page[(address % PAGE) as usize..];
             let part = into.split_off_mut(..rest.len().min(into.len()))?;

@@ -1,0 +1,49 @@
+//! Which function a call or a jump reaches through the global offset table.
+
+use physaddr_common::abi::Op;
+use zerocopy::FromBytes;
+
+use super::Elf;
+use crate::isa::{Anchor, Flow, Formula, Instruction};
+use crate::model::address::VirtAddr;
+
+/// The longest stub is arm64's, with a landing pad and an authenticated pointer.
+const MAX_STUB_INSTRUCTIONS: usize = 6;
+
+impl Elf {
+    /// The slot that the instruction goes through, directly or by a stub.
+    pub fn slot_used_by(&self, transfer: &Instruction) -> Option<VirtAddr> {
+        let mut stub: Vec<Instruction> = match transfer.flow {
+            Flow::Call(Some(target)) | Flow::Jump(target) | Flow::Branch(target) => self
+                .isa
+                .decode(self.bytes_at(VirtAddr(target))?, target)
+                .take(MAX_STUB_INSTRUCTIONS)
+                .collect(),
+            Flow::Call(None) | Flow::IndirectJump => vec![transfer.clone()],
+            Flow::Next | Flow::Stop => return None,
+        };
+        stub.truncate(stub.iter().position(|instruction| instruction.flow != Flow::Next)? + 1);
+        stub.last().filter(|last| matches!(last.flow, Flow::IndirectJump | Flow::Call(None)))?;
+        let page = stub.iter().flat_map(|instruction| &instruction.assignments).find_map(|assignment| {
+            match assignment.formula {
+                Formula::Sum(sum) if sum.anchor == Anchor::Code => Some(sum.offset),
+                _ => None,
+            }
+        });
+        let mut accesses = stub.iter().flat_map(|instruction| &instruction.accesses);
+        let slot = accesses.find(|access| access.op == Op::Read)?.address;
+        let slot = if slot.anchor == Anchor::Code { slot.offset } else { page?.wrapping_add(slot.offset) };
+        Some(VirtAddr(slot as u64))
+    }
+
+    /// For a slot that gets one of the file's own indirect functions, that function's resolver.
+    pub fn resolver_for(&self, slot: VirtAddr) -> Option<VirtAddr> {
+        let kinds = [object::elf::R_X86_64_IRELATIVE, object::elf::R_AARCH64_IRELATIVE];
+        [".rela.plt", ".rela.iplt", ".rela.dyn"].into_iter().find_map(|name| {
+            let (_, bytes) = self.section(name)?;
+            let mut entries = bytes.chunks(24).filter_map(|entry| <[u64; 3]>::read_from_bytes(entry).ok());
+            let [_, kind, addend] = entries.find(|[place, ..]| *place == slot.0)?;
+            kinds.iter().any(|own| u64::from(own.0) == kind).then_some(VirtAddr(addend))
+        })
+    }
+}
