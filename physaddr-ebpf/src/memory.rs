@@ -10,6 +10,7 @@ use physaddr_common::skip::Skip;
 use crate::config::arch;
 use crate::helpers::{copy_from_kernel, copy_from_user, current_task, opaque};
 use crate::maps::{control, current_sample};
+use crate::sample::Sample;
 use crate::translate::{space_of, translate};
 
 const PAGE: u64 = 4096;
@@ -65,7 +66,7 @@ impl Memory for TaskMemory {
     fn stack(&self, address: u64, bytes: u32) -> Option<u64> {
         let sample = current_sample()?;
         // The interrupt's own frame has overwritten the kernel's stack below its pointer.
-        if !sample.is_user && address < sample.machine.registers[arch().stack_pointer() as usize] {
+        if !sample.is_user && !is_in_frame(sample, address) {
             return None;
         }
         (fetch(address, bytes) == Fetched::Value).then(|| sample.fetched[0])
@@ -75,6 +76,12 @@ impl Memory for TaskMemory {
     fn fetch(&self, address: u64, bytes: u32) -> Option<u64> {
         if fetch(address, bytes) == Fetched::Nothing { None } else { Some(current_sample()?.fetched[0]) }
     }
+}
+
+/// No function of the kernel has a frame as large as a page.
+#[inline(always)]
+fn is_in_frame(sample: &Sample, address: u64) -> bool {
+    address.wrapping_sub(sample.machine.registers[arch().stack_pointer() as usize]) < PAGE
 }
 
 #[derive(PartialEq, Eq)]
@@ -94,9 +101,12 @@ fn fetch(address: u64, bytes: u32) -> Fetched {
     if page.skip() == Skip::NotPresent as u8 || page.skip() == Skip::BadAddress as u8 {
         return Fetched::Unmapped;
     }
-    let source =
-        if is_kernel(virt) { virt } else { control.user.direct_map.wrapping_add(page.phys() | offset) };
+    let alias = control.user.direct_map.wrapping_add(page.phys() | offset);
+    // Kernel code holds a system call's arguments in its registers too, and the direct map has frames that nobody uses.
+    let is_wild = virt == alias && !is_in_frame(sample, virt);
+    let source = if is_kernel(virt) { virt } else { alias };
     let is_read = page.is_ram()
+        && !is_wild
         && offset + u64::from(bytes) <= PAGE
         && copy_from_kernel(&mut sample.fetched, bytes.into(), source);
     if is_read { Fetched::Value } else { Fetched::Nothing }

@@ -100,7 +100,7 @@ impl log::Log for StderrLog {
 fn execute(cli: Cli) -> Result<Status> {
     if log::set_logger(&StderrLog).is_ok() {
         log::set_max_level(
-            [log::LevelFilter::Off, log::LevelFilter::Info, log::LevelFilter::Debug]
+            [log::LevelFilter::Warn, log::LevelFilter::Info, log::LevelFilter::Debug]
                 [usize::from(cli.verbose.min(2))],
         );
     }

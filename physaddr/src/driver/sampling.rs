@@ -11,7 +11,7 @@ use crate::analysis::suspects;
 use crate::model::chunk::{Chunk, Warning};
 use crate::profile::Profile;
 use crate::sources::bpf::Capture;
-use crate::sources::bpf::plan::{Plan, Target};
+use crate::sources::bpf::plan::Plan;
 
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -58,11 +58,6 @@ impl Sampling {
         // Before the command starts, so that neither its exit nor an early Ctrl-C is missed.
         let (interrupts, child_changes) = (Interrupts::listen()?, signal(SignalKind::child())?);
         let (delay, confirms) = (plan.delay, plan.confirm);
-        if plan.allocations && plan.target != Target::Command {
-            super::say(
-                "--allocations adds 10 to 40 µs to each malloc and free of the target, until physaddr ends",
-            );
-        }
         let capture = Capture::start(plan)?;
         let start = Instant::now() + delay;
         let (deadline, next_confirmation) =

@@ -73,7 +73,6 @@ fn rusts_boxes_are_traced_and_a_recording_keeps_their_calls() {
 }
 
 #[test]
-#[ignore = "removing the probes takes seconds"]
 fn a_child_is_traced_from_its_first_samples_on() {
     let (report, _) = top("--by allocation", &["sh", "-c", "$0 reused_block 300; true", &probe()]);
     let calls = hot_calls(&report, "tests/workloads/probe/names.c");
@@ -87,7 +86,6 @@ fn a_block_keeps_its_owner_when_another_process_ends() {
 }
 
 #[test]
-#[ignore = "removing the probes takes seconds"]
 fn a_block_does_not_keep_its_old_owner_once_the_main_thread_has_gone() {
     let (report, _) = top_probe("--by allocation --window 1s", &["leaderless_block", "300"]);
     assert_eq!(hot_sizes(&report), [400]);
@@ -114,7 +112,6 @@ fn sizes_from_slow_mount(profile: impl Fn(&[&str], &str) -> Value) -> Vec<u64> {
 }
 
 #[test]
-#[ignore = "removing the probes takes seconds"]
 fn a_command_on_a_slow_disk_is_traced_from_its_start() {
     if lacks("fuse", std::path::Path::new("/dev/fuse").exists()) {
         return;

@@ -17,8 +17,11 @@ fn each_program(builds: &[&[&str]], check: impl Fn(&str, &Outcome)) {
     for (build, (file, last_line)) in builds.iter().flat_map(|build| PROGRAMS.map(|program| (build, program)))
     {
         let program = compile(&format!("tests/workloads/harm/{file}"), build);
-        let alone = run(command(&IGNORING_SIGPIPE).arg(&program)).succeeded();
-        assert_eq!(alone.stdout.lines().last(), Some(last_line), "{build:?}");
+        let alone = run(command(&IGNORING_SIGPIPE).arg(&program));
+        // Debian's mimalloc is built as C, so its `new` aborts where it should throw.
+        if file != "refusals.cpp" || !build.concat().contains("mimalloc") {
+            assert_eq!((alone.status, alone.stdout.lines().last()), (Some(0), Some(last_line)), "{build:?}");
+        }
         check(&program, &alone);
     }
 }
@@ -35,7 +38,7 @@ fn check_as_command(flags: &str, program: &str, alone: &Outcome) {
     let outcome = run(record.args(["--", program]));
     assert_eq!(
         (outcome.status, &outcome.stdout),
-        (Some(0), &alone.stdout),
+        (Some(if alone.status == Some(0) { 0 } else { 5 }), &alone.stdout),
         "{flags} {program}: {}",
         outcome.stderr
     );
@@ -52,7 +55,7 @@ fn check_while_running(flags: &str, program: &str, alone: &Outcome) {
     let outcome = target.finish();
     assert_eq!(
         (outcome.status, &outcome.stdout),
-        (Some(0), &alone.stdout),
+        (alone.status, &alone.stdout),
         "{flags} {program}: {}",
         outcome.stderr
     );

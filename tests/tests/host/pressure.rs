@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use physaddr_tests::build::{Scratch, probe};
+use physaddr_tests::build::{Scratch, compile, probe};
 use physaddr_tests::evidence::{LONG_MS, top_for};
-use physaddr_tests::process::{Background, eventually, run, shell, sleep_ms};
+use physaddr_tests::process::{Background, command, eventually, run, shell, sleep_ms};
 use physaddr_tests::{FILL_TABLE, assert_adds_up, has_warning, number, timer_interrupts_on_second_cpu};
 use rustix::process::Signal;
 
@@ -84,4 +84,18 @@ fn a_cpu_gets_timer_interrupts_only_while_it_runs_a_target() {
     eventually("the second CPU's timer stop", || (!is_running()).then_some(()));
     target.go();
     eventually("it start again", || is_running().then_some(()));
+}
+
+#[test]
+fn context_switches_pass_no_hook_once_that_costs_more_than_the_timers() {
+    let target = Background::probe(&["sleeper"]);
+    let top = Background::physaddr(&format!("top --source timer -d 300 -p {}", target.pid()), &[]);
+    let is_hooked = || {
+        let mut files = std::fs::read_dir(format!("/proc/{}/fdinfo", top.pid())).unwrap().flatten();
+        files.any(|file| std::fs::read_to_string(file.path()).is_ok_and(|text| text.contains("sched_switch")))
+    };
+    eventually("the hook", || is_hooked().then_some(()));
+    let program = compile("tests/workloads/system_calls.c", &["-O2"]);
+    let _others = [(); 2].map(|()| Background::workload(&mut command(&[&program, "futex", LONG_MS])));
+    eventually("the hook go", || (!is_hooked()).then_some(()));
 }

@@ -159,6 +159,11 @@ impl Capture {
         tracker.refresh(pids.iter().take(MAX_PROCESSES_READ_AT_START).map(|pid| (*pid, Vec::new())), 0);
         let mut allocations = plan.allocations.then(|| Allocations::new(&mut programs)).transpose()?;
         if let Some(allocations) = &mut allocations {
+            if plan.target != Target::Command {
+                log::warn!(
+                    "--allocations adds 10 to 40 µs to each malloc and free of the target, until physaddr ends"
+                );
+            }
             allocations.trace(pids.into_iter(), &mut tracker.attributor)?;
         }
         if plan.waits {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use physaddr_tests::build::{Scratch, probe};
+use physaddr_tests::build::{Scratch, compile, probe};
 use physaddr_tests::process::{Background, facts, shell, top, top_probe};
 use physaddr_tests::{FILL_TABLE, number};
 
@@ -58,6 +58,24 @@ pub fn slowdown() {
     );
 }
 
+pub fn system_calls() {
+    let (scratch, program) = (Scratch::default(), compile("tests/workloads/system_calls.c", &["-O2"]));
+    let perf = format!("perf record -q -N -d -e cpu-clock -F 397 -o {} --", scratch.path("perf.data"));
+    for name in ["mmap", "futex"] {
+        let under = |profiler: &str| {
+            facts(&shell(&format!("{profiler} {program} {name} 500")).succeeded().stdout, "nanoseconds")[0][0]
+                as f64
+        };
+        let title = format!("time for a round of {name} under perf, over that alone");
+        show([&title, "  under top", "  while another process is top's target"], 25, || {
+            let [alone, perf, ours] = ["", &perf, &format!("{QUIET_TOP} --")].map(under);
+            let sleeper = Background::probe(&["sleeper"]);
+            let _top = Background::physaddr(&format!("top -d 60 -p {}", sleeper.pid()), &[]);
+            [perf, ours, under("")].map(|time| time / alone)
+        });
+    }
+}
+
 fn time_added_to_allocations() {
     const PAIRS: f64 = 100_000.0;
     show(["time added to one malloc and free by --allocations, in µs"], 5, || {
@@ -65,6 +83,10 @@ fn time_added_to_allocations() {
         let [bare, traced] =
             under_each(profilers, &format!("allocate {PAIRS}"), "nanoseconds").map(|ns| ns[0]);
         [(traced - bare) / PAIRS / 1e3]
+    });
+    show(["time added to an empty run by --allocations with jemalloc, in s"], 5, || {
+        let time = |flag: &str| seconds(&format!("LD_PRELOAD=libjemalloc.so.2 {QUIET_TOP} {flag} -- true"));
+        [time("--allocations") - time("")]
     });
 }
 

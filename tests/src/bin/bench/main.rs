@@ -12,11 +12,12 @@ mod rounds;
 
 type Benchmark = fn(&[String]);
 
-const BENCHMARKS: [(&str, Benchmark); 10] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("accuracy", accuracy::run),
     ("advice", |_| advice::run()),
     ("cost", |_| cost::run()),
     ("slowdown", |_| cost::slowdown()),
+    ("system-calls", |_| cost::system_calls()),
     ("footprint", |_| footprint::run()),
     ("named", named::run),
     ("names", |_| names::run()),
