@@ -54,6 +54,11 @@ static PROBES: PerCpuArray<Probe> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 static SILENT_LINES: Array<SilentLine> = Array::with_max_entries(SILENT_LINE_SLOTS, 0);
+
+/// The count of a wait that has just ended. It is too large for the stack, and a timer can interrupt the program that
+/// fills it, so it is no part of the sample.
+#[map]
+static WAITS: PerCpuArray<Count> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 pub static RING: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
@@ -76,8 +81,8 @@ fn part_of<V, T>(value: Option<*mut V>, offset: usize) -> Option<&'static mut T>
     // SAFETY: it changes nothing. It keeps the compiler from adding to the pointer before the test for null, which the
     // verifier of Linux 6.12 refuses.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nostack)) };
-    // SAFETY: array values live as long as the program. Samplers never nest on a CPU, the drain takes
-    // `CpuState::busy`, and the shared words of `Control` and the roles tolerate a lost update.
+    // SAFETY: array values live as long as the program. Neither samplers nor the runs of one hook nest on a CPU,
+    // the drain takes `CpuState::busy`, and the shared words of `Control` and the roles tolerate a lost update.
     Some(unsafe { &mut *value.byte_add(offset).cast() })
 }
 
@@ -129,6 +134,11 @@ pub fn current_miss() -> Option<&'static mut Miss> {
 #[inline(always)]
 pub fn current_probe() -> Option<&'static mut Probe> {
     borrow(PROBES.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn current_wait() -> Option<&'static mut Count> {
+    borrow(WAITS.get_ptr_mut(0))
 }
 
 #[inline(always)]

@@ -2,12 +2,12 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use physaddr_common::abi::{Count, Op, flag, origin};
+use physaddr_common::abi::{Op, flag, origin};
 use physaddr_common::arch::is_kernel;
 
 use crate::config::{arch, config, enabled};
 use crate::helpers::{current_cpu, current_task, member, now_ns};
-use crate::maps::{CALLS, control, cpu_state};
+use crate::maps::{CALLS, control, cpu_state, current_wait};
 use crate::targets::as_target;
 use crate::translate::{space_of, translate};
 use crate::{stacks, table};
@@ -65,8 +65,8 @@ fn end(registers: u64, result: i64) -> Option<()> {
     let virt = Some(arch().untag(address, space.untag_mask)).filter(|virt| !is_kernel(*virt))?;
     let page = Some(translate(space.root, virt)).filter(|page| page.skip() == 0)?;
 
-    // The CPU's own sample is no place for it: a timer can interrupt this program.
-    let mut count: Count = zerocopy::FromZeros::new_zeroed();
+    let count = current_wait()?;
+    zerocopy::FromZeros::zero(count);
     let key = &mut count.key;
     (key.virt, key.phys, key.page_shift) = (virt, page.phys(), page.page_shift());
     (key.pid, key.tid, key.cpu) = (ids.pid, ids.tid, current_cpu() as u16);
@@ -76,13 +76,13 @@ fn end(registers: u64, result: i64) -> Option<()> {
     key.window = (elapsed_ns / config!(window_ns).max(1)) as u32;
     (count.first_ns, count.sightings, count.weight) =
         (end_ns, 1, end_ns.wrapping_sub(start_ns).min(elapsed_ns));
-    table::add(&count);
+    table::add(count);
 
     let unexplained_ns = &mut cpu_state(count.key.cpu.into())?.unexplained_wait_ns;
     let whole_ns = unexplained_ns.wrapping_add(count.weight);
     *unexplained_ns = whole_ns % STACK_INTERVAL_NS;
     if whole_ns >= STACK_INTERVAL_NS && enabled(flag::STACKS | flag::SHORT_STACKS) {
-        stacks::send_short(&count, whole_ns - whole_ns % STACK_INTERVAL_NS, registers);
+        stacks::send_short(count, whole_ns - whole_ns % STACK_INTERVAL_NS, registers);
     }
     Some(())
 }
