@@ -11,7 +11,7 @@ fn a_pipes_fields_are_named_with_no_debug_package() {
         return;
     }
     // An emulator's kernel is slow to decode, and is seldom interrupted at the lock itself.
-    let (flags, field) = if is_in_guest() { ("--window 1s", "head") } else { ("", "mutex") };
+    let (flags, field) = if is_in_guest() { ("--window 1s", "ring_size") } else { ("", "mutex") };
     let is_anchor = |access: &Value| {
         access["data"] == format!("pipe_inode_info.{field}")
             && (is_in_guest() || access["function"].as_str().is_some_and(|name| name.contains("mutex")))
