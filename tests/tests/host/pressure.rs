@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use physaddr_tests::build::{Scratch, compile, probe};
+use physaddr_tests::build::{Scratch, probe};
 use physaddr_tests::evidence::{LONG_MS, top_for};
-use physaddr_tests::process::{Background, command, eventually, run, shell, sleep_ms};
+use physaddr_tests::process::{Background, eventually, run, shell, sleep_ms};
 use physaddr_tests::{FILL_TABLE, assert_adds_up, has_warning, number, timer_interrupts_on_second_cpu};
 use rustix::process::Signal;
 
@@ -95,7 +95,6 @@ fn context_switches_pass_no_hook_once_that_costs_more_than_the_timers() {
         files.any(|file| std::fs::read_to_string(file.path()).is_ok_and(|text| text.contains("sched_switch")))
     };
     eventually("the hook", || is_hooked().then_some(()));
-    let program = compile("tests/workloads/system_calls.c", &["-O2"]);
-    let _others = [(); 2].map(|()| Background::workload(&mut command(&[&program, "futex", LONG_MS])));
+    let _others = [(); 2].map(|()| Background::probe(&["futex_loop", LONG_MS]));
     eventually("the hook go", || (!is_hooked()).then_some(()));
 }

@@ -1,5 +1,7 @@
 /* For the benchmarks. Those that are timed use their own clock. */
 #include "probe.h"
+#include <linux/futex.h>
+#include <sched.h>
 #include <time.h>
 
 static uint64_t now_ns(void) {
@@ -61,4 +63,47 @@ void allocate(char **arguments) {
         free(block);
     }
     FACT("nanoseconds", now_ns() - start);
+}
+
+/* Repeats `round` for some milliseconds, and says how long one took. */
+static void time_rounds(void (*round)(void), long milliseconds) {
+    FACT("ready", getpid());
+    uint64_t start = now_ns(), end = start + milliseconds * 1000000, rounds = 0;
+    while (now_ns() < end)
+        for (int i = 0; i < 100; i++, rounds++)
+            round();
+    FACT("nanoseconds", (now_ns() - start) / rounds);
+}
+
+static void map_once(void) {
+    char *pages = map(16384, MAP_PRIVATE, -1);
+    pages[0] = 1;
+    munmap(pages, 16384);
+}
+
+/* Maps, touches and unmaps, for some milliseconds. */
+void mmap_loop(char **arguments) { time_rounds(map_once, atol(arguments[0])); }
+
+static void take_turn(int me) {
+    static int turn;
+    while (__atomic_load_n(&turn, __ATOMIC_SEQ_CST) != me)
+        syscall(SYS_futex, &turn, FUTEX_WAIT_PRIVATE, !me, NULL);
+    __atomic_store_n(&turn, !me, __ATOMIC_SEQ_CST);
+    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, 1);
+}
+
+static void take_first_turn(void) { take_turn(0); }
+
+static void *take_second_turns(void *unused) {
+    for (;;)
+        take_turn(1);
+}
+
+/* Two threads hand over a turn, on the CPU where the process started, for some milliseconds. */
+void futex_loop(char **arguments) {
+    cpu_set_t one = {};
+    pthread_t thread;
+    CPU_SET(sched_getcpu(), &one);
+    MUST(sched_setaffinity(0, sizeof one, &one) == 0 && pthread_create(&thread, NULL, take_second_turns, NULL) == 0);
+    time_rounds(take_first_turn, atol(arguments[0]));
 }

@@ -101,7 +101,7 @@ void reread(const volatile uint64_t *word) {
 #define WORKLOADS(X) \
     X(pages) X(sleeper) X(bpf_array) X(needle) X(scatter) X(hot) X(placed) X(moving) X(reader) X(segment) X(file_pair) \
     X(writes) X(family) X(named) X(churn) X(deny_bpf) X(interleaved) X(storm) X(count_bpf) \
-    X(neighbours) X(special) X(refault) X(secrets) X(reuse) X(gaps) X(sweep) \
+    X(neighbours) X(special) X(refault) X(secrets) X(reuse) X(gaps) X(sweep) X(mmap_loop) X(futex_loop) \
     X(private_reader) X(two_paths) X(one_space) X(uncopied) X(replaced_file) X(mapped_again) X(moved_files) X(burst) \
     X(many_mappings) X(brief_threads) X(fresh_lines) X(late_on_second_cpu) X(with_capabilities) X(hopping) \
     X(one_pipe) X(reused_block) X(kept_block) X(leaderless_block) X(allocate) X(shuttle) X(kernel_bait) X(dax_bait) \

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use physaddr_tests::build::{Scratch, compile, probe};
+use physaddr_tests::build::{Scratch, probe};
 use physaddr_tests::process::{Background, facts, shell, top, top_probe};
 use physaddr_tests::{FILL_TABLE, number};
 
@@ -59,19 +59,18 @@ pub fn slowdown() {
 }
 
 pub fn system_calls() {
-    let (scratch, program) = (Scratch::default(), compile("tests/workloads/system_calls.c", &["-O2"]));
+    let scratch = Scratch::default();
     let perf = format!("perf record -q -N -d -e cpu-clock -F 397 -o {} --", scratch.path("perf.data"));
     for name in ["mmap", "futex"] {
-        let under = |profiler: &str| {
-            facts(&shell(&format!("{profiler} {program} {name} 500")).succeeded().stdout, "nanoseconds")[0][0]
-                as f64
-        };
+        let workload = format!("{name}_loop 500");
         let title = format!("time for a round of {name} under perf, over that alone");
         show([&title, "  under top", "  while another process is top's target"], 25, || {
-            let [alone, perf, ours] = ["", &perf, &format!("{QUIET_TOP} --")].map(under);
+            let [alone, perf, ours] =
+                under_each(["", &perf, &format!("{QUIET_TOP} --")], &workload, "nanoseconds");
             let sleeper = Background::probe(&["sleeper"]);
             let _top = Background::physaddr(&format!("top -d 60 -p {}", sleeper.pid()), &[]);
-            [perf, ours, under("")].map(|time| time / alone)
+            let [beside] = under_each([""], &workload, "nanoseconds");
+            [perf, ours, beside].map(|ns| ns[0] / alone[0])
         });
     }
 }
