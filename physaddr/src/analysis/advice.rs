@@ -1,8 +1,8 @@
 //! One sentence on what to do about a line. It never promises a speed-up: a share of time is not a cost.
 
-use super::lines::{JudgedLine, Uses};
+use super::sharing::{JudgedLine, Uses};
+use super::sharing::{Reason, Verdict};
 use super::sides::{Collision, Side, Usage, collision, groups, sides};
-use super::verdict::{Reason, Verdict};
 use crate::model::data_name::{DataName, Step};
 use crate::profile::Profile;
 

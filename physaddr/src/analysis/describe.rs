@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lines::{JudgedLine, Lines, Uses};
 use super::report::{Access, Backing, Confirmation, Hardware, Key, LineRow, Row};
+use super::sharing::{JudgedLine, Lines, Uses};
 use super::thresholds::MIN_SIGHTINGS_TO_LEND_NAME;
 use super::{advice, callers};
 use crate::model::address::VirtAddr;
@@ -178,7 +178,7 @@ pub fn line_row(profile: &Profile, lines: &Lines<'_>, judged: &JudgedLine<'_>) -
         backing: busiest.and_then(|(key, _)| {
             backing(&profile.tables.mappings[key.mapping], key.virt.align_down(profile.line_size))
         }),
-        contention: super::contention::summary(profile, line, uses),
+        contention: super::sharing::summary(profile, line, uses),
         confirmation,
         hardware,
         accesses: accesses(profile, uses),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::diagnoses::{self, Diagnosis, Kind};
-use super::lines::Lines;
 use super::report::Finding;
+use super::sharing::Lines;
+use super::sharing::Verdict;
 use super::thresholds::diff::{MIN_DEVIATIONS, MIN_POINTS, MIN_RATIO};
-use super::verdict::Verdict;
 use super::{fields, findings, gate};
 use crate::model::chunk::Warning;
 use crate::profile::Profile;

@@ -1,8 +1,9 @@
 //! What the probes saw, in words.
 
-use super::report::{Contention, LineRow};
-use super::thresholds::probes::MIN_SLOW_LOADS_PER_WRITE;
-use super::verdict::Verdict;
+use super::report::LineRow;
+use super::sharing::Contention;
+use super::sharing::MIN_SLOW_LOADS_PER_WRITE;
+use super::sharing::Verdict;
 use crate::model::text::{counted, grouped, percent};
 
 pub fn contention(line: &LineRow) -> Option<String> {

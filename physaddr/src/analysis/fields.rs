@@ -6,10 +6,10 @@ use std::sync::Arc;
 use physaddr_common::abi::Op;
 
 use super::describe::{accesses, backing, data_name, row_with};
-use super::lines::{JudgedLine, Lines};
 use super::report::{Backing, FieldRow, Key, Row};
+use super::sharing::Verdict;
+use super::sharing::{JudgedLine, Lines};
 use super::thresholds::MIN_PERCENT_OF_CONTESTED_FIELD;
-use super::verdict::Verdict;
 use crate::model::chunk::SiteId;
 use crate::profile::Profile;
 use crate::profile::coverage::Time;

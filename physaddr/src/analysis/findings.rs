@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 use wildmatch::WildMatch;
 
 use super::describe::{backing, line_row, share};
-use super::lines::{JudgedLine, Lines};
 use super::report::{Backing, Finding, Key};
+use super::sharing::bytes_of;
+use super::sharing::{JudgedLine, Lines};
 use super::sides::sides;
 use super::thresholds::MIN_PERCENT_OF_CONTESTED_USE;
-use super::verdict::bytes_of;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::SiteId;
 use crate::model::data_name::DataName;

@@ -2,11 +2,11 @@
 
 use super::describe::share;
 use super::diagnoses::{Diagnosis, Kind};
-use super::lines::Lines;
 use super::report::Finding;
+use super::sharing::Lines;
+use super::sharing::{MIN_HOT_SHARE, MIN_PARALLEL_TICKS};
+use super::sharing::{Reason, Verdict};
 use super::thresholds::gate::{MAX_LOST_PERCENT, MIN_SAMPLES, MIN_WINDOWS};
-use super::thresholds::{MIN_HOT_SHARE, MIN_PARALLEL_TICKS};
-use super::verdict::{Reason, Verdict};
 use crate::model::facts::Source;
 use crate::profile::Profile;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::describe::{allocating_frame, backing, row, row_with};
-use super::lines::{JudgedLine, Lines, Uses};
 use super::report::{Key, Row};
+use super::sharing::{JudgedLine, Lines, Uses};
 use crate::model::address::PageSize;
 use crate::model::chunk::SiteId;
 use crate::model::facts::AddressSpace;

@@ -7,11 +7,11 @@ use physaddr_common::abi::Op;
 
 use super::callers::{is_in_library, telling_name};
 use super::describe::{backing, data_name, row};
-use super::lines::{JudgedLine, Lines};
 use super::report::{Backing, Caller, Key, LockRow, Row};
+use super::sharing::LOCK_BYTES;
+use super::sharing::bytes_of;
+use super::sharing::{JudgedLine, Lines};
 use super::thresholds::diagnoses::MAX_LOCK_WORD_DISTANCE;
-use super::thresholds::probes::LOCK_BYTES;
-use super::verdict::bytes_of;
 use crate::model::chunk::SiteId;
 use crate::model::facts::Source;
 use crate::model::names::{Frame, Idiom, is_library};

@@ -3,8 +3,6 @@
 mod advice;
 mod callers;
 mod charges;
-mod coincidence;
-mod contention;
 pub mod describe;
 pub mod diagnoses;
 pub mod diff;
@@ -15,27 +13,24 @@ mod footprint;
 mod gaps;
 pub mod gate;
 mod groups;
-mod handoffs;
-pub mod lines;
 mod locks;
 mod placement;
 pub mod proposal;
 pub mod report;
+pub mod sharing;
 mod sides;
-pub mod suspects;
 mod thresholds;
 mod types;
 pub mod unnamed;
-pub mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use physaddr_common::skip::Standing;
 
 use self::diagnoses::Diagnosis;
-use self::lines::{JudgedLine, Lines};
 use self::report::{By, Finding, Key, LazyRows, LineRow, Report, Row, Samples, Transfer};
-use self::verdict::Verdict;
+use self::sharing::Verdict;
+use self::sharing::{JudgedLine, Lines};
 use crate::model::chunk::{SiteId, Warning};
 use crate::model::facts::AddressSpace;
 use crate::model::names::Wanted;

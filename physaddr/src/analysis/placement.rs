@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::describe::{backing, row_with};
-use super::lines::Uses;
 use super::report::{Backing, Key, Row};
+use super::sharing::Uses;
 use super::thresholds::placement::*;
 use crate::model::address::{PageSize, VirtAddr};
 use crate::model::chunk::{Allocator, BackingKind, FileId, Mapping, ProcessId};

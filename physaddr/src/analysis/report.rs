@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::diagnoses::Diagnosis;
 use super::proposal::{Placed, Proposal};
-use super::verdict::{Reason, Verdict};
+use super::sharing::{Contention, Reason, Verdict};
 use crate::model::address::{FileOffset, PageSize, PhysAddr, VirtAddr};
 use crate::model::chunk::{BackingKind, CommandRun, Warning};
 use crate::model::data_name::{DataName, Step};
@@ -312,20 +312,6 @@ pub struct Caller {
     #[serde(flatten)]
     pub frame: Frame,
     pub share: f64,
-}
-
-/// What probes saw while the sampled CPU was stopped.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Contention {
-    pub probes: u64,
-    pub changed: u64,
-    pub slow_loads: u64,
-    /// Changed words, summed over the probes: the sampled access's own, and others.
-    pub own_words: u64,
-    pub other_words: u64,
-    /// Nothing changed, and yet the line was taken away again and again.
-    pub silent: u64,
-    pub estimated_handoffs_per_s: f64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::callers::own_frame;
 use super::describe::{data_name, variable_at_offset};
-use super::lines::{JudgedLine, Uses};
+use super::sharing::bytes_of;
+use super::sharing::{JudgedLine, Uses};
 use super::thresholds::{MIN_NAMED_PER_UNNAMED, MIN_PERCENT_OF_SIDES_USER};
-use super::verdict::bytes_of;
 use crate::model::chunk::ThreadId;
 use crate::model::data_name::DataName;
 use crate::model::layout::{Holder, LayoutId};

@@ -2,8 +2,8 @@
 
 use super::Query;
 use super::describe::{backing, data_name};
-use super::lines::Lines;
 use super::report::{Backing, By};
+use super::sharing::Lines;
 use crate::profile::Profile;
 use crate::profile::line::Use;
 

@@ -12,7 +12,7 @@ use physaddr_common::abi::MAX_CGROUPS;
 use super::parse::{self, ChannelMasks, Numbers};
 use crate::analysis::gate::Limit;
 use crate::analysis::report::By;
-use crate::analysis::verdict::Verdict;
+use crate::analysis::sharing::Verdict;
 use crate::driver::input;
 use crate::machine::{Root, cgroups};
 use crate::model::address::PhysAddr;

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::progress::Progress;
-use crate::analysis::lines::Lines;
+use crate::analysis::sharing::Lines;
 use crate::analysis::{self, Query};
 use crate::model::names::Names;
 use crate::profile::Profile;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 
-use crate::analysis::suspects;
+use crate::analysis::sharing::suspects;
 use crate::model::chunk::{Chunk, Warning};
 use crate::profile::Profile;
 use crate::sources::bpf::Capture;

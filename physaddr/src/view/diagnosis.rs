@@ -7,7 +7,7 @@ use super::text::{place, plain, wrap};
 use super::{detail, layout};
 use crate::analysis::diagnoses::{Diagnosis, Kind};
 use crate::analysis::report::{Backing, Key, Report, Row, Rows};
-use crate::analysis::verdict::Verdict;
+use crate::analysis::sharing::Verdict;
 
 const MAX_NAMES: usize = 4;
 const MAX_ACCESSES: usize = 8;

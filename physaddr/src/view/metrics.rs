@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use super::grid::short_container;
 use super::text::plain;
-use crate::analysis::lines::Lines;
-use crate::analysis::verdict::Verdict;
+use crate::analysis::sharing::Lines;
+use crate::analysis::sharing::Verdict;
 use crate::analysis::{diagnoses, findings};
 use crate::model::chunk::Process;
 use crate::model::facts::json_name;

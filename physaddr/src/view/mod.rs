@@ -20,8 +20,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use crate::analysis::lines::Lines;
 use crate::analysis::report::{Report, Rows};
+use crate::analysis::sharing::Lines;
 use crate::profile::Profile;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style as Ink};
 use super::text::{counted, fit, percent, plain, wrap};
 use super::{Style, detail, diagnosis, grid, layout, summary};
 use crate::analysis::report::{By, Key, LineRow, Report, Row, Rows};
-use crate::analysis::verdict::Verdict;
+use crate::analysis::sharing::Verdict;
 
 pub const WIDTH: usize = 100;
 const INDENT: &str = "    ";

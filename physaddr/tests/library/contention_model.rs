@@ -1,7 +1,8 @@
 //! A model of one line and its writers, under the real probe and the real analysis, on any number of CPUs.
 
-use physaddr::analysis::report::{Contention, Key, Report};
-use physaddr::analysis::verdict::Verdict;
+use physaddr::analysis::report::{Key, Report};
+use physaddr::analysis::sharing::Contention;
+use physaddr::analysis::sharing::Verdict;
 use physaddr::analysis::{self, Query};
 use physaddr::model::chunk::{Count, SiteId};
 use physaddr::model::facts::{Input, Run};

@@ -1,8 +1,8 @@
 //! Released recordings still open, and no damage to any input makes a parser panic.
 
-use physaddr::analysis::lines::Lines;
 use physaddr::analysis::report::{By, Key};
-use physaddr::analysis::verdict::Verdict;
+use physaddr::analysis::sharing::Lines;
+use physaddr::analysis::sharing::Verdict;
 use physaddr::analysis::{self, Query};
 use physaddr::machine::{btf, iomem, numa, pmu};
 use physaddr::profile::Profile;

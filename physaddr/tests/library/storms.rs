@@ -1,7 +1,7 @@
 //! A long run keeps a bounded number of definitions, however many tasks and mappings come and go.
 
-use physaddr::analysis::lines::Lines;
 use physaddr::analysis::report::{By, Key};
+use physaddr::analysis::sharing::Lines;
 use physaddr::analysis::{self, Query};
 use physaddr::model::address::{FileOffset, VirtAddr};
 use physaddr::model::chunk::{Chunk, Count};

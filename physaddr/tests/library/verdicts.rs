@@ -3,9 +3,9 @@
 use physaddr::analysis::diagnoses::Kind;
 use physaddr::analysis::diff::{self, Change, Summary};
 use physaddr::analysis::gate::{Gate, Limit, Outcome, gate};
-use physaddr::analysis::lines::Lines;
 use physaddr::analysis::report::{By, Key, Report};
-use physaddr::analysis::verdict::Verdict;
+use physaddr::analysis::sharing::Lines;
+use physaddr::analysis::sharing::Verdict;
 use physaddr::analysis::{self, Query};
 use physaddr::model::address::{PageSize, PhysAddr, VirtAddr};
 use physaddr::model::chunk::{

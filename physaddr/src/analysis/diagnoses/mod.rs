@@ -10,9 +10,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::charges::{Charge, hottest_code};
-use super::lines::Lines;
 use super::proposal::Proposal;
 use super::report::{Access, Caller, Finding, LineRow, TypeField};
+use super::sharing::Lines;
 use super::types;
 use crate::model::chunk::{ProcessId, SiteId};
 use crate::model::facts::Source;

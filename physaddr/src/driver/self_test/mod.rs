@@ -14,7 +14,7 @@ use self::arena::{Agreement, Arena, address_of};
 use super::doctor::{Check, Status};
 use super::sampling::Sampling;
 use crate::analysis::report::{Key, LineRow, Report};
-use crate::analysis::verdict::Verdict;
+use crate::analysis::sharing::Verdict;
 use crate::analysis::{self, Query};
 use crate::machine::Root;
 use crate::model::address::VirtAddr;

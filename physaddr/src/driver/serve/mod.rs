@@ -13,7 +13,7 @@ use super::naming::Naming;
 use super::sampling::Sampling;
 use super::{block_on, say, warn};
 use crate::analysis::diagnoses;
-use crate::analysis::lines::Lines;
+use crate::analysis::sharing::Lines;
 use crate::machine::Root;
 use crate::model::chunk::SiteId;
 use crate::model::facts::Input;

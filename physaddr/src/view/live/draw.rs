@@ -9,7 +9,7 @@ use ratatui::widgets::Paragraph;
 use super::Browser;
 use crate::analysis::diagnoses::Diagnosis;
 use crate::analysis::report::{Access, Key, Report, Row};
-use crate::analysis::verdict::Verdict;
+use crate::analysis::sharing::Verdict;
 use crate::model::facts::json_name;
 use crate::view::detail::{self, ByteMap, Owner};
 use crate::view::text::{percent, plain, wrap};

@@ -9,7 +9,7 @@ pub mod recipes;
 pub mod recording;
 pub mod sysfs;
 
-use physaddr::analysis::lines::Lines;
+use physaddr::analysis::sharing::Lines;
 use std::io::Write;
 
 use physaddr::analysis::report::By;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use physaddr_common::arch::is_kernel;
 
-use super::describe::share;
 use super::lines::{JudgedLine, Lines};
 use super::thresholds::watchpoints::{MAX_ARMED_NS, MAX_SUSPECTS};
 use super::thresholds::{MIN_HOT_PERCENT_OF_SIGHTINGS, MIN_HOT_SHARE};
@@ -24,7 +23,7 @@ pub fn of(profile: &Profile) -> Vec<Suspect> {
     let is_due = |line: &&JudgedLine<'_>| {
         let is_settled = line.detail.as_ref().is_some_and(|detail| detail.confirmed == Some(true));
         let armed_ns = profile.handoffs.get(&line.line.number).map_or(0, |handoffs| handoffs.armed_ns);
-        let is_hot = share(profile, line.tally) >= MIN_HOT_SHARE
+        let is_hot = line.tally.weight as f64 / profile.totals.weight.max(1) as f64 >= MIN_HOT_SHARE
             || line.tally.sightings * 100 >= profile.totals.samples() * MIN_HOT_PERCENT_OF_SIGHTINGS;
         !is_settled && armed_ns < MAX_ARMED_NS && (is_hot || line.verdict.is_finding())
     };

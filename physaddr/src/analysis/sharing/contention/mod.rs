@@ -14,13 +14,26 @@ use physaddr_common::probe::{LINE_BYTES, WATCH_NS};
 use self::blame::{Blame, WriteClassifier};
 use self::layout::{Layout, ProbedAccess, part_of};
 use super::lines::Uses;
-use super::report::Contention;
 use super::thresholds::probes::*;
 use super::thresholds::{MIN_PARALLEL_TICKS, MIN_SIGHTINGS};
 use super::verdict::{Judgement, Reason, Verdict, bytes_of, target_samples};
 use crate::profile::Profile;
 use crate::profile::contention::Changes;
 use crate::profile::line::{Bytes, Line, Tally};
+
+/// What probes saw while the sampled CPU was stopped.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct Contention {
+    pub probes: u64,
+    pub changed: u64,
+    pub slow_loads: u64,
+    /// Changed words, summed over the probes: the sampled access's own, and others.
+    pub own_words: u64,
+    pub other_words: u64,
+    /// Nothing changed, and yet the line was taken away again and again.
+    pub silent: u64,
+    pub estimated_handoffs_per_s: f64,
+}
 
 fn totals(profile: &Profile, uses: &Uses<'_>) -> (Tally, Changes) {
     let (mut tally, mut changes) = (Tally::default(), Changes::default());

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::coincidence::Case;
 use super::contention;
-use super::gaps::UnseenThreads;
+use super::unseen::UnseenThreads;
 use super::verdict::{self, Judgement, Reason, Verdict};
 use crate::model::chunk::SiteId;
 use crate::profile::Profile;

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use physaddr_common::abi::Op;
 use physaddr_common::probe::{LINE_BYTES, byte_mask};
 
-use crate::analysis::thresholds::probes::{
+use crate::analysis::sharing::thresholds::probes::{
     LOCK_BYTES, LOCK_CODE_BYTES, MIN_LOYALTY, MIN_POLLS_PER_USE, MIN_SHARE_OF_WRITES,
     MIN_SIGHTINGS_PER_THREAD, MUTEX_KIND_OFFSET,
 };
-use crate::analysis::verdict::bytes_of;
+use crate::analysis::sharing::verdict::bytes_of;
 use crate::model::chunk::{Location, SiteId};
 use crate::profile::Profile;
 use crate::profile::contention::Changes;

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use physaddr_common::probe::{LINE_BYTES, WORDS};
 
 use super::layout::{Layout, ProbedAccess, Range};
-use crate::analysis::thresholds::probes::*;
+use crate::analysis::sharing::thresholds::probes::*;
 use crate::profile::Profile;
 
 /// What one family's probes saw. Each number counts probes, unless it says words.

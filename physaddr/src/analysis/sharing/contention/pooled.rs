@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use physaddr_common::probe::byte_mask;
 
-use crate::analysis::lines::{JudgedLine, Lines};
-use crate::analysis::thresholds::probes::*;
-use crate::analysis::verdict::{Verdict, bytes_of, target_samples};
+use crate::analysis::sharing::lines::{JudgedLine, Lines};
+use crate::analysis::sharing::thresholds::probes::*;
+use crate::analysis::sharing::verdict::{Verdict, bytes_of, target_samples};
 use crate::model::chunk::SiteId;
 use crate::profile::Profile;
 use crate::profile::line::Bytes;
