@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::coverage::Time;
 use super::filter::Place;
+use super::windows::Windows;
 use crate::model::address::{FileOffset, PageSize, PhysAddr, VirtAddr};
 use crate::model::chunk::{
     BackingKind, Count, FileId, Mapping, MappingId, ObjectId, ProcessId, SiteId, ThreadId,
@@ -95,6 +96,7 @@ pub struct Tally {
     /// Probes of the line at this use, and those in which its first read was slow.
     pub probes: u32,
     pub slow_loads: u32,
+    pub windows: Windows,
 }
 
 impl Tally {
@@ -115,6 +117,7 @@ impl AddAssign for Tally {
         self.preceding += other.preceding;
         self.probes = self.probes.saturating_add(other.probes);
         self.slow_loads = self.slow_loads.saturating_add(other.slow_loads);
+        self.windows |= other.windows;
     }
 }
 

@@ -10,6 +10,7 @@ pub mod line;
 mod retire;
 mod stacks;
 mod unite;
+pub mod windows;
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -26,6 +27,7 @@ use self::heat::Heat;
 use self::line::{
     Bytes, CacheLevelCounts, DroppedUses, FileNumbers, Handoffs, Line, LineId, LineNumber, Tally, Use,
 };
+use self::windows::WindowScale;
 use crate::model::address::{PhysAddr, VirtAddr};
 use crate::model::chunk::{Chunk, CommandRun, Count, MappingId, ProcessId, Retired, Warning};
 use crate::model::facts::{Input, Run, Source};
@@ -88,6 +90,7 @@ pub struct Profile {
     pub fold_error: u64,
     pub dropped_uses: FxHashMap<LineNumber, DroppedUses>,
     stacks: stacks::Stacks,
+    pub window_scale: WindowScale,
     cpu_nodes: FxHashMap<u32, u16>,
     files: FileNumbers,
     next_line: u32,
@@ -111,6 +114,7 @@ impl Profile {
             line_size: filter.line_size.or(machine_line).unwrap_or(64).into(),
             cpu_nodes: nodes.iter().flat_map(|node| node.cpus.iter().map(|cpu| (*cpu, node.id))).collect(),
             heat: Heat::new(run.window_ns),
+            window_scale: WindowScale::new(run.window_ns),
             run,
             input,
             filter,
@@ -324,6 +328,8 @@ impl Profile {
             place,
             cpu_node,
         };
+        let windows = self.window_scale.at(count.time_ns, self.uses.values_mut().map(|own| &mut own.windows));
+        let tally = Tally { windows, ..tally };
         // Adding to a default that was just inserted would wait for a cache miss.
         self.uses.entry(key).and_modify(|total| *total += tally).or_insert(tally);
         if let Some(changes) = Changes::of(&count.probes) {

@@ -1,23 +1,74 @@
 //! Every line of a profile, hottest first, with its uses and its verdict.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
-use super::coincidence::Case;
-use super::contention;
+use super::evidence::{Evidence, Reason, Uses, bytes_of, total};
+use super::summary::summary;
 use super::unseen::UnseenThreads;
-use super::verdict::{self, Judgement, Reason, Verdict};
+use super::verdict::{self, Judgement, Verdict};
+use super::{lives, no_probes, probes};
 use crate::model::chunk::SiteId;
 use crate::profile::Profile;
 use crate::profile::line::{Line, LineId, LineNumber, Tally, Use};
 
-pub type Uses<'a> = [(&'a Use, &'a Tally)];
+/// Where a profile's evidence comes from, with what each instruction shows over all its lines.
+enum Rule {
+    Probes(probes::Pools),
+    NoProbes(no_probes::Pools),
+}
+
+impl Rule {
+    fn of<'a>(profile: &Profile, lines: impl Iterator<Item = (&'a Line, &'a Uses<'a>)>) -> Self {
+        if profile.has_slots() {
+            Self::NoProbes(no_probes::Pools::of(profile, lines))
+        } else {
+            Self::Probes(probes::Pools::of(profile, lines))
+        }
+    }
+
+    fn weigh(&self, profile: &Profile, line: LineNumber, uses: &Uses<'_>) -> Evidence {
+        match self {
+            Self::Probes(pools) => probes::weigh(profile, pools, line, uses),
+            Self::NoProbes(pools) => no_probes::weigh(profile, pools, line, uses),
+        }
+    }
+}
+
+/// A line, or one of its [lives], before it is judged.
+struct Life<'a> {
+    id: &'a LineId,
+    line: &'a Line,
+    span: Range<u32>,
+}
+
+/// `lines` and `uses` are in order of line. The uses of each life are put side by side.
+fn lives_of<'a>(
+    profile: &Profile,
+    lines: Vec<(&'a LineId, &'a Line)>,
+    uses: &mut [(&'a Use, &'a Tally)],
+) -> Vec<Life<'a>> {
+    let (mut all, mut start) = (Vec::with_capacity(lines.len()), 0);
+    for (id, line) in lines {
+        let count: usize = uses[start..].iter().take_while(|(key, _)| key.line == line.number).count();
+        let lengths: Vec<usize> = lives::split(profile, &mut uses[start..start + count]);
+        for length in lengths {
+            all.push(Life { id, line, span: start as u32..(start + length) as u32 });
+            start += length;
+        }
+    }
+    all
+}
 
 pub struct JudgedLine<'a> {
     pub id: &'a LineId,
     pub line: &'a Line,
     pub tally: Tally,
     /// In [`Lines::uses`].
-    span: std::ops::Range<u32>,
+    span: Range<u32>,
     pub verdict: Verdict,
     pub reason: Reason,
     /// Only where there is more to say, since most lines of a large profile are cold.
@@ -52,48 +103,29 @@ impl<'a> Lines<'a> {
         });
         let mut by_number: Vec<(&LineId, &Line)> = profile.lines.iter().collect();
         by_number.sort_unstable_by_key(|(_, line)| line.number);
-        let (mut start, unseen) = (0, UnseenThreads::of(profile));
-        let mut judged = Vec::with_capacity(by_number.len());
-        for (id, line) in by_number {
-            let own = &uses[start..];
-            let own = &own[..own.iter().position(|(key, _)| key.line != line.number).unwrap_or(own.len())];
-            let mut judgement = verdict::judge(profile, line.number, own);
-            if unseen.cast_doubt_on(profile, judgement.verdict, own) {
-                (judgement.verdict, judgement.reason) = (Verdict::Unknown, Reason::UnseenAccesses);
+        let lives: Vec<Life<'a>> = lives_of(profile, by_number, &mut uses);
+        let of = |life: &Life<'_>| &uses[life.span.start as usize..life.span.end as usize];
+        let rule = Rule::of(profile, lives.iter().map(|life| (life.line, of(life))));
+        let unseen = UnseenThreads::of(profile);
+        let judge = |life: &Life<'a>| {
+            let (number, own) = (life.line.number, of(life));
+            let judgement = verdict::judge(profile, &unseen, (number, own), rule.weigh(profile, number, own));
+            let mut tally: Tally = total(own);
+            if let Some(dropped) = profile.dropped_uses.get(&number) {
+                tally += dropped.folded;
             }
-            let span = start as u32..(start + own.len()) as u32;
-            start += own.len();
-            let (verdict, reason) = (judgement.verdict, judgement.reason);
-            let detail =
-                (!judgement.victims.is_empty() || judgement.confirmed.is_some()).then(|| Box::new(judgement));
-            judged.push(JudgedLine {
-                id,
-                line,
-                tally: own
-                    .iter()
-                    .map(|(_, tally)| *tally)
-                    .chain(profile.dropped_uses.get(&line.number).map(|dropped_uses| &dropped_uses.folded))
-                    .copied()
-                    .sum(),
-                span,
-                verdict,
-                reason,
-                detail,
-            });
-        }
+            let (reason, has_detail) =
+                (judgement.reason, !judgement.victims.is_empty() || judgement.confirmed.is_some());
+            let (id, line, span, detail) =
+                (life.id, life.line, life.span.clone(), has_detail.then(|| Box::new(judgement)));
+            JudgedLine { id, line, tally, span, verdict: Verdict::of(reason), reason, detail }
+        };
+        let mut judged: Vec<JudgedLine<'a>> = lives.iter().map(judge).collect();
         judged.sort_unstable_by_key(|judged| {
-            (std::cmp::Reverse((judged.tally.weight, judged.tally.sightings)), judged.line.number)
+            (Reverse((judged.tally.weight, judged.tally.sightings)), judged.span.start, judged.line.number)
         });
         let mut lines = Self { uses, judged, findings: Vec::new() };
-        for (position, victims) in contention::pooled::lines(profile, &lines) {
-            let line = &mut lines.judged[position];
-            (line.verdict, line.reason) = (Verdict::FalseSharing, Reason::DisjointWritesPooled);
-            let detail = line.detail.get_or_insert_with(|| {
-                Box::new(Judgement::plain(Verdict::FalseSharing, Reason::DisjointWritesPooled))
-            });
-            detail.victims.extend(victims);
-        }
-        lines.gather_findings(profile);
+        lines.findings = lines.gather_findings(profile);
         if profile.filter.filters_by_address() {
             lines.drop_hidden();
         }
@@ -131,73 +163,42 @@ impl<'a> Lines<'a> {
     pub fn estimated_handoffs_per_s(&self, profile: &Profile, positions: &[usize]) -> Option<f64> {
         let of = |position: &usize| {
             let line = &self.judged[*position];
-            Some(contention::summary(profile, line.line, self.uses_of(line))?.estimated_handoffs_per_s)
+            Some(summary(profile, line.line, self.uses_of(line))?.estimated_handoffs_per_s)
         };
         positions.iter().filter_map(of).reduce(|sum, more| sum + more)
     }
 
-    /// One bug can be spread over many objects. Without probes, lines that share code also share their evidence here.
-    fn gather_findings(&mut self, profile: &Profile) {
-        for group in self.groups(profile) {
-            let case_of = |position: &usize| self.judged[*position].detail.as_ref()?.case;
-            let pooled =
-                group.iter().filter_map(case_of).fold(Case::default(), |pooled, case| pooled.pool(&case));
-            let poolable: Vec<usize> =
-                group.iter().copied().filter(|position| case_of(position).is_some()).collect();
-            for position in poolable.into_iter().filter(|_| pooled.doubt().is_none()) {
-                let line = &mut self.judged[position];
-                if line.verdict == Verdict::Unknown {
-                    (line.verdict, line.reason) = (Verdict::FalseSharing, Reason::DisjointWritesPooled);
-                }
-            }
-            let members: Vec<usize> =
-                group.into_iter().filter(|position| self.judged[*position].verdict.is_finding()).collect();
-            self.findings.extend((!members.is_empty()).then_some(members));
-        }
-        let mut findings = std::mem::take(&mut self.findings);
-        let weight = |members: &[usize]| {
-            members.iter().map(|position| self.judged[*position].tally).sum::<Tally>().weight
-        };
-        findings.sort_by_cached_key(|members| {
-            let handoffs = self.estimated_handoffs_per_s(profile, members).unwrap_or(0.0) as u64;
-            (std::cmp::Reverse((handoffs, weight(members))), members[0])
-        });
-        self.findings = findings;
-    }
-
-    /// The lines with disjoint uses, joined where one site writes the contested bytes of both.
-    fn groups(&self, profile: &Profile) -> Vec<Vec<usize>> {
-        let mut leaders: Vec<usize> = Vec::new();
-        let mut members: Vec<usize> = Vec::new();
+    /// One bug can be spread over many objects, so lines are joined where one instruction writes contested bytes of both.
+    fn gather_findings(&self, profile: &Profile) -> Vec<Vec<usize>> {
+        let mut leaders = BTreeMap::<usize, usize>::new();
         let mut first_with_site = FxHashMap::<SiteId, usize>::default();
-        let leader_of = |leaders: &[usize], mut member: usize| {
-            while leaders[member] != member {
-                member = leaders[member];
+        let leader_of = |leaders: &BTreeMap<usize, usize>, mut member: usize| {
+            while leaders[&member] != member {
+                member = leaders[&member];
             }
             member
         };
-        for (position, line) in self.judged.iter().enumerate() {
-            let Some(detail) =
-                line.detail.as_ref().filter(|detail| detail.case.is_some() || line.verdict.is_finding())
-            else {
-                continue;
-            };
-            let own = members.len();
-            members.push(position);
-            leaders.push(own);
+        for (position, line) in self.judged.iter().enumerate().filter(|(_, line)| line.verdict.is_finding()) {
+            leaders.insert(position, position);
             for (key, _) in self.uses_of(line) {
-                let bytes = verdict::bytes_of(key, profile.line_size);
-                if bytes.written && detail.has_victim(bytes) {
-                    let [a, b] = [*first_with_site.entry(key.site).or_insert(own), own]
-                        .map(|member| leader_of(&leaders, member));
-                    leaders[a.max(b)] = a.min(b);
+                let bytes = bytes_of(key, profile.line_size);
+                if bytes.written && line.detail.as_ref().is_some_and(|detail| detail.has_victim(bytes)) {
+                    let first: usize = *first_with_site.entry(key.site).or_insert(position);
+                    let [a, b] = [first, position].map(|member| leader_of(&leaders, member));
+                    leaders.insert(a.max(b), a.min(b));
                 }
             }
         }
-        let mut groups = std::collections::BTreeMap::<usize, Vec<usize>>::new();
-        for (member, position) in members.into_iter().enumerate() {
-            groups.entry(leader_of(&leaders, member)).or_default().push(position);
+        let mut findings = BTreeMap::<usize, Vec<usize>>::new();
+        for position in leaders.keys() {
+            findings.entry(leader_of(&leaders, *position)).or_default().push(*position);
         }
-        groups.into_values().collect()
+        let mut findings: Vec<Vec<usize>> = findings.into_values().collect();
+        findings.sort_by_cached_key(|members| {
+            let handoffs = self.estimated_handoffs_per_s(profile, members).unwrap_or(0.0) as u64;
+            let tally: Tally = members.iter().map(|position| self.judged[*position].tally).sum();
+            Reverse((handoffs, tally.weight))
+        });
+        findings
     }
 }

@@ -1,17 +1,28 @@
-//! Decides whether each line is shared, and how. It imports nothing from the rest of `analysis`.
+//! Decides whether each line is shared, and how. "Verdicts" in `docs/how-it-works.md` explains the model.
+//!
+//! `lives` parts what used a line at different times. `probes`, or `no_probes` for an input without them, gives the
+//! evidence on each part. `verdict` then decides, and nothing changes its answer.
 
-mod coincidence;
-mod contention;
-mod handoffs;
+mod evidence;
 mod lines;
+mod lives;
+mod no_probes;
+mod probes;
+mod rate;
+mod summary;
 pub mod suspects;
 mod thresholds;
 mod unseen;
 mod verdict;
 
-pub use self::contention::{Contention, summary};
-pub use self::lines::{JudgedLine, Lines, Uses};
-pub use self::thresholds::gaps::MIN_HIDDEN_SAMPLES;
-pub use self::thresholds::probes::{LOCK_BYTES, MIN_EVENTS, MIN_SLOW_LOADS_PER_WRITE};
-pub use self::thresholds::{MIN_HOT_SHARE, MIN_PARALLEL_TICKS};
-pub use self::verdict::{Judgement, Reason, Verdict, bytes_of};
+pub use self::evidence::{Reason, Uses, bytes_of};
+pub use self::lines::{JudgedLine, Lines};
+pub use self::summary::{Contention, summary};
+pub use self::thresholds::{MIN_EVENTS, MIN_PARALLEL_TICKS};
+pub use self::verdict::{Judgement, Verdict};
+
+// SHIM
+pub const MIN_HIDDEN_SAMPLES: u64 = 10;
+pub const LOCK_BYTES: u8 = 56;
+pub const MIN_SLOW_LOADS_PER_WRITE: u64 = 10;
+pub const MIN_HOT_SHARE: f64 = 0.01;

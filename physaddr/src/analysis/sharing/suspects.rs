@@ -5,11 +5,17 @@ use std::collections::BTreeMap;
 use physaddr_common::arch::is_kernel;
 
 use super::lines::{JudgedLine, Lines};
-use super::thresholds::watchpoints::{MAX_ARMED_NS, MAX_SUSPECTS};
-use super::thresholds::{MIN_HOT_PERCENT_OF_SIGHTINGS, MIN_HOT_SHARE};
+use super::thresholds::MIN_SHARE;
 use crate::model::suspect::Suspect;
 use crate::profile::Profile;
 use crate::profile::line::Tally;
+
+/// Each hit traps, so a line that has not been seen to change hands is watched for no longer than this in all.
+const MAX_ARMED_NS: u64 = 60_000_000;
+/// For the same reason, only this many lines are watched in each round.
+const MAX_SUSPECTS: usize = 4;
+/// A plain store seldom stalls where it stands, so a line is hot too if this many samples in 100 witnessed it.
+const MIN_HOT_PERCENT_OF_SIGHTINGS: u64 = 5;
 
 fn busiest_first<K: Ord>(counts: BTreeMap<K, u64>) -> Vec<K> {
     let mut counts: Vec<(K, u64)> = counts.into_iter().collect();
@@ -23,7 +29,7 @@ pub fn of(profile: &Profile) -> Vec<Suspect> {
     let is_due = |line: &&JudgedLine<'_>| {
         let is_settled = line.detail.as_ref().is_some_and(|detail| detail.confirmed == Some(true));
         let armed_ns = profile.handoffs.get(&line.line.number).map_or(0, |handoffs| handoffs.armed_ns);
-        let is_hot = line.tally.weight as f64 / profile.totals.weight.max(1) as f64 >= MIN_HOT_SHARE
+        let is_hot = line.tally.weight as f64 / profile.totals.weight.max(1) as f64 >= MIN_SHARE
             || line.tally.sightings * 100 >= profile.totals.samples() * MIN_HOT_PERCENT_OF_SIGHTINGS;
         !is_settled && armed_ns < MAX_ARMED_NS && (is_hot || line.verdict.is_finding())
     };

@@ -1,17 +1,19 @@
-//! Threads that spent much of their time at accesses with no address.
+//! Threads that spent much of their time at accesses with no address. Those could be to any line within their reach.
 
 use rustc_hash::FxHashMap;
 
-use super::lines::Uses;
-use super::thresholds::gaps::*;
-use super::verdict::Verdict;
+use super::evidence::{Reason, Uses, total};
+use super::thresholds::{MAX_HIDDEN_SHARE, MIN_EVIDENCE};
 use crate::model::chunk::{ProcessId, ThreadId};
 use crate::profile::Profile;
 
-/// All hidden samples, and those that may be writes.
-type Hidden = [u64; 2];
+#[derive(Clone, Copy, Default)]
+struct Hidden {
+    samples: u64,
+    /// Those that are not known to be reads.
+    writes: u64,
+}
 
-/// The threads that spent much of their time on lines that nobody saw.
 #[derive(Default)]
 pub struct UnseenThreads {
     by_thread: FxHashMap<ThreadId, Hidden>,
@@ -23,36 +25,30 @@ impl UnseenThreads {
     pub fn of(profile: &Profile) -> Self {
         let mut unseen = Self::default();
         for (id, thread) in &profile.coverage.threads {
-            if thread.hidden as f64 > MIN_HIDDEN_SHARE_OF_THREAD * thread.samples as f64 {
-                let own = [thread.hidden, thread.hidden_writes];
-                unseen.by_thread.insert(*id, own);
-                for total in [
-                    unseen.by_process.entry(profile.tables.threads[*id].process).or_default(),
-                    &mut unseen.all,
-                ] {
-                    *total = [total[0] + own[0], total[1] + own[1]];
+            if thread.hidden as f64 > MAX_HIDDEN_SHARE * thread.samples as f64 {
+                let process = unseen.by_process.entry(profile.tables.threads[*id].process).or_default();
+                for sum in [unseen.by_thread.entry(*id).or_default(), process, &mut unseen.all] {
+                    sum.samples += thread.hidden;
+                    sum.writes += thread.hidden_writes;
                 }
             }
         }
         unseen
     }
 
-    /// Whether they may be what would make a `private` or `read-only` line something else.
-    pub fn cast_doubt_on(&self, profile: &Profile, verdict: Verdict, uses: &Uses<'_>) -> bool {
+    /// Whether they could be the second thread of a private line, or the writer of a read-only one.
+    pub fn could_change(&self, profile: &Profile, reason: Reason, uses: &Uses<'_>) -> bool {
         let Some((first, _)) = uses.first() else { return false };
-        let with_access = if profile.tables.mappings[first.mapping].shared {
+        let in_reach: Hidden = if profile.tables.mappings[first.mapping].shared {
             self.all
         } else {
             self.by_process.get(&profile.tables.threads[first.thread].process).copied().unwrap_or_default()
         };
-        let hidden = match verdict {
-            Verdict::Private => {
-                with_access[0].saturating_sub(self.by_thread.get(&first.thread).map_or(0, |own| own[0]))
-            }
-            Verdict::ReadOnly => with_access[1],
-            _ => 0,
+        let hidden: u64 = if reason == Reason::OneThread {
+            in_reach.samples.saturating_sub(self.by_thread.get(&first.thread).map_or(0, |own| own.samples))
+        } else {
+            in_reach.writes
         };
-        let sightings = || uses.iter().map(|(_, tally)| tally.sightings).sum::<u64>();
-        hidden >= MIN_HIDDEN_SAMPLES && hidden as f64 >= MIN_HIDDEN_PER_SIGHTING * sightings() as f64
+        hidden >= MIN_EVIDENCE.max(total(uses).sightings / MIN_EVIDENCE)
     }
 }

@@ -1,18 +1,13 @@
-//! Judges one line. A wrong "false sharing" costs a user a day, so doubt gives `unknown`.
-//! `docs/reading-a-report.md` states the rule in words.
+//! Gives a line its verdict, once. A wrong "false sharing" costs a user a day, so any doubt gives `unknown`.
 
-use std::collections::BTreeSet;
-
-use physaddr_common::abi::Op;
 use serde::Serialize;
 
-use super::coincidence::{self, Case};
-use super::lines::Uses;
-use super::thresholds::MIN_SIGHTINGS;
-use super::{contention, handoffs};
+use super::evidence::{Evidence, Reason, Uses, bytes_of, has_one_thread, total};
+use super::thresholds::{MAX_HITS_PER_HANDOFF, MIN_EVIDENCE, MIN_WATCHPOINT_HITS};
+use super::unseen::UnseenThreads;
 use crate::model::facts::Source;
 use crate::profile::Profile;
-use crate::profile::line::{Bytes, DroppedUses, LineNumber, Use};
+use crate::profile::line::{Bytes, Handoffs, LineNumber};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -26,7 +21,19 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// Moving bytes apart would help.
+    pub fn of(reason: Reason) -> Self {
+        use Reason::*;
+        match reason {
+            DisjointWrites | DisjointWritesPooled | DisjointHandoffs => Self::FalseSharing,
+            DisjointAndOverlappingWrites => Self::Mixed,
+            OverlappingWrites | OverlappingHandoffs => Self::TrueSharing,
+            NoWriteSeen => Self::ReadOnly,
+            OneThread => Self::Private,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// Some of the line's bytes are falsely shared.
     pub fn is_finding(self) -> bool {
         matches!(self, Self::FalseSharing | Self::Mixed)
     }
@@ -36,126 +43,115 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Reason {
-    DisjointWrites,
-    /// Too thin on this line alone, and clear over all the lines that the same code uses.
-    DisjointWritesPooled,
-    DisjointHandoffs,
-    OverlappingWrites,
-    OverlappingHandoffs,
-    DisjointAndOverlappingWrites,
-    NoWriteSeen,
-    OneThread,
-    TooFewSamples,
-    SmallShare,
-    NeverTwoCpus,
-    TakeTurns,
-    BytesUnknown,
-    WindowTooLong,
-    FirstTouchesOnly,
-    /// `-p` or `-C` on a report may have left the line's other users out.
-    Filtered,
-    /// The memory limit left too few of the line's users.
-    Folded,
-    /// Threads that could use the line spent much of their time at accesses with no address.
-    UnseenAccesses,
-    /// Its mapping could not be read, so other processes may have it too.
-    MappingUnknown,
-    /// Tasks pick among its words, as in a histogram, and seldom queue for it.
-    SharedTable,
-}
-
 #[derive(Clone, Debug)]
 pub struct Judgement {
-    pub verdict: Verdict,
     pub reason: Reason,
-    /// Without probes, where the line has disjoint uses and nothing against them.
-    pub case: Option<Case>,
-    /// The bytes that would gain from being moved apart.
+    /// The bytes that are, or may be, falsely shared.
     pub victims: Vec<Bytes>,
+    /// Whether watchpoints saw the line change hands as the verdict says. `None` if there were none.
     pub confirmed: Option<bool>,
-    /// It rests on probes.
-    pub is_observed: bool,
     /// No sample shows who made the writes that the probes saw.
     pub has_unseen_writer: bool,
 }
 
 impl Judgement {
-    /// A read of bytes that others write counts as well as the writes.
+    /// A read of contested bytes counts as well as the writes to them.
     pub fn has_victim(&self, bytes: Bytes) -> bool {
-        self.victims.contains(&bytes)
-            || (self.is_observed && self.victims.contains(&Bytes { written: true, ..bytes }))
-    }
-
-    pub fn plain(verdict: Verdict, reason: Reason) -> Self {
-        Self {
-            verdict,
-            reason,
-            case: None,
-            victims: Vec::new(),
-            confirmed: None,
-            is_observed: false,
-            has_unseen_writer: false,
-        }
+        self.victims.contains(&bytes) || self.victims.contains(&Bytes { written: true, ..bytes })
     }
 }
 
-pub fn bytes_of(key: &Use, line_size: u64) -> Bytes {
-    Bytes {
-        offset: (key.virt.0 % line_size) as u8,
-        size: key.size,
-        written: matches!(key.op, Op::Write | Op::Atomic),
-    }
-}
+pub fn judge(
+    profile: &Profile,
+    unseen: &UnseenThreads,
+    (line, uses): (LineNumber, &Uses<'_>),
+    evidence: Evidence,
+) -> Judgement {
+    let is_watched = |handoffs: &&Handoffs| handoffs.armed_ns > 0 || profile.run.source == Source::Watch;
+    let handoffs: Option<&Handoffs> = profile.handoffs.get(&line).filter(is_watched);
+    let watched: Option<Reason> = handoffs.and_then(reason_from_watchpoints);
+    // Watchpoints slow threads until their turns overlap, so they have no say where the samples have an answer.
+    let has_answer = Verdict::of(evidence.reason) != Verdict::Unknown
+        || (matches!(evidence.reason, Reason::TakeTurns | Reason::SharedTable)
+            && !is_one_sided(profile, uses));
 
-pub fn judge(profile: &Profile, line: LineNumber, uses: &Uses<'_>) -> Judgement {
-    let sampled = if profile.run.source == Source::Faults {
-        Judgement::plain(Verdict::Unknown, Reason::FirstTouchesOnly)
-    } else if profile.has_slots() {
-        coincidence::judge(profile, line, uses)
+    let reason = if profile.run.source == Source::Faults {
+        Reason::FirstTouchesOnly
+    } else if has_lost_its_evidence(profile, line, uses) {
+        Reason::Folded
+    } else if has_answer {
+        evidence.reason
+    } else if let Some(reason) = watched {
+        reason
+    } else if evidence.is_quiet && is_one_sided(profile, uses) {
+        private_or_read_only(profile, unseen, line, uses)
     } else {
-        Judgement { is_observed: true, ..contention::judge(profile, uses) }
+        evidence.reason
     };
-    let is_filtered = !profile.filter.pids.is_empty() || !profile.filter.cpus.is_empty();
-    let is_quiet = matches!(sampled.verdict, Verdict::Private | Verdict::ReadOnly);
-    if is_filtered && is_quiet {
-        return Judgement::plain(Verdict::Unknown, Reason::Filtered);
+
+    let mut victims: Vec<Bytes> = evidence.contested;
+    if reason == Reason::DisjointHandoffs {
+        victims.extend(uses.iter().map(|(key, _)| bytes_of(key, profile.line_size)));
+        victims.retain(|bytes| bytes.size != 0);
     }
-    if is_quiet && uses.iter().all(|(key, _)| profile.tables.mappings[key.mapping].kind.is_none()) {
-        return Judgement::plain(Verdict::Unknown, Reason::MappingUnknown);
-    }
-    // HITM says that another core wrote the line, even if no probe caught it at that. A PMU that only runs beside
-    // the timer has no say.
-    if is_quiet
-        && profile.run.source != Source::Timer
-        && profile.cache_levels.get(&line).is_some_and(|cache_levels| cache_levels.hitm >= MIN_SIGHTINGS)
-    {
-        return Judgement::plain(Verdict::Unknown, Reason::TooFewSamples);
-    }
-    // The evidence went with the uses that the memory limit dropped, so a verdict needs most of it to be newer.
-    let is_outweighed = |dropped_uses: &DroppedUses| {
-        let held: u64 = uses.iter().map(|(_, tally)| tally.sightings).sum();
-        held.saturating_sub(dropped_uses.kept_sightings)
-            > dropped_uses.folded.sightings + dropped_uses.kept_sightings
-    };
-    if profile.dropped_uses.get(&line).is_some_and(|dropped_uses| is_quiet || !is_outweighed(dropped_uses)) {
-        return Judgement::plain(Verdict::Unknown, Reason::Folded);
-    }
-    match profile
-        .handoffs
-        .get(&line)
-        .filter(|handoffs| handoffs.armed_ns > 0 || profile.run.source == Source::Watch)
-    {
-        Some(watched) => handoffs::weigh(sampled, watched, uses, profile.line_size),
-        None => sampled,
+    victims.sort_unstable();
+    victims.dedup();
+    let confirmed = handoffs.map(|handoffs| match Verdict::of(reason) {
+        Verdict::FalseSharing | Verdict::Mixed => is_frequent(handoffs, handoffs.disjoint),
+        Verdict::TrueSharing => is_frequent(handoffs, handoffs.disjoint + handoffs.overlapping),
+        _ => false,
+    });
+    Judgement { reason, victims, confirmed, has_unseen_writer: evidence.has_unseen_writer }
+}
+
+fn is_frequent(handoffs: &Handoffs, count: u64) -> bool {
+    handoffs.hits >= MIN_WATCHPOINT_HITS && count * MAX_HITS_PER_HANDOFF >= handoffs.hits
+}
+
+/// Watchpoints see every access to a few words, in order.
+fn reason_from_watchpoints(handoffs: &Handoffs) -> Option<Reason> {
+    if is_frequent(handoffs, handoffs.overlapping) {
+        Some(Reason::OverlappingHandoffs)
+    } else if is_frequent(handoffs, handoffs.disjoint) {
+        Some(Reason::DisjointHandoffs)
+    } else {
+        None
     }
 }
 
-/// All the samples of the processes on the line.
-pub fn target_samples(profile: &Profile, uses: &Uses<'_>) -> u64 {
-    let processes: BTreeSet<_> =
-        uses.iter().map(|(key, _)| profile.tables.threads[key.thread].process).collect();
-    processes.iter().filter_map(|process| profile.totals.by_process.get(process)).sum()
+/// The memory limit drops a use's probes with it, so a verdict needs most of the line's observations to be newer.
+fn has_lost_its_evidence(profile: &Profile, line: LineNumber, uses: &Uses<'_>) -> bool {
+    let Some(dropped) = profile.dropped_uses.get(&line) else { return false };
+    let newer = total(uses).sightings.saturating_sub(dropped.kept_sightings);
+    newer <= dropped.folded.sightings + dropped.kept_sightings
+}
+
+/// Whether the samples show only one thread, or only reads.
+fn is_one_sided(profile: &Profile, uses: &Uses<'_>) -> bool {
+    has_one_thread(profile, uses) || uses.iter().all(|(key, _)| key.op == physaddr_common::abi::Op::Read)
+}
+
+/// These two verdicts say that something did not happen, so they need a full view of the line.
+fn private_or_read_only(
+    profile: &Profile,
+    unseen: &UnseenThreads,
+    line: LineNumber,
+    uses: &Uses<'_>,
+) -> Reason {
+    let reason = if has_one_thread(profile, uses) { Reason::OneThread } else { Reason::NoWriteSeen };
+    if profile.run.source == Source::Watch {
+        Reason::WatchedBytesOnly
+    } else if total(uses).sightings < MIN_EVIDENCE {
+        Reason::TooFewSamples
+    } else if !profile.filter.pids.is_empty() || !profile.filter.cpus.is_empty() {
+        Reason::Filtered
+    } else if uses.iter().all(|(key, _)| profile.tables.mappings[key.mapping].kind.is_none()) {
+        Reason::MappingUnknown
+    } else if profile.dropped_uses.contains_key(&line) {
+        Reason::Folded
+    } else if unseen.could_change(profile, reason, uses) {
+        Reason::UnseenAccesses
+    } else {
+        reason
+    }
 }

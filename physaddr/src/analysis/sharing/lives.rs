@@ -1,0 +1,96 @@
+//! Two accesses can share a line only if they happen in the same windows. So a line whose block is freed and used again
+//! has two *lives*, and each is judged and shown by itself.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::evidence::{Uses, total};
+use super::rate::Rate;
+use super::thresholds::{MIN_EVENTS, MIN_EVIDENCE, MIN_FALSE_RATE, MIN_TRUE_RATE};
+use crate::profile::Profile;
+use crate::profile::line::{Tally, Use};
+use crate::profile::windows::Windows;
+
+type Life<'a> = Vec<(&'a Use, &'a Tally)>;
+
+/// The probes that saw another CPU write.
+fn writes_seen(profile: &Profile, uses: &Uses<'_>) -> u64 {
+    uses.iter().filter_map(|(key, _)| profile.changes.get(key)).map(|seen| seen.changed + seen.silent).sum()
+}
+
+fn is_contended(profile: &Profile, uses: &Uses<'_>) -> bool {
+    let rate = Rate::of(writes_seen(profile, uses) as f64, total(uses).probes.into());
+    rate.is_surely_at_least(MIN_TRUE_RATE)
+}
+
+/// A gap between the windows of a seldom sampled access is chance, so it is filled in.
+fn windows_in_use(tally: Tally) -> Windows {
+    let is_dense = tally.sightings as f64 >= MIN_EVENTS * f64::from(tally.windows.count());
+    if is_dense { tally.windows } else { tally.windows.without_gaps() }
+}
+
+/// Puts the uses of each contended life side by side, and all the others after them. Gives the length of each part.
+pub fn split(profile: &Profile, uses: &mut Uses<'_>) -> Vec<usize> {
+    // Where the memory limit has dropped some uses, it is not known which life they were in.
+    let is_whole = uses.first().is_some_and(|(key, _)| !profile.dropped_uses.contains_key(&key.line));
+    if !is_whole || writes_seen(profile, uses) < MIN_EVIDENCE {
+        return vec![uses.len()];
+    }
+    let (mut lives, mut quiet) = (Vec::<Life<'_>>::new(), Life::new());
+    for life in by_time(profile, uses) {
+        if !is_contended(profile, &life) {
+            quiet.extend(life);
+        } else if let Some(earlier) = lives.iter_mut().find(|earlier| is_same_data(profile, earlier, &life)) {
+            earlier.extend(life);
+        } else {
+            lives.push(life);
+        }
+    }
+    lives.push(quiet);
+    let parts =
+        lives.iter().enumerate().flat_map(|(part, life)| life.iter().map(move |(key, _)| (*key, part)));
+    let parts: FxHashMap<&Use, usize> = parts.collect();
+    uses.sort_by_key(|(key, _)| parts[key]);
+    lives.iter().map(Vec::len).filter(|length| *length > 0).collect()
+}
+
+/// Code changes while data stays, as when a JIT compiles a method. Bytes with no name go by their thread.
+fn is_same_data(profile: &Profile, first: &Uses<'_>, second: &Uses<'_>) -> bool {
+    let identity = |(key, _): &(&Use, &Tally)| {
+        (key.virt, crate::analysis::describe::data_name(profile, key).ok_or(key.thread))
+    };
+    let known: FxHashSet<_> = first.iter().map(identity).collect();
+    second.iter().any(|own| known.contains(&identity(own)))
+}
+
+fn by_time<'a>(profile: &Profile, uses: &Uses<'a>) -> Vec<Life<'a>> {
+    // Threads come and go, so those at one instruction and address stay together, unless one had the line to itself.
+    let mut accesses = BTreeMap::<_, Life<'a>>::new();
+    for own @ (key, tally) in uses {
+        let rate = Rate::of(writes_seen(profile, &[*own]) as f64, tally.probes.into());
+        let code = profile.tables.sites[key.site].code;
+        accesses.entry((code, key.virt, rate.is_surely_below(MIN_FALSE_RATE))).or_default().push(*own);
+    }
+    let mut accesses: Vec<Life<'a>> = accesses.into_values().collect();
+    accesses.sort_by_cached_key(|access| Reverse(total(access).sightings));
+
+    // The busiest access of a life gives it its windows. One that was hardly seen starts none.
+    let mut lives: Vec<(Windows, Life<'a>)> = Vec::new();
+    for access in accesses {
+        let tally: Tally = total(&access);
+        let windows: Windows = windows_in_use(tally);
+        let nearest = lives.iter_mut().rev().max_by_key(|(life, _)| life.common(windows));
+        match nearest {
+            Some((life, members))
+                if tally.sightings < MIN_EVIDENCE
+                    || 2 * life.common(windows) > life.count().min(windows.count()) =>
+            {
+                members.extend(access);
+            }
+            _ => lives.push((windows, access)),
+        }
+    }
+    lives.into_iter().map(|(_, members)| members).collect()
+}
