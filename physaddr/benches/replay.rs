@@ -116,9 +116,9 @@ fn share_of_a_core(accesses_per_sample: u32) -> anyhow::Result<f64> {
     for window in 0..WINDOWS {
         let ring = stream.window(window);
         let started = Instant::now();
-        let counts = converter.convert_all(&ring.clone(), &mut tracker, 0);
+        let events = converter.convert_all(&ring.clone(), &mut tracker, 0);
         let end_ns = (window + 1) * profile.run.window_ns;
-        profile.add(&Chunk { counts, end_ns, ..tracker.attributor.take_chunk(0) });
+        profile.add(&Chunk { events, end_ns, ..tracker.attributor.take_chunk(0) });
         busy += started.elapsed();
     }
     assert_eq!(profile.totals.translated, u64::from(CPUS) * WINDOWS * TICKS_PER_WINDOW);

@@ -11,6 +11,7 @@ use crate::driver::output::cannot_write;
 use crate::driver::sampling::Sampling;
 use crate::driver::{block_on, say, warn};
 use crate::model::chunk::Chunk;
+use crate::model::event::Kind;
 use crate::model::facts::Run;
 use crate::model::tables::Tables;
 use crate::profile::filter::Filter;
@@ -50,13 +51,14 @@ impl Printer {
         self.tables.define(chunk);
         self.lost = self.lost.saturating_add(chunk.lost);
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let mut wanted = chunk.counts.iter().filter(|count| {
-            count.samples > 0 && count.is_sampled() && self.filter.takes_task(count, &self.tables)
-        });
-        let written = wanted.try_for_each(|count| {
-            *(if count.skip.is_some() { &mut self.skipped } else { &mut self.translated }) +=
-                u64::from(count.samples);
-            script::write(&mut out, run, &self.tables, count)
+        let written = chunk.events.iter().try_for_each(|event| match &event.kind {
+            Kind::Sample(sample) if sample.samples > 0 && self.filter.takes_task(event, &self.tables) => {
+                let total =
+                    if sample.address.skip().is_some() { &mut self.skipped } else { &mut self.translated };
+                *total += u64::from(sample.samples);
+                script::write(&mut out, run, &self.tables, event, sample)
+            }
+            _ => Ok(()),
         });
         match written.and_then(|()| out.flush()) {
             Ok(()) => Ok(true),

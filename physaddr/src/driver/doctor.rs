@@ -69,7 +69,7 @@ async fn try_source(source: SourceChoice, is_watch: bool) -> Result<String> {
                 word.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
             }
         }
-        if capture.next_chunk().await.counts.iter().any(|count| count.phys.is_some()) {
+        if capture.next_chunk().await.events.iter().any(|event| event.access().is_some()) {
             return Ok(if capture.run.source.is_hardware() {
                 "gives addresses, but is not yet verified on hardware"
             } else {

@@ -13,6 +13,7 @@ use super::naming::Naming;
 use super::output::{Output, cannot_write, give_to_invoker};
 use crate::Usage;
 use crate::model::chunk::{BinaryKind, Chunk, Location};
+use crate::model::event::Kind;
 use crate::model::names::Wanted;
 use crate::profile::Profile;
 use crate::sources::binaries::Binaries;
@@ -135,17 +136,26 @@ impl Recorder {
         if self.asked.len() > MAX_REMEMBERED {
             self.asked.clear();
         }
-        let variables = chunk.counts.iter().flat_map(|count| {
+        for event in &chunk.events {
+            let Some(access) = event.access() else { continue };
             // Also the first byte of each word that only probes saw written.
-            let (line, written) =
-                (count.virt.align_down(64), count.probes.changed_bytes | count.probes.differing_bytes);
-            let words = (0..64).step_by(8).filter(move |word| written >> word & 0xff != 0);
-            let addresses = words.map(move |word| line + word + (written >> word).trailing_zeros().into());
-            addresses
-                .chain([count.virt])
-                .filter_map(|virt| Some((tables.mappings[count.mapping].variable_at(virt)?, count.site)))
-        });
-        self.wanted.variables.extend(variables.filter(|(variable, _)| self.asked.insert(*variable)));
+            let written: u64 = match &event.kind {
+                Kind::Sample(sample) | Kind::TimerBeside(sample)
+                    if let Some(probes) = sample.evidence.probes() =>
+                {
+                    probes.changed_bytes | probes.differing_bytes
+                }
+                _ => 0,
+            };
+            let (mapping, line) = (&tables.mappings[access.mapping], access.virt.align_down(64));
+            let words = (0..64).step_by(8).filter(|word| written >> word & 0xff != 0);
+            let addresses = words.map(|word| line + word + (written >> word).trailing_zeros().into());
+            for variable in addresses.chain([access.virt]).filter_map(|virt| mapping.variable_at(virt)) {
+                if self.asked.insert(variable) {
+                    self.wanted.variables.push((variable, event.site));
+                }
+            }
+        }
     }
 
     pub fn finish(self) -> Result<()> {

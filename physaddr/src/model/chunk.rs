@@ -1,13 +1,12 @@
-//! The stream that every input produces: counts, and the definitions that they refer to.
+//! The stream that every input produces: events, and the definitions that they refer to.
 
 use std::sync::Arc;
 
 use physaddr_common::abi::Op;
-use physaddr_common::probe::Probes;
-use physaddr_common::skip::Skip;
 use serde::{Deserialize, Serialize};
 
-use super::address::{FileOffset, PageSize, PhysAddr, VirtAddr};
+use super::address::{FileOffset, PhysAddr, VirtAddr};
+use super::event::Event;
 use super::names::Names;
 use super::object::Object;
 
@@ -202,66 +201,6 @@ pub struct CommandRun {
     pub exit_status: Option<i32>,
 }
 
-/// Samples of one access, or of one reason for having none, on one CPU in one window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Count {
-    /// Of the first sighting, from the start of the run.
-    pub time_ns: u64,
-    pub thread: ThreadId,
-    /// Of the access, or where none is known, of the interrupt.
-    pub site: SiteId,
-    /// Of the interrupt, where the access was the call that led to it.
-    pub callee: SiteId,
-    pub mapping: MappingId,
-    pub object: ObjectId,
-    /// The call that allocated the address.
-    pub allocation: SiteId,
-    pub cpu: u16,
-    pub ip: VirtAddr,
-    pub virt: VirtAddr,
-    pub phys: Option<PhysAddr>,
-    pub page_size: Option<PageSize>,
-    /// 0 if unknown.
-    pub size: u8,
-    pub op: Op,
-    pub skip: Option<Skip>,
-    /// Hits of the watchpoints that `--confirm` arms. They are evidence, and not samples.
-    pub confirming: bool,
-    /// From [`super::facts::Run::beside`]. These too are evidence, and not samples.
-    pub is_beside: bool,
-    /// Waits on the futex at this address. `sightings` is their number, and `weight` their time.
-    pub is_wait: bool,
-    pub samples: u32,
-    pub sightings: u32,
-    pub weight: u64,
-    /// For an input with no probes, when in its window it was seen.
-    pub slots: u128,
-    pub probes: Probes,
-    pub latency: u64,
-    pub data_src: u64,
-    pub disjoint_handoffs: u32,
-    pub overlapping_handoffs: u32,
-}
-
-impl Count {
-    /// A perf.data need not say which CPU took a sample.
-    pub const UNKNOWN_CPU: u16 = u16::MAX;
-
-    /// Whether its `samples` and `weight` count.
-    pub fn is_sampled(&self) -> bool {
-        !self.confirming && !self.is_beside && !self.is_wait
-    }
-
-    /// The access destroyed its address, and the addresses here are those of its next run.
-    pub fn has_successor(&self) -> bool {
-        self.skip.is_some() && self.phys.is_some()
-    }
-}
-
-pub fn op_from_code(code: u8) -> Op {
-    [Op::Unknown, Op::Read, Op::Write, Op::Atomic][usize::from(code & 3)]
-}
-
 pub fn op_name(op: Op) -> Option<&'static str> {
     [None, Some("read"), Some("write"), Some("atomic")][op as usize]
 }
@@ -286,7 +225,7 @@ pub struct StackSample {
     pub weight: u64,
 }
 
-/// Definitions that no later count refers to.
+/// Definitions that no later event refers to.
 #[derive(Clone, Debug, Default)]
 pub struct Retired {
     pub processes: Vec<ProcessId>,
@@ -336,5 +275,5 @@ pub struct Chunk {
     /// What the timer's BPF program took for this chunk, by its own clock.
     pub bpf_ns: u64,
     pub is_last: bool,
-    pub counts: Vec<Count>,
+    pub events: Vec<Event>,
 }

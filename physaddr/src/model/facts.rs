@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::address::PhysAddr;
 
-/// The bits of [`super::chunk::Count::slots`].
+/// The number of slots in [`super::event::Evidence::Slots`].
 pub const SLOTS: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, clap::ValueEnum)]
@@ -121,7 +121,7 @@ pub struct Run {
     pub address_space: AddressSpace,
     pub frequency: Option<u64>,
     pub window_ns: u64,
-    /// Only where counts have [`super::chunk::Count::slots`].
+    /// Only where samples have [`super::event::Evidence::Slots`].
     pub slot_ns: u64,
     /// A second source, which only adds evidence to the first's samples.
     pub beside: Option<Source>,

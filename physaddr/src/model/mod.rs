@@ -1,8 +1,9 @@
-//! The plain values that all other modules share: addresses, counts, definitions and names.
+//! The plain values that all other modules share: addresses, events, definitions and names.
 
 pub mod address;
 pub mod chunk;
 pub mod data_name;
+pub mod event;
 pub mod facts;
 pub mod layout;
 pub mod names;

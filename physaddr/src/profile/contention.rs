@@ -3,7 +3,7 @@
 use physaddr_common::probe::{Probes, WORDS};
 use rustc_hash::FxHashMap;
 
-use crate::model::chunk::Count;
+use crate::model::event::Event;
 
 /// The sum of [`Probes`], for a use whose line was seen to be written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,12 +53,13 @@ impl std::ops::AddAssign for Changes {
     }
 }
 
-/// An estimate of the timer's ticks at which two threads ran on two CPUs, among `counts` that span `ticks`.
-pub fn parallel_ticks<'a>(counts: impl Iterator<Item = &'a Count>, ticks: f64) -> f64 {
+/// An estimate of the timer's ticks at which two threads ran on two CPUs, among events that span `ticks`.
+/// Each event comes with its number of samples.
+pub fn parallel_ticks<'a>(events: impl Iterator<Item = (&'a Event, u32)>, ticks: f64) -> f64 {
     let (mut by_cpu, mut by_thread) = (FxHashMap::<u16, f64>::default(), FxHashMap::<u32, f64>::default());
-    for count in counts {
-        *by_cpu.entry(count.cpu).or_default() += f64::from(count.samples);
-        *by_thread.entry(count.thread.0).or_default() += f64::from(count.samples);
+    for (event, samples) in events {
+        *by_cpu.entry(event.cpu).or_default() += f64::from(samples);
+        *by_thread.entry(event.thread.0).or_default() += f64::from(samples);
     }
     // Each pair of samples falls on one tick by chance.
     let pairs = |samples: Vec<f64>| {

@@ -5,7 +5,8 @@ use physaddr_common::arch::is_kernel;
 use physaddr_common::skip::{Skip, Standing};
 use rustc_hash::FxHashMap;
 
-use crate::model::chunk::{Count, SiteId, ThreadId};
+use crate::model::chunk::{SiteId, ThreadId};
+use crate::model::event::{Event, Sample};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Time {
@@ -55,31 +56,33 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn add(&mut self, count: &Count) {
-        if count.samples == 0 || !count.is_sampled() {
+    pub fn add(&mut self, event: &Event, sample: &Sample) {
+        if sample.samples == 0 {
             return;
         }
-        let time = Time { samples: count.samples.into(), weight: count.weight };
-        let taken_at = if count.callee == SiteId(0) { count.site } else { count.callee };
+        let time = Time { samples: sample.samples.into(), weight: sample.weight };
+        let taken_at = if sample.callee == SiteId(0) { event.site } else { sample.callee };
         self.sites.entry(taken_at).or_default().cpu += time;
-        let is_hidden = match count.skip.map(Skip::standing) {
+        let is_hidden = match sample.address.skip().map(Skip::standing) {
             None | Some(Standing::NotOnMemory) => false,
             Some(Standing::Unresolved) => {
                 self.sites.entry(taken_at).or_default().unresolved += time.samples;
                 true
             }
             Some(Standing::Unaddressed) => {
-                let site = self.sites.entry(count.site).or_default();
+                let has_successor = sample.address.access().is_some();
+                let site = self.sites.entry(event.site).or_default();
                 site.unaddressed += time;
-                site.with_successor += time.samples * u64::from(count.has_successor());
-                !count.has_successor()
+                site.with_successor += time.samples * u64::from(has_successor);
+                !has_successor
             }
         };
-        if !is_kernel(count.ip.0) {
-            let thread = self.threads.entry(count.thread).or_default();
+        if !is_kernel(event.ip.0) {
+            let (_, op) = sample.address.size_and_op();
+            let thread = self.threads.entry(event.thread).or_default();
             thread.samples += time.samples;
             thread.hidden += time.samples * u64::from(is_hidden);
-            thread.hidden_writes += time.samples * u64::from(is_hidden && count.op != Op::Read);
+            thread.hidden_writes += time.samples * u64::from(is_hidden && op != Op::Read);
         }
     }
 }

@@ -1,9 +1,9 @@
-//! Which counts a profile takes in, and how it divides memory.
+//! Which events a profile takes in, and how it divides memory.
 
 use std::ops::RangeInclusive;
 
 use crate::model::address::PhysAddr;
-use crate::model::chunk::Count;
+use crate::model::event::Event;
 use crate::model::facts::{MachineFacts, MemoryKind};
 use crate::model::tables::Tables;
 
@@ -48,9 +48,9 @@ pub struct Place {
 }
 
 impl Filter {
-    pub fn takes_task(&self, count: &Count, tables: &Tables) -> bool {
-        (self.cpus.is_empty() || self.cpus.contains(&count.cpu.into()))
-            && (self.pids.is_empty() || self.pids.contains(&tables.process_of(count.thread).pid))
+    pub fn takes_task(&self, event: &Event, tables: &Tables) -> bool {
+        (self.cpus.is_empty() || self.cpus.contains(&event.cpu.into()))
+            && (self.pids.is_empty() || self.pids.contains(&tables.process_of(event.thread).pid))
     }
 
     /// Whether rows are chosen by where their memory is, which leaves out samples with no address.

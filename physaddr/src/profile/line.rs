@@ -11,9 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::coverage::Time;
 use super::filter::Place;
 use crate::model::address::{FileOffset, PageSize, PhysAddr, VirtAddr};
-use crate::model::chunk::{
-    BackingKind, Count, FileId, Mapping, MappingId, ObjectId, ProcessId, SiteId, ThreadId,
-};
+use crate::model::chunk::{BackingKind, FileId, Mapping, MappingId, ObjectId, ProcessId, SiteId, ThreadId};
+use crate::model::event::CacheLevel;
 
 /// Frames move and change owner, so a line is known by what backs it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -217,12 +216,12 @@ impl AddAssign for CacheLevelCounts {
 }
 
 impl CacheLevelCounts {
-    pub fn add(&mut self, count: &Count) {
-        let (source, samples) = (DataSrc(count.data_src), u64::from(count.samples));
+    pub fn add(&mut self, level: CacheLevel, samples: u64) {
+        let source = DataSrc(level.data_src);
         self.hitm += samples * u64::from(source.hitm());
         *self.levels.entry(source.level()).or_default() += samples;
-        self.latency = self.latency.saturating_add(count.latency);
-        self.timed += samples * u64::from(count.latency != 0);
+        self.latency = self.latency.saturating_add(level.latency);
+        self.timed += samples * u64::from(level.latency != 0);
     }
 }
 

@@ -27,7 +27,8 @@ use self::line::{
     Bytes, CacheLevelCounts, DroppedUses, FileNumbers, Handoffs, Line, LineId, LineNumber, Tally, Use,
 };
 use crate::model::address::{PhysAddr, VirtAddr};
-use crate::model::chunk::{Chunk, CommandRun, Count, MappingId, ProcessId, Retired, Warning};
+use crate::model::chunk::{Chunk, CommandRun, MappingId, ProcessId, Retired, Warning};
+use crate::model::event::{Access, Address, CacheLevel, Event, Evidence, Kind, Sample};
 use crate::model::facts::{Input, Run, Source};
 use crate::model::tables::Tables;
 
@@ -145,14 +146,14 @@ impl Profile {
     pub fn add(&mut self, chunk: &Chunk) {
         self.tables.define(chunk);
         self.owners.extend(chunk.processes.iter().filter_map(|(id, process)| Some((*id, process.owner?))));
-        for count in &chunk.counts {
-            if self.filter.takes_task(count, &self.tables) {
-                self.add_count(count);
+        for event in &chunk.events {
+            if self.filter.takes_task(event, &self.tables) {
+                self.add_event(event);
             }
         }
         chunk.stacks.iter().for_each(|sample| self.add_stack(sample));
         self.note_parallelism(chunk);
-        self.unite_if_due(chunk.counts.len(), chunk.is_last);
+        self.unite_if_due(chunk.events.len(), chunk.is_last);
         for watched in &chunk.watched {
             let id = self.identify(
                 self.tables.mappings[watched.mapping].process,
@@ -183,15 +184,15 @@ impl Profile {
 
     fn note_parallelism(&mut self, chunk: &Chunk) {
         let Some(period_ns) = self.run.timer_period_ns else { return };
-        let is_timers = |count: &&Count| {
-            !count.confirming
-                && count.is_beside == (self.run.source != Source::Timer)
-                && self.filter.takes_task(count, &self.tables)
-        };
-        let first_ns = chunk.counts.iter().map(|count| count.time_ns).min().unwrap_or(chunk.end_ns);
+        let timer_samples = chunk.events.iter().filter_map(|event| match &event.kind {
+            _ if !self.filter.takes_task(event, &self.tables) => None,
+            Kind::Sample(sample) if self.run.source == Source::Timer => Some((event, sample.samples)),
+            Kind::TimerBeside(sample) => Some((event, sample.samples)),
+            _ => None,
+        });
+        let first_ns = chunk.events.iter().map(|event| event.time_ns).min().unwrap_or(chunk.end_ns);
         let ticks = chunk.end_ns.saturating_sub(first_ns) as f64 / period_ns.max(1) as f64;
-        self.totals.parallel_ticks +=
-            contention::parallel_ticks(chunk.counts.iter().filter(is_timers), ticks);
+        self.totals.parallel_ticks += contention::parallel_ticks(timer_samples, ticks);
     }
 
     /// The ticks at which the target ran on two CPUs at once.
@@ -237,78 +238,102 @@ impl Profile {
         self.files.identify(owner, &self.tables.mappings[mapping], virt.align_down(self.line_size), phys)
     }
 
-    fn add_count(&mut self, count: &Count) {
-        let process = self.tables.threads[count.thread].process;
-        let mut tally = Tally {
-            samples: count.samples.into(),
-            sightings: count.sightings.into(),
-            weight: count.weight,
-            ..Tally::default()
-        };
-        (tally.probes, tally.slow_loads) = (count.probes.taken.into(), count.probes.slow.into());
-        if count.is_wait {
-            return self.add_wait(process, count);
-        } else if count.is_beside && self.run.source == Source::Timer {
-            return self.add_pmu_beside(process, count);
-        } else if !count.is_sampled() {
-            (tally.samples, tally.weight) = (0, 0);
-        } else if self.has_slots() {
-            self.contacts.note_running(count.time_ns / self.run.window_ns.max(1), count.cpu, count.slots);
-        }
-        self.totals.weight = self.totals.weight.saturating_add(tally.weight);
-        *self.totals.by_process.entry(process).or_default() += tally.samples;
-        self.coverage.add(count);
-        match count.skip {
-            Some(_) if !count.is_sampled() && !count.has_successor() => return,
-            Some(_) if !count.is_sampled() => {}
-            Some(reason) => {
-                *self.totals.skipped.entry(reason).or_default() += tally.samples;
-                if !count.has_successor() {
-                    return;
-                }
-                let preceding = Time { samples: tally.samples, weight: tally.weight };
-                tally = Tally { samples: 0, weight: 0, preceding, ..tally };
+    fn add_event(&mut self, event: &Event) {
+        match &event.kind {
+            Kind::Sample(sample) => self.add_sample(event, sample),
+            Kind::TimerBeside(sample) => self.add_to_lines(event, sample, Tally::default()),
+            Kind::PmuBeside { access, samples, level, .. } => {
+                self.add_pmu_beside(event, access, *level, *samples)
             }
-            None => self.totals.translated += tally.samples,
-        }
-        let room = self.line_size - count.virt.0 % self.line_size;
-        self.add_access(process, &Count { size: u64::from(count.size).min(room) as u8, ..*count }, tally);
-        // An access that straddles two lines is a witness on the second, if its frame is the same.
-        let next = VirtAddr(count.virt.0.wrapping_add(room));
-        if u64::from(count.size) > room && !next.0.is_multiple_of(4096) && !count.confirming {
-            let phys = count.phys.map(|phys| PhysAddr(phys.0.wrapping_add(room)));
-            let size = (u64::from(count.size) - room).min(self.line_size) as u8;
-            let rest = Count { virt: next, phys, size, samples: 0, probes: Default::default(), ..*count };
-            self.add_access(process, &rest, Tally { sightings: tally.sightings, ..Tally::default() });
+            Kind::Confirmation { address, hits, handoffs } => {
+                if let Some(access) = address.access() {
+                    let tally = Tally { sightings: (*hits).into(), ..Tally::default() };
+                    self.add_access(event, &self.within_line(access), tally, &Evidence::Handoffs(*handoffs));
+                }
+            }
+            Kind::Wait { access, waits, total_ns } => {
+                // The kernel reads the word before it sleeps, so a wait is a sighting too.
+                let key = self.add_access(
+                    event,
+                    access,
+                    Tally { sightings: 1, ..Tally::default() },
+                    &Evidence::None,
+                );
+                *self.waits.entry(key).or_default() += Time { samples: (*waits).into(), weight: *total_ns };
+            }
         }
     }
 
-    /// The kernel reads the word before it sleeps, so a wait is a sighting too.
-    fn add_wait(&mut self, process: ProcessId, count: &Count) {
-        let once = Tally { sightings: 1, ..Tally::default() };
-        let key = self.add_access(process, &Count { samples: 0, sightings: 1, ..*count }, once);
-        *self.waits.entry(key).or_default() += Time { samples: count.sightings.into(), weight: count.weight };
+    fn add_sample(&mut self, event: &Event, sample: &Sample) {
+        let (samples, weight) = (u64::from(sample.samples), sample.weight);
+        if let Evidence::Slots { slots, .. } = sample.evidence {
+            self.contacts.note_running(event.time_ns / self.run.window_ns.max(1), event.cpu, slots);
+        }
+        self.totals.weight = self.totals.weight.saturating_add(weight);
+        *self.totals.by_process.entry(self.tables.threads[event.thread].process).or_default() += samples;
+        self.coverage.add(event, sample);
+        let time = match sample.address {
+            Address::Known(_) => {
+                self.totals.translated += samples;
+                Tally { samples, weight, ..Tally::default() }
+            }
+            Address::Successor(reason, _) | Address::Missing { reason, .. } => {
+                *self.totals.skipped.entry(reason).or_default() += samples;
+                Tally { preceding: Time { samples, weight }, ..Tally::default() }
+            }
+        };
+        self.add_to_lines(event, sample, time);
+    }
+
+    /// `tally` has the time that the sample's line is charged with.
+    fn add_to_lines(&mut self, event: &Event, sample: &Sample, mut tally: Tally) {
+        let Some(access) = sample.address.access() else { return };
+        tally.sightings = sample.sightings.into();
+        if let Some(probes) = sample.evidence.probes() {
+            (tally.probes, tally.slow_loads) = (probes.taken.into(), probes.slow.into());
+        }
+        let first = self.within_line(access);
+        self.add_access(event, &first, tally, &sample.evidence);
+        // An access that straddles two lines is a witness on the second, if its frame is the same.
+        let virt = VirtAddr(access.virt.0.wrapping_add(first.size.into()));
+        if access.size > first.size && !virt.0.is_multiple_of(4096) {
+            let phys = access.phys.map(|phys| PhysAddr(phys.0.wrapping_add(first.size.into())));
+            let rest = self.within_line(&Access { virt, phys, size: access.size - first.size, ..*access });
+            // The probes read only the first line.
+            let evidence =
+                if sample.evidence.probes().is_some() { &Evidence::None } else { &sample.evidence };
+            self.add_access(event, &rest, Tally { sightings: tally.sightings, ..Tally::default() }, evidence);
+        }
+    }
+
+    /// The part of the access that lies in the line of its first byte.
+    fn within_line(&self, access: &Access) -> Access {
+        let room = self.line_size - access.virt.0 % self.line_size;
+        Access { size: u64::from(access.size).min(room) as u8, ..*access }
     }
 
     /// A PMU beside the timer says where a line of the timer's was served from. It changes nothing else, since it may be wrong.
-    fn add_pmu_beside(&mut self, process: ProcessId, count: &Count) {
-        let id = self.identify(process, count.mapping, count.virt, count.phys);
-        if let Some(line) =
-            self.lines.get(self.aliases.get(&id).unwrap_or(&id)).filter(|_| count.skip.is_none())
-        {
-            self.cache_levels.entry(line.number).or_default().add(count);
+    fn add_pmu_beside(&mut self, event: &Event, access: &Access, level: CacheLevel, samples: u32) {
+        let id = self.identify(
+            self.tables.threads[event.thread].process,
+            access.mapping,
+            access.virt,
+            access.phys,
+        );
+        if let Some(line) = self.lines.get(self.aliases.get(&id).unwrap_or(&id)) {
+            self.cache_levels.entry(line.number).or_default().add(level, samples.into());
         }
     }
 
-    fn add_access(&mut self, process: ProcessId, count: &Count, tally: Tally) -> Use {
-        let place = self.place(count);
+    fn add_access(&mut self, event: &Event, access: &Access, tally: Tally, evidence: &Evidence) -> Use {
+        let place = self.place(access);
         if self.is_full() {
             self.fold();
         }
-        let line = self.note_line(process, count, place);
-        let Count {
-            thread, site, mapping, object, allocation, virt, size, op, page_size, cpu, slots, ..
-        } = *count;
+        let was_changed = evidence.probes().is_some_and(|probes| probes.changed != 0);
+        let line = self.note_line(event, access, place, tally.sightings.max(tally.samples), was_changed);
+        let Event { thread, site, cpu, time_ns, .. } = *event;
+        let Access { mapping, object, allocation, virt, phys, size, op, page_size } = *access;
         let cpu_node = self.cpu_nodes.get(&cpu.into()).copied();
         let key = Use {
             line,
@@ -326,48 +351,58 @@ impl Profile {
         };
         // Adding to a default that was just inserted would wait for a cache miss.
         self.uses.entry(key).and_modify(|total| *total += tally).or_insert(tally);
-        if let Some(changes) = Changes::of(&count.probes) {
+        if let Some(changes) = evidence.probes().and_then(Changes::of) {
             *self.changes.entry(key).or_default() += changes;
         }
-        if let Some(phys) = count.phys.filter(|_| tally.samples > 0 && !place.is_hidden) {
-            self.heat.add(count.time_ns, phys, tally.samples);
+        if let Some(phys) = phys
+            && tally.samples > 0
+            && !place.is_hidden
+        {
+            self.heat.add(time_ns, phys, tally.samples);
         }
-        if self.run.source.is_hardware() && tally.samples > 0 {
-            self.cache_levels.entry(line).or_default().add(count);
+        if self.run.source.is_hardware()
+            && tally.samples > 0
+            && let Some(level) = evidence.level()
+        {
+            self.cache_levels.entry(line).or_default().add(level, tally.samples);
         }
-        if count.confirming || self.run.source == Source::Watch {
+        if let Some(seen) = evidence.handoffs() {
             let handoffs = self.handoffs.entry(line).or_default();
-            handoffs.hits += u64::from(count.sightings);
-            handoffs.disjoint += u64::from(count.disjoint_handoffs);
-            handoffs.overlapping += u64::from(count.overlapping_handoffs);
+            handoffs.hits += tally.sightings;
+            handoffs.disjoint += u64::from(seen.disjoint);
+            handoffs.overlapping += u64::from(seen.overlapping);
         }
-        if self.has_slots()
+        if let Evidence::Slots { slots, .. } = *evidence
             && size != 0
             && op != Op::Unknown
-            && !count.confirming
             && self.run.source != Source::Faults
         {
             let bytes = Bytes { offset: (virt.0 % self.line_size) as u8, size, written: op != Op::Read };
-            let (window, frame) =
-                (count.time_ns / self.run.window_ns.max(1), count.phys.map_or(0, |phys| phys.0 >> 12));
+            let (window, frame) = (time_ns / self.run.window_ns.max(1), phys.map_or(0, |phys| phys.0 >> 12));
             self.contacts.note(Touch { window, line, frame, bytes, cpu, slots });
         }
         key
     }
 
-    fn place(&self, count: &Count) -> Place {
-        let line = count.phys.map(|phys| phys.align_down(self.line_size));
+    fn place(&self, access: &Access) -> Place {
+        let line = access.phys.map(|phys| phys.align_down(self.line_size));
         self.filter.place(line, self.line_size, &self.run.machine)
     }
 
-    fn note_line(&mut self, process: ProcessId, count: &Count, place: Place) -> LineNumber {
-        let id = self.identify(process, count.mapping, count.virt, count.phys);
-        let id = self.follow_alias(id, count);
-        let (is_written, was_changed) =
-            (matches!(count.op, Op::Write | Op::Atomic), count.probes.changed != 0);
-        let phys = count.phys.map(|phys| phys.align_down(self.line_size));
-        let (page_size, seen_ns, sightings) =
-            (count.page_size, count.time_ns, count.sightings.max(count.samples).into());
+    fn note_line(
+        &mut self,
+        event: &Event,
+        access: &Access,
+        place: Place,
+        sightings: u64,
+        was_changed: bool,
+    ) -> LineNumber {
+        let process = self.tables.threads[event.thread].process;
+        let id = self.identify(process, access.mapping, access.virt, access.phys);
+        let id = self.follow_alias(id, access);
+        let is_written = matches!(access.op, Op::Write | Op::Atomic);
+        let phys = access.phys.map(|phys| phys.align_down(self.line_size));
+        let (page_size, seen_ns) = (access.page_size, event.time_ns);
         match self.lines.entry(id) {
             Entry::Vacant(vacancy) => {
                 self.next_line = self.next_line.wrapping_add(1) % LineNumber::FOLDED.0;

@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 use super::Profile;
 use super::line::{Line, LineId, LineNumber, Use};
 use crate::model::address::PhysAddr;
-use crate::model::chunk::{Count, ProcessId};
+use crate::model::chunk::ProcessId;
+use crate::model::event::Access;
 use crate::model::facts::Source;
 
 /// The search sorts all lines, so it waits for this many counts for each.
@@ -50,10 +51,10 @@ impl Profile {
     }
 
     /// The line that this one was joined to, for as long as the two stay on one frame.
-    pub(super) fn follow_alias(&mut self, id: LineId, count: &Count) -> LineId {
+    pub(super) fn follow_alias(&mut self, id: LineId, access: &Access) -> LineId {
         let Some(&target) = self.aliases.get(&id) else { return id };
-        let phys = count.phys.map(|phys| phys.align_down(self.line_size));
-        let is_copied = matches!(target, LineId::Uncopied(..)) && matches!(count.op, Op::Write | Op::Atomic);
+        let phys = access.phys.map(|phys| phys.align_down(self.line_size));
+        let is_copied = matches!(target, LineId::Uncopied(..)) && matches!(access.op, Op::Write | Op::Atomic);
         if !is_copied && self.lines.get(&target).is_some_and(|line| line.phys == phys) {
             return target;
         }

@@ -5,6 +5,7 @@
 pub mod attribute;
 pub mod binaries;
 pub mod bpf;
+mod count;
 pub mod perf_data;
 pub mod recording;
 mod rewrites;

@@ -72,14 +72,9 @@ impl Service for NameReader {
             reply.names.variables.extend(name.map(|name| (*variable, name.into())));
         }
         for (id, object) in &job.request.objects {
-            let name = match object {
-                Object::Opaque => None,
-                Object::Vtables(code, candidates) => {
-                    data::vtables::name(&mut naming.programs, *code, candidates)
-                }
-                Object::Kernel(object) => self.kernel.name(object),
-            };
-            reply.names.objects.extend(name.map(|name| (*id, name.into())));
+            if let Object::Kernel(object) = object {
+                reply.names.objects.extend(self.kernel.name(object).map(|name| (*id, name.into())));
+            }
         }
         if let Some(symbol) = &job.symbol {
             for program in job.request.binaries.keys().filter_map(|binary| naming.programs.get(*binary)) {

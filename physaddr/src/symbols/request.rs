@@ -25,9 +25,7 @@ pub struct Request {
 impl Request {
     pub fn locations(&self) -> impl Iterator<Item = Location> {
         let code = self.sites.iter().flat_map(|(_, site)| [&site.code].into_iter().chain(&site.callers));
-        code.chain(self.variables.iter().map(|(variable, _)| variable))
-            .copied()
-            .chain(self.objects.iter().flat_map(|(_, object)| object.locations()))
+        code.chain(self.variables.iter().map(|(variable, _)| variable)).copied()
     }
 
     /// Requests of their own, each for at most this many names.

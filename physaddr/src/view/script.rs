@@ -1,4 +1,4 @@
-//! `physaddr script`: one line of JSON for each count.
+//! `physaddr script`: one line of JSON for each event that has samples.
 
 use std::io::{self, Write};
 
@@ -7,7 +7,8 @@ use physaddr_common::skip::Skip;
 use serde::Serialize;
 
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
-use crate::model::chunk::{Count, op_name};
+use crate::model::chunk::op_name;
+use crate::model::event::{Address, Event, Sample};
 use crate::model::facts::Run;
 use crate::model::tables::Tables;
 
@@ -41,33 +42,44 @@ struct Hardware {
     latency_total_cycles: u64,
 }
 
-pub fn write(out: &mut dyn Write, run: &Run, tables: &Tables, count: &Count) -> io::Result<()> {
-    let (thread, source) = (&tables.threads[count.thread], DataSrc(count.data_src));
-    let has_address = count.skip.is_none();
-    let phys = count.phys.filter(|_| has_address);
-    let hardware = (count.data_src != 0).then(|| Hardware {
-        data_src: format!("{:#x}", count.data_src),
-        level: source.level().name(),
-        hitm: source.hitm(),
-        latency_total_cycles: count.latency,
+pub fn write(
+    out: &mut dyn Write,
+    run: &Run,
+    tables: &Tables,
+    event: &Event,
+    sample: &Sample,
+) -> io::Result<()> {
+    let thread = &tables.threads[event.thread];
+    let (virt, phys, page_size) = match sample.address {
+        Address::Known(access) => (Some(access.virt), access.phys, access.page_size),
+        Address::Successor(..) => (None, None, None),
+        Address::Missing { page_size, .. } => (None, None, page_size),
+    };
+    let (size, op) = sample.address.size_and_op();
+    let level = sample.evidence.level().unwrap_or_default();
+    let hardware = (level.data_src != 0).then(|| Hardware {
+        data_src: format!("{:#x}", level.data_src),
+        level: DataSrc(level.data_src).level().name(),
+        hitm: DataSrc(level.data_src).hitm(),
+        latency_total_cycles: level.latency,
     });
     let line = Line {
-        time_ns: count.time_ns,
+        time_ns: event.time_ns,
         window_ns: if run.aggregated { run.window_ns } else { 0 },
-        cpu: Some(count.cpu).filter(|cpu| *cpu != Count::UNKNOWN_CPU),
+        cpu: (event.cpu != Event::UNKNOWN_CPU).then_some(event.cpu),
         pid: tables.processes[thread.process].pid,
         tid: thread.tid,
         comm: &thread.comm,
-        ip: Some(count.ip).filter(|ip| has_address || ip.0 != 0),
-        virt: has_address.then_some(count.virt),
+        ip: (virt.is_some() || event.ip.0 != 0).then_some(event.ip),
+        virt,
         phys,
-        page_size: count.page_size.filter(|_| !count.has_successor()),
+        page_size,
         node: phys.and_then(|phys| run.machine.node_of(phys)),
-        op: op_name(count.op),
-        size: Some(count.size).filter(|size| *size != 0),
-        samples: count.samples,
-        weight: count.weight,
-        skipped: count.skip.map(Skip::name),
+        op: op_name(op),
+        size: (size != 0).then_some(size),
+        samples: sample.samples,
+        weight: sample.weight,
+        skipped: sample.address.skip().map(Skip::name),
         hardware,
     };
     super::json::write(out, &line)

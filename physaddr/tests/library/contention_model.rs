@@ -4,14 +4,15 @@ use physaddr::analysis::report::{Key, Report};
 use physaddr::analysis::sharing::Contention;
 use physaddr::analysis::sharing::Verdict;
 use physaddr::analysis::{self, Query};
-use physaddr::model::chunk::{Count, SiteId};
+use physaddr::model::chunk::SiteId;
+use physaddr::model::event::{Event, Evidence, Kind};
 use physaddr::model::facts::{Input, Run};
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
 use physaddr_common::abi::Op;
 use physaddr_common::probe::{Bus, Line, MAX_ROUNDS, Probe, Probes, byte_mask};
 
-use crate::verdicts::{chunk, count, run, scramble};
+use crate::verdicts::{chunk, count, run, sample, scramble};
 
 const LINE: u64 = 0x1000;
 const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
@@ -158,6 +159,12 @@ impl Bus for Machine {
     }
 }
 
+/// One sample of the timer, with its probe.
+fn probed(tick: u64, cpu: u16, site: u32, (thread, address, op): (u32, u64, Op), probes: Probes) -> Event {
+    let kind = Kind::Sample(sample(address, op, Evidence::Probes(probes)));
+    Event { site: SiteId(site), kind, ..count(tick, cpu, (thread, address, op)) }
+}
+
 /// The report of `ticks` milliseconds that begin at `first_tick`.
 fn simulate(program: Program, cpus: u64, first_tick: u64, ticks: u64) -> Report {
     let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), ..run() };
@@ -175,7 +182,7 @@ fn simulate(program: Program, cpus: u64, first_tick: u64, ticks: u64) -> Report 
     };
     let mut probe = Probe::default();
     for start in (0..ticks).step_by(50) {
-        let mut counts: Vec<Count> = Vec::new();
+        let mut counts: Vec<Event> = Vec::new();
         for (tick, cpu) in (start..start + 50).flat_map(|tick| (0..cpus).map(move |cpu| (tick, cpu))) {
             let Some(Stop { thread, site, word, op }) = machine.interrupt(tick, cpu) else { continue };
             machine.now_ns += INTERRUPT_NS;
@@ -183,8 +190,13 @@ fn simulate(program: Program, cpus: u64, first_tick: u64, ticks: u64) -> Report 
             (0..MAX_ROUNDS).take_while(|index| probe.round(*index, &mut machine)).for_each(drop);
             let mut probes = Probes::default();
             assert!(probe.finish(byte_mask(word * 8, 8), &mut machine, &mut probes));
-            let plain = count(first_tick + tick, cpu as u16, (thread + 10, LINE + word * 8, op));
-            counts.push(Count { site: SiteId(site), slots: 0, probes, ..plain });
+            counts.push(probed(
+                first_tick + tick,
+                cpu as u16,
+                site,
+                (thread + 10, LINE + word * 8, op),
+                probes,
+            ));
         }
         profile.add(&chunk(counts, (first_tick + start + 50) * 1_000_000));
     }
@@ -303,12 +315,7 @@ fn slow_reads_of_a_word_that_nobody_writes_are_not_true_sharing() {
                 _ => (2, waited_for, Op::Read),
             };
             let probes = Probes { taken: 1, slow: 1, ..Probes::default() };
-            Count {
-                site: SiteId(site),
-                slots: 0,
-                probes,
-                ..count(tick, cpu, (10 + u32::from(cpu), address, op))
-            }
+            probed(tick, cpu, site, (10 + u32::from(cpu), address, op), probes)
         };
         profile
             .add(&chunk((0..100).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect(), 100_000_000));
@@ -326,7 +333,7 @@ fn an_unsampled_store_is_found_though_its_rival_rests_for_half_of_the_run() {
         let sample = |(tick, cpu): (u64, u16)| {
             let silent = u16::from(tick < busy_ticks);
             let probes = Probes { taken: 1, silent, differing_bytes: silent.into(), ..Probes::default() };
-            Count { slots: 0, probes, ..count(tick, cpu, (10 + u32::from(cpu), LINE + 8, Op::Read)) }
+            probed(tick, cpu, 1, (10 + u32::from(cpu), LINE + 8, Op::Read), probes)
         };
         profile
             .add(&chunk((0..100).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect(), 100_000_000));
@@ -347,8 +354,7 @@ fn lock_stripes_share_falsely_though_the_rival_mostly_waits_for_the_stopped_thre
             probes.words = std::array::from_fn(|word| u16::from(word as u64 != stripe));
             probes.changed_bytes = 0x0101_0101_0101_0101;
         }
-        let plain = count(tick, cpu, (10 + u32::from(cpu), LINE + 8 * stripe, Op::Atomic));
-        Count { site: SiteId(1), slots: 0, probes, ..plain }
+        probed(tick, cpu, 1, (10 + u32::from(cpu), LINE + 8 * stripe, Op::Atomic), probes)
     };
     let counts = (0..1000).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect();
     profile.add(&chunk(counts, 1_000_000_000));
@@ -373,8 +379,7 @@ fn an_index_that_one_thread_writes_is_no_lock_over_its_neighbour() {
                 (probes.own, probes.other) = (u16::from(changed == word), u16::from(changed != word));
                 probes.words[changed] = probes.other;
             }
-            let plain = count(tick, cpu, (10 + u32::from(cpu), LINE + 8 * word as u64, op));
-            Count { site: SiteId(site), slots: 0, probes, ..plain }
+            probed(tick, cpu, site, (10 + u32::from(cpu), LINE + 8 * word as u64, op), probes)
         };
         let counts = (0..1000).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect();
         profile.add(&chunk(counts, 1_000_000_000));
@@ -400,8 +405,7 @@ fn a_write_to_bytes_that_the_thread_polls_as_often_is_not_false() {
                 (probes.changed, probes.changed_bytes) = (1, 1 << 8);
                 (probes.own, probes.other, probes.words[1]) = (word, 1 - word, 1 - word);
             }
-            let plain = count(tick, cpu, (10 + u32::from(cpu), LINE + 8 * u64::from(word), op));
-            Count { site: SiteId(site), slots: 0, probes, ..plain }
+            probed(tick, cpu, site, (10 + u32::from(cpu), LINE + 8 * u64::from(word), op), probes)
         };
         let counts = (0..1000).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect();
         profile.add(&chunk(counts, 1_000_000_000));
@@ -422,8 +426,13 @@ fn the_only_writer_of_a_polled_word_still_suffers_from_its_neighbour() {
             let mut probes = Probes { taken: 1, slow: 1, changed: 1, ..Probes::default() };
             (probes.own, probes.other) = (is_poll.into(), (!is_poll).into());
             (probes.changed_bytes, probes.words[usize::from(others)]) = (1 << (8 * others), probes.other);
-            let plain = count(tick, cpu, (10 + u32::from(cpu), LINE + 8 * u64::from(word), op));
-            Count { site: SiteId(u32::from(1 + 2 * cpu + word)), slots: 0, probes, ..plain }
+            probed(
+                tick,
+                cpu,
+                u32::from(1 + 2 * cpu + word),
+                (10 + u32::from(cpu), LINE + 8 * u64::from(word), op),
+                probes,
+            )
         };
         let counts = (0..1000).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect();
         profile.add(&chunk(counts, 1_000_000_000));

@@ -5,6 +5,7 @@ use physaddr::analysis::sharing::Lines;
 use physaddr::analysis::sharing::Verdict;
 use physaddr::analysis::{self, Query};
 use physaddr::machine::{btf, iomem, numa, pmu};
+use physaddr::model::event::{Address, Kind};
 use physaddr::profile::Profile;
 use physaddr::sources::recording::{self, Reader, Writer};
 use physaddr_common::arch::Arch;
@@ -163,16 +164,17 @@ proptest! {
         let mut writer = Writer::new(&mut forged, &reader.run).unwrap();
         let mut forgeries = forgeries.into_iter();
         for mut chunk in reader {
-            for (count, (field, value)) in chunk.counts.iter_mut().zip(forgeries.by_ref().take(3)) {
-                match field {
-                    0 => count.time_ns = value,
-                    1 => count.virt.0 = value | 0xfff0,
-                    2 => count.weight = value,
-                    3 => count.size = value as u8,
-                    4 => count.mapping.0 = value as u32,
-                    5 => count.thread.0 = value as u32,
-                    6 => count.phys = Some(physaddr::model::address::PhysAddr(value)),
-                    _ => count.samples = value as u32,
+            for (event, (field, value)) in chunk.events.iter_mut().zip(forgeries.by_ref().take(3)) {
+                let Kind::Sample(sample) = &mut event.kind else { continue };
+                match (field, &mut sample.address) {
+                    (0, _) => event.time_ns = value,
+                    (1, Address::Known(access)) => access.virt.0 = value | 0xfff0,
+                    (2, _) => sample.weight = value,
+                    (3, Address::Known(access)) => access.size = value as u8,
+                    (4, Address::Known(access)) => access.mapping.0 = value as u32,
+                    (5, _) => event.thread.0 = value as u32,
+                    (6, Address::Known(access)) => access.phys = Some(physaddr::model::address::PhysAddr(value)),
+                    _ => sample.samples = value as u32,
                 }
             }
             writer.add(&chunk).unwrap();

@@ -69,7 +69,7 @@ fn hex(text: &str) -> Vec<u8> {
 fn summary((accesses, reason): (Vec<Access>, Skip)) -> (Timed, Vec<(u64, Op)>) {
     let timed =
         accesses.iter().find(|access| access.is_timed()).map(|access| (access.address, access.shape.size));
-    let witness = |access: &Access| (access.address, physaddr::model::chunk::op_from_code(access.shape.op));
+    let witness = |access: &Access| (access.address, physaddr::model::event::op_from_code(access.shape.op));
     (timed.ok_or(reason), accesses.iter().filter(|access| !access.is_timed()).map(witness).collect())
 }
 

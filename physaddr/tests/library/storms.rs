@@ -4,7 +4,8 @@ use physaddr::analysis::report::{By, Key};
 use physaddr::analysis::sharing::Lines;
 use physaddr::analysis::{self, Query};
 use physaddr::model::address::{FileOffset, VirtAddr};
-use physaddr::model::chunk::{Chunk, Count};
+use physaddr::model::chunk::Chunk;
+use physaddr::model::event::{Event, Kind};
 use physaddr::model::facts::Input;
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
@@ -39,7 +40,7 @@ pub fn page(start: u64) -> Region {
 fn storm(pid_of: fn(u32) -> u32) -> Profile {
     let mut attributor = Attributor::new(Binaries::new(Origin::File(Default::default()), &[]));
     let mut profile = Profile::new(run(), Input::Live, Filter { memory_limit: 1 << 20, ..Filter::default() });
-    let mut counts = Vec::new();
+    let mut events = Vec::new();
     for tid in 1..=TASKS {
         let (pid, name, samples) = if tid == 1 { (1, "hot", HOT_SAMPLES) } else { (pid_of(tid), "cold", 1) };
         let (time_ns, address) = (u64::from(tid) * 1_000_000, u64::from(tid) << 13);
@@ -54,11 +55,14 @@ fn storm(pid_of: fn(u32) -> u32) -> Profile {
             virt: Some(VirtAddr(address)),
             callers: &[],
         });
-        let plain = count(tid.into(), 0, (0, address, Op::Read));
-        counts.push(Count { thread, site, mapping, samples, weight: samples.into(), ..plain });
+        let mut event = Event { thread, site, ..count(tid.into(), 0, (0, address, Op::Read)) };
+        event.access_mut().unwrap().mapping = mapping;
+        let Kind::Sample(sample) = &mut event.kind else { unreachable!() };
+        (sample.samples, sample.weight) = (samples, samples.into());
+        events.push(event);
         if tid % 100 == 0 {
-            let counts = std::mem::take(&mut counts);
-            profile.add(&Chunk { counts, end_ns: time_ns, ..attributor.take_chunk(time_ns) });
+            let events = std::mem::take(&mut events);
+            profile.add(&Chunk { events, end_ns: time_ns, ..attributor.take_chunk(time_ns) });
         }
     }
     profile

@@ -8,9 +8,8 @@ use physaddr::analysis::sharing::Lines;
 use physaddr::analysis::sharing::Verdict;
 use physaddr::analysis::{self, Query};
 use physaddr::model::address::{PageSize, PhysAddr, VirtAddr};
-use physaddr::model::chunk::{
-    BackingKind, Chunk, Count, Mapping, MappingId, ProcessId, SiteId, Thread, ThreadId,
-};
+use physaddr::model::chunk::{BackingKind, Chunk, Mapping, MappingId, ProcessId, SiteId, Thread, ThreadId};
+use physaddr::model::event::{self, Access, Address, Event, Evidence, Sample};
 use physaddr::model::facts::{AddressSpace, Input, Run, Source};
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
@@ -38,44 +37,40 @@ pub fn run() -> Run {
 /// The thread, the address and the kind of access. Thread 9 is in a process of its own.
 type Doing = (u32, u64, Op);
 
-pub fn count(tick: u64, cpu: u16, (thread, address, op): Doing) -> Count {
-    Count {
-        object: Default::default(),
-        allocation: Default::default(),
-        callee: SiteId(0),
-        time_ns: tick * 1_000_000,
-        thread: ThreadId(thread),
-        site: SiteId(1),
-        mapping: MappingId(1),
-        cpu,
-        ip: VirtAddr(0),
+pub fn sample(address: u64, op: Op, evidence: Evidence) -> Sample {
+    let access = Access {
         virt: VirtAddr(address),
         phys: Some(PhysAddr(address)),
         page_size: PageSize::from_shift(12),
         size: 8,
         op,
-        skip: None,
-        confirming: false,
-        is_beside: false,
-        is_wait: false,
-        probes: Default::default(),
+        mapping: MappingId(1),
+        object: Default::default(),
+        allocation: Default::default(),
+    };
+    Sample {
         samples: 1,
         sightings: 1,
         weight: 1,
-        slots: 1 << (tick % 128),
-        latency: 0,
-        data_src: 0,
-        disjoint_handoffs: 0,
-        overlapping_handoffs: 0,
+        callee: SiteId(0),
+        address: Address::Known(access),
+        evidence,
     }
 }
 
+/// One sample of an input with no probes.
+pub fn count(tick: u64, cpu: u16, (thread, address, op): Doing) -> Event {
+    let evidence = Evidence::Slots { slots: 1 << (tick % 128), level: Default::default(), handoffs: None };
+    let kind = event::Kind::Sample(sample(address, op, evidence));
+    Event { time_ns: tick * 1_000_000, thread: ThreadId(thread), cpu, ip: VirtAddr(0), site: SiteId(1), kind }
+}
+
 /// With the definitions that [`count`] refers to.
-pub fn chunk(counts: Vec<Count>, end_ns: u64) -> Chunk {
+pub fn chunk(events: Vec<Event>, end_ns: u64) -> Chunk {
     let thread =
         |tid| (ThreadId(tid), Thread { process: ProcessId(1 + u32::from(tid == 9)), tid, comm: "t".into() });
     let mappings = vec![(MappingId(1), Mapping { kind: Some(BackingKind::Anonymous), ..Mapping::default() })];
-    Chunk { counts, threads: (1..800).map(thread).collect(), mappings, end_ns, ..Chunk::default() }
+    Chunk { events, threads: (1..800).map(thread).collect(), mappings, end_ns, ..Chunk::default() }
 }
 
 /// Three seconds, in which `doing` says what each CPU does at each tick.

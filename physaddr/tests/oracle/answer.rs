@@ -148,7 +148,7 @@ impl Engine {
 }
 
 fn op(code: u8) -> Op {
-    match physaddr::model::chunk::op_from_code(code) {
+    match physaddr::model::event::op_from_code(code) {
         abi::Op::Read => Op::Read,
         abi::Op::Write => Op::Write,
         abi::Op::Atomic => Op::Atomic,

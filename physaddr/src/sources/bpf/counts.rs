@@ -1,15 +1,16 @@
-//! Turns the kernel's counts into a chunk's.
+//! Turns the kernel's counts into events.
 
 use physaddr_common::abi::{self, Op, origin};
 use physaddr_common::data_src::DataSrc;
-use physaddr_common::skip::Skip;
 
 use super::stacks::{Stacks, sole_caller};
 use super::tracker::Tracker;
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
-use crate::model::chunk::{Count, ObjectId, SiteId, op_from_code};
+use crate::model::chunk::{ObjectId, SiteId};
+use crate::model::event::{Access, Event, op_from_code};
 use crate::model::facts::Source;
 use crate::sources::attribute::{Attributor, Context};
+use crate::sources::count::kind_of;
 
 pub struct Converter {
     pub source: Source,
@@ -25,7 +26,7 @@ impl Converter {
         raw: &[abi::Count],
         tracker: &mut Tracker,
         changed_after_ns: u64,
-    ) -> Vec<Count> {
+    ) -> Vec<Event> {
         tracker.prepare(
             raw.iter().map(|count| (&count.key, count.first_ns, VirtAddr(count.key.virt))),
             changed_after_ns,
@@ -33,9 +34,8 @@ impl Converter {
         raw.iter().map(|raw| self.convert(raw, &mut tracker.attributor)).collect()
     }
 
-    fn convert(&mut self, raw: &abi::Count, attributor: &mut Attributor) -> Count {
+    fn convert(&mut self, raw: &abi::Count, attributor: &mut Attributor) -> Event {
         let key = &raw.key;
-        let skip = Skip::from_code(key.skip);
         let (caller, whole_stack) = (sole_caller(key), (key.stack != 0).then(|| self.stacks.callers(raw)));
         let (mut ip, mut size, mut op) = (VirtAddr(key.ip), key.size, op_from_code(key.op));
         let (is_watched, is_beside) = (key.origin == origin::WATCHPOINT, key.origin == origin::BESIDE);
@@ -67,34 +67,17 @@ impl Converter {
             };
             (size, op) = decoded.unwrap_or((size, op));
         }
-        Count {
-            time_ns: raw.first_ns.saturating_sub(self.start_ns),
-            thread,
-            site,
-            callee,
-            mapping,
-            object: ObjectId(0),
-            allocation: SiteId(0),
-            cpu: key.cpu,
-            ip,
+        let access = Access {
             virt: VirtAddr(key.virt),
             phys: has_address.then_some(PhysAddr(key.phys)),
             page_size: PageSize::from_shift(key.page_shift),
             size,
             op,
-            skip,
-            confirming: is_watched && self.source != Source::Watch,
-            is_beside,
-            is_wait: key.origin == origin::WAIT,
-            samples: raw.samples,
-            sightings: raw.sightings,
-            weight: raw.weight,
-            slots: 0,
-            probes: raw.probes,
-            latency: raw.latency,
-            data_src: key.data_src,
-            disjoint_handoffs: raw.disjoint_handoffs,
-            overlapping_handoffs: raw.overlapping_handoffs,
-        }
+            mapping,
+            object: ObjectId(0),
+            allocation: SiteId(0),
+        };
+        let kind = kind_of(raw, self.source, access, callee, None);
+        Event { time_ns: raw.first_ns.saturating_sub(self.start_ns), thread, cpu: key.cpu, ip, site, kind }
     }
 }

@@ -7,6 +7,7 @@ use super::hook::Hook;
 
 use crate::machine::{Root, capabilities};
 use crate::model::chunk::{Chunk, MappingId, Warning};
+use crate::model::event::Kind;
 
 /// Mappings are read again after records were lost, so only this many samples without one are worth a warning.
 const MIN_UNPLACED: u64 = 20;
@@ -42,11 +43,16 @@ impl Capture {
         health.reported_lost += chunk.lost;
         chunk.bpf_ns = states.iter().map(|state| state.timer_ns).sum::<u64>() - health.reported_bpf_ns;
         health.reported_bpf_ns += chunk.bpf_ns;
-        for count in chunk.counts.iter().filter(|count| !count.is_beside) {
-            health.samples += u64::from(count.samples);
-            health.confirming += if count.confirming { count.samples.into() } else { 0 };
-            if count.phys.is_some() && count.mapping == MappingId(0) {
-                health.unplaced += u64::from(count.samples);
+        for event in &chunk.events {
+            match &event.kind {
+                Kind::Sample(sample) => {
+                    health.samples += u64::from(sample.samples);
+                    if event.access().is_some_and(|access| access.mapping == MappingId(0)) {
+                        health.unplaced += u64::from(sample.samples);
+                    }
+                }
+                Kind::Confirmation { hits, .. } => health.confirming += u64::from(*hits),
+                _ => {}
             }
         }
         chunk.kernel_samples = chunk.is_last.then(|| taken.saturating_sub(health.confirming));

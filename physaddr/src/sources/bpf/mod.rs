@@ -188,20 +188,21 @@ impl Capture {
             self.drained_ns = self.chunk_ns;
         }
         self.programs.flush_log();
-        let mut counts = self.converter.convert_all(&self.ring.counts, &mut self.tracker, previous_ns);
+        let mut events = self.converter.convert_all(&self.ring.counts, &mut self.tracker, previous_ns);
         if let Some(objects) = &mut self.objects {
             objects.describe(
                 &self.ring.counts,
-                &mut counts,
+                &mut events,
                 &mut self.tracker.attributor,
                 &mut self.programs,
             );
         }
         if let Some(allocations) = &mut self.allocations {
-            counts
-                .iter_mut()
-                .zip(allocations.owners.drain(..))
-                .for_each(|(count, owner)| count.allocation = owner);
+            for (event, owner) in events.iter_mut().zip(allocations.owners.drain(..)) {
+                if let Some(access) = event.access_mut() {
+                    access.allocation = owner;
+                }
+            }
             if is_last {
                 self.chosen.warnings.extend(allocations.warnings());
             } else if let Err(error) = allocations
@@ -221,7 +222,7 @@ impl Capture {
             && self.plan.delay.is_zero()
             && self.chosen.rate == Rate::Period(1);
         let mut chunk = Chunk {
-            counts,
+            events,
             stacks: std::mem::take(&mut self.converter.stacks.samples),
             end_ns: self.drained_ns - self.converter.start_ns,
             watched: std::mem::take(&mut self.watched),

@@ -19,7 +19,8 @@ use self::header::Header;
 use self::sample::Sample;
 use self::stream::Stream;
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
-use crate::model::chunk::{Chunk, Count, ObjectId, SiteId, Warning};
+use crate::model::chunk::{Chunk, ObjectId, SiteId, Warning};
+use crate::model::event::{self, Access, Address, CacheLevel, Event, Evidence, Kind};
 use crate::model::facts::SLOTS;
 use crate::model::facts::{AddressSpace, PhysRange, Run};
 use crate::sources::attribute::{Attributor, Context};
@@ -265,10 +266,10 @@ impl Reader {
         if self.is_done {
             return Ok(None);
         }
-        let mut counts = Vec::new();
-        while counts.len() < MAX_PER_CHUNK && !self.is_done {
+        let mut events = Vec::new();
+        while events.len() < MAX_PER_CHUNK && !self.is_done {
             match self.sorter.next() {
-                Some(Item::Sample(sample)) => counts.push(self.convert(&sample)),
+                Some(Item::Sample(sample)) => events.push(self.convert(&sample)),
                 Some(Item::Task(event)) => self.attributor.spaces.apply(event),
                 None => self.is_done = true,
             }
@@ -292,7 +293,7 @@ impl Reader {
             self.attributor.take_chunk(self.start_ns.unwrap_or(0).saturating_add(self.end_ns));
         warnings.append(&mut definitions.warnings);
         Ok(Some(Chunk {
-            counts,
+            events,
             warnings,
             end_ns: self.end_ns,
             lost: std::mem::take(&mut self.sorter.lost),
@@ -301,7 +302,7 @@ impl Reader {
         }))
     }
 
-    fn convert(&mut self, sample: &Sample) -> Count {
+    fn convert(&mut self, sample: &Sample) -> Event {
         // In a pipe, a binary's build id can come as late as its first sample.
         if let Origin::File(recorded) = &mut self.attributor.catalog.binaries.origin {
             recorded.build_ids.extend(self.sorter.header.build_ids.drain());
@@ -329,34 +330,30 @@ impl Reader {
             || self.sorter.header.is_from_spe();
         let decoded = is_exact.then(|| self.attributor.catalog.shape_of(site)).flatten();
         let (size, op) = decoded.unwrap_or((0, DataSrc(sample.data_src).op()));
-        Count {
-            time_ns,
-            thread,
-            site,
-            callee: SiteId(0),
-            object: ObjectId(0),
-            allocation: SiteId(0),
-            mapping,
-            cpu: sample.cpu.unwrap_or(Count::UNKNOWN_CPU),
-            ip: VirtAddr(sample.ip),
+        let access = Access {
             virt: VirtAddr(sample.addr),
             phys: (wants_phys && skip.is_none()).then_some(PhysAddr(sample.phys)),
             page_size: PageSize::from_bytes(sample.page_size),
             size,
             op,
-            skip,
-            confirming: false,
-            is_beside: false,
-            is_wait: false,
-            probes: Default::default(),
+            mapping,
+            object: ObjectId(0),
+            allocation: SiteId(0),
+        };
+        let level = CacheLevel { data_src: sample.data_src, latency: sample.latency.into() };
+        let kind = Kind::Sample(event::Sample {
             samples: 1,
             sightings: 1,
             weight: sample.period,
-            slots: 1 << (time_ns / self.run.slot_ns % SLOTS),
-            latency: sample.latency.into(),
-            data_src: sample.data_src,
-            disjoint_handoffs: 0,
-            overlapping_handoffs: 0,
-        }
+            callee: SiteId(0),
+            address: Address::new(skip, access),
+            evidence: Evidence::Slots {
+                slots: 1 << (time_ns / self.run.slot_ns % SLOTS),
+                level,
+                handoffs: None,
+            },
+        });
+        let cpu = sample.cpu.unwrap_or(Event::UNKNOWN_CPU);
+        Event { time_ns, thread, cpu, ip: VirtAddr(sample.ip), site, kind }
     }
 }

@@ -1,112 +1,128 @@
-//! A count as a recording holds it.
+//! An event as a recording holds it: a flat count, with zeros in the fields that its kind lacks.
 
 use bytes::{Buf, BufMut};
+use physaddr_common::abi::{Count, origin};
 use physaddr_common::probe::Probes;
-use physaddr_common::skip::Skip;
+use zerocopy::FromZeros;
 
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
-use crate::model::chunk::{Count, MappingId, ObjectId, SiteId, ThreadId, op_from_code};
+use crate::model::chunk::{MappingId, ObjectId, SiteId, ThreadId};
+use crate::model::event::{Access, Address, Event, Evidence, Kind, Sample, op_from_code};
+use crate::model::facts::Source;
+use crate::sources::count::kind_of;
 
 pub const COUNT_BYTES: usize = 160;
 pub const VERSION_1_COUNT_BYTES: usize = 108;
 const NO_PHYS: u64 = u64::MAX;
-/// The offset of the byte that holds `BESIDE` or `WAIT`, from version 2 on.
-const KIND_OFFSET: usize = 91;
-const BESIDE: u8 = 1;
-const WAIT: u8 = 2;
+/// The two bytes that say of which kind a count is.
+const SAMPLE: [u8; 2] = [0, 0];
+const CONFIRMATION: [u8; 2] = [1, 0];
+const BESIDE: [u8; 2] = [0, 1];
+const WAIT: [u8; 2] = [0, 2];
 
-pub fn pack_counts(counts: &[Count]) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(counts.len() * COUNT_BYTES);
-    counts.iter().for_each(|count| put_count(&mut bytes, count));
+pub fn pack_counts(events: &[Event]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(events.len() * COUNT_BYTES);
+    events.iter().for_each(|event| put_count(&mut bytes, event));
     bytes
 }
 
-fn put_count(out: &mut Vec<u8>, count: &Count) {
-    let phys = count.phys.map_or(NO_PHYS, |phys| phys.0);
-    for word in [count.time_ns, count.ip.0, count.virt.0, phys, count.weight, count.latency, count.data_src] {
+/// The format stores every kind in a sample's fields.
+fn as_sample(kind: Kind) -> ([u8; 2], Sample) {
+    let sample = |samples: u32, sightings: u32, weight: u64, address: Address, evidence: Evidence| Sample {
+        samples,
+        sightings,
+        weight,
+        callee: SiteId(0),
+        address,
+        evidence,
+    };
+    match kind {
+        Kind::Sample(sample) => (SAMPLE, sample),
+        Kind::TimerBeside(sample) => (BESIDE, sample),
+        Kind::PmuBeside { access, samples, weight, level } => {
+            (BESIDE, sample(samples, samples, weight, Address::Known(access), Evidence::Level(level)))
+        }
+        Kind::Confirmation { address, hits, handoffs } => {
+            (CONFIRMATION, sample(hits, hits, hits.into(), address, Evidence::Handoffs(handoffs)))
+        }
+        Kind::Wait { access, waits, total_ns } => {
+            (WAIT, sample(0, waits, total_ns, Address::Known(access), Evidence::None))
+        }
+    }
+}
+
+fn put_count(out: &mut Vec<u8>, event: &Event) {
+    let (kind, Sample { samples, sightings, weight, callee, address, evidence }) = as_sample(event.kind);
+    let (level, handoffs) = (evidence.level().unwrap_or_default(), evidence.handoffs().unwrap_or_default());
+    let (virt, phys, page_size, [mapping, object, allocation]) = match address {
+        Address::Known(own) | Address::Successor(_, own) => {
+            (own.virt.0, own.phys, own.page_size, [own.mapping.0, own.object.0, own.allocation.0])
+        }
+        Address::Missing { page_size, .. } => (0, None, page_size, [0; 3]),
+    };
+    let phys = phys.map_or(NO_PHYS, |phys| phys.0);
+    for word in [event.time_ns, event.ip.0, virt, phys, weight, level.latency, level.data_src] {
         out.put_u64_le(word);
     }
-    let Count { thread, site, mapping, samples, sightings, disjoint_handoffs, overlapping_handoffs, .. } =
-        *count;
-    for number in [thread.0, site.0, mapping.0, samples, sightings, disjoint_handoffs, overlapping_handoffs] {
+    for number in
+        [event.thread.0, event.site.0, mapping, samples, sightings, handoffs.disjoint, handoffs.overlapping]
+    {
         out.put_u32_le(number);
     }
-    out.put_u16_le(count.cpu);
-    let (page_shift, skip) =
-        (count.page_size.map_or(0, PageSize::shift), count.skip.map_or(0, |skip| skip as u8));
-    out.put_slice(&[
-        page_shift,
-        count.size,
-        count.op as u8,
-        skip,
-        count.confirming.into(),
-        u8::from(count.is_beside) * BESIDE + u8::from(count.is_wait) * WAIT,
-    ]);
-    for id in [count.callee.0, count.object.0, count.allocation.0] {
+    out.put_u16_le(event.cpu);
+    let ((size, op), skip) = (address.size_and_op(), address.skip().map_or(0, |skip| skip as u8));
+    out.put_slice(&[page_size.map_or(0, PageSize::shift), size, op as u8, skip, kind[0], kind[1]]);
+    for id in [callee.0, object, allocation] {
         out.put_u32_le(id);
     }
-    put_probes(out, &count.probes);
+    put_probes(out, evidence.probes().unwrap_or(&Probes::default()));
 }
 
 /// Version 1 has slots in the middle, and lacks the last four fields.
-pub fn get_count(mut bytes: &[u8]) -> Count {
-    let has_slots = bytes.len() == VERSION_1_COUNT_BYTES;
-    let is_wait = !has_slots && bytes.get(KIND_OFFSET) == Some(&WAIT);
-    Count {
-        time_ns: bytes.get_u64_le(),
-        ip: VirtAddr(bytes.get_u64_le()),
-        virt: VirtAddr(bytes.get_u64_le()),
-        phys: Some(PhysAddr(bytes.get_u64_le())).filter(|phys| phys.0 != NO_PHYS),
-        weight: bytes.get_u64_le(),
-        latency: bytes.get_u64_le(),
-        data_src: bytes.get_u64_le(),
-        slots: if has_slots { bytes.get_u128_le() } else { 0 },
-        thread: ThreadId(bytes.get_u32_le()),
-        site: SiteId(bytes.get_u32_le()),
-        mapping: MappingId(bytes.get_u32_le()),
-        samples: bytes.get_u32_le(),
-        sightings: bytes.get_u32_le(),
-        disjoint_handoffs: bytes.get_u32_le(),
-        overlapping_handoffs: bytes.get_u32_le(),
-        cpu: bytes.get_u16_le(),
-        page_size: PageSize::from_shift(bytes.get_u8()),
-        size: bytes.get_u8(),
-        op: op_from_code(bytes.get_u8()),
-        skip: match bytes.get_u8() {
-            0 => None,
-            code => Skip::from_code(code).or(Some(Skip::Unreadable)),
-        },
-        confirming: bytes.get_u8() != 0,
-        is_beside: bytes.get_u8() == BESIDE && !has_slots,
-        is_wait,
-        callee: SiteId(bytes.try_get_u32_le().unwrap_or(0)),
-        object: ObjectId(bytes.try_get_u32_le().unwrap_or(0)),
-        allocation: SiteId(bytes.try_get_u32_le().unwrap_or(0)),
-        probes: if has_slots { Probes::default() } else { get_probes(bytes) },
+pub fn get_count(mut bytes: &[u8], source: Source) -> Event {
+    let is_version_1 = bytes.len() == VERSION_1_COUNT_BYTES;
+    let mut count = Count::new_zeroed();
+    let [time_ns, ip, virt, phys] = std::array::from_fn(|_| bytes.get_u64_le());
+    [count.weight, count.latency, count.key.data_src] = std::array::from_fn(|_| bytes.get_u64_le());
+    let slots: Option<u128> = is_version_1.then(|| bytes.get_u128_le());
+    let [thread, site, mapping] = std::array::from_fn(|_| bytes.get_u32_le());
+    [count.samples, count.sightings, count.disjoint_handoffs, count.overlapping_handoffs] =
+        std::array::from_fn(|_| bytes.get_u32_le());
+    let cpu = bytes.get_u16_le();
+    let [page_shift, size, op, skip, kind @ ..]: [u8; 6] = std::array::from_fn(|_| bytes.get_u8());
+    let [callee, object, allocation] = std::array::from_fn(|_| bytes.try_get_u32_le().unwrap_or(0));
+    count.key.skip = skip;
+    count.key.origin = match kind {
+        [1..=u8::MAX, _] => origin::WATCHPOINT,
+        BESIDE if !is_version_1 => origin::BESIDE,
+        WAIT if !is_version_1 => origin::WAIT,
+        _ => origin::SOURCE,
+    };
+    if !is_version_1 {
+        count.probes = get_probes(bytes);
     }
+    let access = Access {
+        virt: VirtAddr(virt),
+        phys: (phys != NO_PHYS).then_some(PhysAddr(phys)),
+        page_size: PageSize::from_shift(page_shift),
+        size,
+        op: op_from_code(op),
+        mapping: MappingId(mapping),
+        object: ObjectId(object),
+        allocation: SiteId(allocation),
+    };
+    let kind = kind_of(&count, source, access, SiteId(callee), slots);
+    Event { time_ns, thread: ThreadId(thread), cpu, ip: VirtAddr(ip), site: SiteId(site), kind }
 }
 
 fn put_probes(out: &mut Vec<u8>, probes: &Probes) {
-    let Probes {
-        taken,
-        changed,
-        own,
-        other,
-        slow,
-        silent,
-        adjacent,
-        busy_rounds,
-        words,
-        changed_bytes,
-        used_bytes,
-        differing_bytes,
-    } = *probes;
+    let Probes { taken, changed, own, other, slow, silent, adjacent, busy_rounds, words, .. } = *probes;
     for number in [taken, changed, own, other, slow, silent, adjacent, busy_rounds].into_iter().chain(words) {
         out.put_u16_le(number);
     }
-    out.put_u64_le(changed_bytes);
-    out.put_u64_le(used_bytes);
-    out.put_u64_le(differing_bytes);
+    for mask in [probes.changed_bytes, probes.used_bytes, probes.differing_bytes] {
+        out.put_u64_le(mask);
+    }
 }
 
 fn get_probes(mut bytes: &[u8]) -> Probes {

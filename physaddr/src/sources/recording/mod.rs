@@ -13,7 +13,8 @@ use bytes::Buf;
 use self::convert::Wire;
 pub use self::counts::{COUNT_BYTES, pack_counts};
 use self::counts::{VERSION_1_COUNT_BYTES, get_count};
-use crate::model::chunk::{Chunk, Count, Warning};
+use crate::model::chunk::{Chunk, Warning};
+use crate::model::event::Event;
 use crate::model::facts::Run;
 
 pub const MAGIC: &[u8; 8] = b"PHYSADDR";
@@ -32,11 +33,11 @@ impl<W: Write> Writer<W> {
 
     /// The chunk is with the operating system on return, so it outlives a killed recorder.
     pub fn add(&mut self, chunk: &Chunk) -> io::Result<()> {
-        self.frame(&chunk_json(chunk)?, &chunk.counts)
+        self.frame(&chunk_json(chunk)?, &chunk.events)
     }
 
-    fn frame(&mut self, json: &[u8], counts: &[Count]) -> io::Result<()> {
-        self.0.write_all(&pack_frame(json, &pack_counts(counts))?)?;
+    fn frame(&mut self, json: &[u8], events: &[Event]) -> io::Result<()> {
+        self.0.write_all(&pack_frame(json, &pack_counts(events))?)?;
         self.0.flush()
     }
 }
@@ -112,10 +113,8 @@ impl<R: Read> Iterator for Reader<R> {
         let count_bytes = if self.run.format_version == 1 { VERSION_1_COUNT_BYTES } else { COUNT_BYTES };
         let read = read_frame(&mut self.input).and_then(|plain| {
             let (chunk, counts) = split_frame::<wire::Chunk>(&plain, count_bytes)?;
-            Ok(Chunk {
-                counts: counts.chunks_exact(count_bytes).map(get_count).collect(),
-                ..chunk.into_model()
-            })
+            let events = counts.chunks_exact(count_bytes).map(|count| get_count(count, self.run.source));
+            Ok(Chunk { events: events.collect(), ..chunk.into_model() })
         });
         let read = read.map(|mut chunk| {
             if chunk.is_last && self.input.read_exact(&mut [0]).is_ok() {
@@ -169,4 +168,27 @@ fn split_frame<T: serde::de::DeserializeOwned>(
     let (json, counts) = plain.split_at_checked(length as usize).ok_or(Damage::Corrupt)?;
     let parsed = serde_json::from_slice(json).ok().filter(|_| counts.len() % count_bytes == 0);
     Ok((parsed.ok_or(Damage::Corrupt)?, counts))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recorded_counts_are_written_back_byte_for_byte() {
+        let corpus = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/corpus");
+        let mut compared: usize = 0;
+        for name in ["demo/confirmed", "locks/sleepers", "locks/go", "locks/cpp-O0"] {
+            let file = std::fs::read(corpus.join(name).with_extension("physaddr")).unwrap();
+            let mut reader = Reader::new(&file[MAGIC.len()..]).unwrap();
+            while let Ok(plain) = read_frame(&mut reader.input) {
+                let (_, counts) = split_frame::<wire::Chunk>(&plain, COUNT_BYTES).unwrap();
+                for count in counts.chunks(COUNT_BYTES) {
+                    assert_eq!(pack_counts(&[get_count(count, reader.run.source)]), count);
+                    compared += 1;
+                }
+            }
+        }
+        assert!(compared > 1000);
+    }
 }

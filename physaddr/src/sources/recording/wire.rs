@@ -170,7 +170,7 @@ objects! {
         kernel_bytes: u64,
         bpf_ns: u64,
         is_last: bool,
-    } without counts, objects;
+    } without events, objects;
 
     Process = chunk::Process {
         pid: u32,

@@ -5,7 +5,6 @@ mod caller;
 mod dwarf;
 pub mod kernel;
 mod symbols;
-pub mod vtables;
 
 use super::pointers::Value;
 use super::program::Program;

@@ -55,7 +55,7 @@ fn is_cpp(unit: &Unit) -> bool {
 }
 
 impl Debug {
-    pub fn class_named(&self, name: &str) -> Option<EntryId> {
+    fn class_named(&self, name: &str) -> Option<EntryId> {
         let index = self.classes.get_or_init(|| {
             let mut index = Index::default();
             let units =

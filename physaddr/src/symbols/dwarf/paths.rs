@@ -195,20 +195,6 @@ impl Debug {
             .find_map(|found| idioms::container(found.name.as_deref()?))
     }
 
-    /// For an object of a class that is known only by its whole name.
-    pub fn name_in_class(&self, class: &str, offset: u64) -> Option<DataName> {
-        // The vtable and the debug information spell a library's arguments differently, and the ABI fixes these two.
-        if let Some(pointer) = class.strip_prefix("std::").and_then(idioms::counted_pointer) {
-            let (_, count) =
-                [(8, "use_count"), (12, "weak_count")].into_iter().find(|(own, _)| *own == offset)?;
-            return Some(pointer.then([Step::Field(count.into())]));
-        }
-        let id = self
-            .class_named(class)
-            .filter(|id| self.resolve(*id).is_some_and(|found| offset < found.size))?;
-        Some(DataName { holders: self.holders(id, offset, 0), ..self.typed_name(id, offset, 0)? })
-    }
-
     /// Whether the bytes are a reference count that its own type does not say the object of.
     pub fn is_count(&self, root: EntryId, offset: u64) -> bool {
         let path = self.path(root, offset, &mut 0);

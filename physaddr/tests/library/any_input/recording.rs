@@ -18,7 +18,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let reader = Reader::new(&file[MAGIC.len()..]).unwrap();
         let mut parts = vec![run_json(&reader.run).unwrap()];
         parts.extend(
-            reader.take(5).flat_map(|chunk| [chunk_json(&chunk).unwrap(), pack_counts(&chunk.counts)]),
+            reader.take(5).flat_map(|chunk| [chunk_json(&chunk).unwrap(), pack_counts(&chunk.events)]),
         );
         parts.join(DIVIDER)
     };

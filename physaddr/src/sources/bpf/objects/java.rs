@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Pair;
 use super::memory::Snapshot;
 use crate::model::address::VirtAddr;
-use crate::model::chunk::{BinaryId, ObjectId, SiteId};
+use crate::model::chunk::BinaryId;
 use crate::model::data_name::DataName;
 use crate::model::object::Object;
 use crate::sources::attribute::Attributor;
@@ -20,8 +20,6 @@ use crate::sys::monotonic_ns;
 
 /// A JVM that is starting has no tables yet. One that we do not know is asked again ever more seldom.
 const MIN_RETRY_NS: u64 = 100_000_000;
-/// Compiled code that has used one field this often, and no other, is taken to use only that.
-const MIN_AGREEING: u32 = 3;
 const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
@@ -48,8 +46,6 @@ pub struct Jvm {
     known_compilation: i32,
     /// What each instruction was last found in, for when the JVM has gone.
     methods: FxHashMap<VirtAddr, (Arc<str>, i32)>,
-    /// For each compiled site: its one name and how often it had that, or `None` if it has had several.
-    fields: FxHashMap<SiteId, Option<(ObjectId, u32)>>,
 }
 
 impl Jvm {
@@ -84,14 +80,7 @@ impl Jvm {
             &mut (library, &mut *binaries),
         )?;
         binaries.jit(space).names_itself.set(true);
-        Some(Self {
-            library,
-            tables,
-            quiet: None,
-            known_compilation: 0,
-            methods: FxHashMap::default(),
-            fields: FxHashMap::default(),
-        })
+        Some(Self { library, tables, quiet: None, known_compilation: 0, methods: FxHashMap::default() })
     }
 
     pub fn describe(
@@ -101,8 +90,8 @@ impl Jvm {
         programs: &Programs,
         credit: &mut Credit,
     ) {
-        if self.methods.len().max(self.fields.len()) > MAX_REMEMBERED {
-            (self.methods, self.fields) = Default::default();
+        if self.methods.len() > MAX_REMEMBERED {
+            self.methods.clear();
         }
         let key = pairs[0].0.key;
         let is_alive = attributor.spaces.at(key.pid, pairs[0].0.first_ns).is_alive();
@@ -110,8 +99,10 @@ impl Jvm {
         let (memory, catalog) = (Snapshot::of_task(programs, key.tables()), &mut attributor.catalog);
         let mut latest_compilation = self.known_compilation;
         for (position, (_, count)) in pairs.iter_mut().enumerate() {
-            if let Some(Some(name)) = names.get(position) {
-                count.object = catalog.object(Object::Opaque, Some(name));
+            if let Some(Some(name)) = names.get(position)
+                && let Some(access) = count.access_mut()
+            {
+                access.object = catalog.object(Object::Opaque, Some(name));
                 let layouts = self
                     .quiet
                     .iter()
@@ -132,23 +123,9 @@ impl Jvm {
             latest_compilation = latest_compilation.max(compilation);
             if compilation <= self.known_compilation {
                 count.site = catalog.in_method(count.site, method);
-                // The interpreter and the stubs serve every field.
-                count.object =
-                    if compilation == 0 { count.object } else { self.by_site(count.site, count.object) };
             }
         }
         self.known_compilation = latest_compilation;
-    }
-
-    /// Notes the object if there is one, and else gives the one that the site has always had.
-    fn by_site(&mut self, site: SiteId, object: ObjectId) -> ObjectId {
-        if object == ObjectId(0) {
-            let known = self.fields.get(&site).copied().flatten();
-            return known.filter(|(_, times)| *times >= MIN_AGREEING).unwrap_or_default().0;
-        }
-        let known = self.fields.entry(site).or_insert(Some((object, 0)));
-        *known = known.filter(|(own, _)| *own == object).map(|(_, times)| (object, times.saturating_add(1)));
-        object
     }
 
     /// One for each count, unless a collection has come between its samples and the end of this look.
@@ -165,8 +142,9 @@ impl Jvm {
             self.quiet.as_mut().filter(|(known, ..)| Some(*known) == collections)
         {
             let name = |(raw, count): &Pair<'_>| {
-                let is_since = count.phys.is_some() && raw.first_ns >= *since_ns;
-                is_since.then(|| credit.spend(|| heap.name(&self.tables, &memory, count.virt.0)))??
+                let is_since = raw.first_ns >= *since_ns;
+                let virt = count.access()?.virt;
+                is_since.then(|| credit.spend(|| heap.name(&self.tables, &memory, virt.0)))??
             };
             names = pairs.iter().map(name).collect();
         }

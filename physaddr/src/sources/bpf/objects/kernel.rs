@@ -1,13 +1,13 @@
 //! Says in which part of the kernel's memory an address lies, and in which object.
 
-use physaddr_common::abi::Control;
+use physaddr_common::abi::{Control, Count};
 use rustc_hash::FxHashMap;
 
 use super::memory::Snapshot;
-use super::{Pair, steady};
 use crate::machine::Root;
 use crate::machine::btf::{self, KernelTypes};
 use crate::model::address::{PhysAddr, VirtAddr};
+use crate::model::event::Access;
 use crate::model::object::{KernelObject, Object};
 use crate::sources::attribute::{Attributor, KernelPart};
 use crate::sources::bpf::programs::Programs;
@@ -62,7 +62,7 @@ impl Kernel {
 
     pub fn describe(
         &mut self,
-        pairs: &mut [Pair<'_>],
+        accesses: &mut [(&Count, &mut Access)],
         attributor: &mut Attributor,
         programs: &mut Programs,
         credit: &mut Credit,
@@ -73,26 +73,27 @@ impl Kernel {
             .map(|cpu| programs.cpu_state(*cpu).variables)
             .filter(|start| *start != 0)
             .collect();
-        for (_, count) in pairs.iter_mut() {
-            let part = self.part_of(count.virt, count.phys.unwrap_or_default());
-            count.mapping = attributor.catalog.kernel_mapping(part);
-            let per_cpu = variables
-                .iter()
-                .map(|start| count.virt.0.wrapping_sub(*start))
-                .find(|offset| *offset < self.types.per_cpu_bytes);
-            let object = per_cpu
-                .map(|offset| KernelObject::PerCpu { offset })
-                .or((part == KernelPart::Image).then_some(KernelObject::Global(count.virt)));
-            count.object = object
-                .map(|object| attributor.catalog.object(Object::Kernel(object), None))
-                .unwrap_or_default();
+        let mut sightings = FxHashMap::<VirtAddr, u32>::default();
+        for (count, access) in accesses.iter() {
+            *sightings.entry(access.virt).or_default() += count.sightings;
         }
         let mut pipes = FxHashMap::<u32, Vec<u64>>::default();
-        for (raw, count) in steady(pairs) {
-            let is_direct = self.part_of(count.virt, count.phys.unwrap_or_default()) == KernelPart::DirectMap;
-            let look = || self.slab_object(count.virt.0, raw.key.pid, &mut pipes, programs);
-            if let Some(object) = is_direct.then(|| credit.spend(look)).flatten().flatten() {
-                count.object = attributor.catalog.object(Object::Kernel(object), None);
+        for (count, access) in accesses {
+            let (virt, part) = (access.virt, self.part_of(access.virt, access.phys.unwrap_or_default()));
+            access.mapping = attributor.catalog.kernel_mapping(part);
+            let mut offsets = variables.iter().map(|start| virt.0.wrapping_sub(*start));
+            let object = if let Some(offset) = offsets.find(|offset| *offset < self.types.per_cpu_bytes) {
+                Some(KernelObject::PerCpu { offset })
+            } else if part == KernelPart::Image {
+                Some(KernelObject::Global(virt))
+            } else if part == KernelPart::DirectMap && sightings[&virt] > 1 {
+                // The slab is read a window after the sample, so only data that is in steady use is looked up.
+                credit.spend(|| self.slab_object(virt.0, count.key.pid, &mut pipes, programs)).flatten()
+            } else {
+                None
+            };
+            if let Some(object) = object {
+                access.object = attributor.catalog.object(Object::Kernel(object), None);
             }
         }
     }

@@ -3,7 +3,6 @@
 mod java;
 mod kernel;
 mod memory;
-mod vtables;
 
 use std::time::Duration;
 
@@ -12,9 +11,9 @@ use rustc_hash::FxHashMap;
 
 use self::java::Jvm;
 use self::kernel::Kernel;
-use self::vtables::Vtables;
 use super::programs::Programs;
-use crate::model::chunk::{Count, ProcessId};
+use crate::model::chunk::ProcessId;
+use crate::model::event::Event;
 use crate::sources::attribute::Attributor;
 use crate::sys::credit::Credit;
 
@@ -22,37 +21,31 @@ const CREDIT: Duration = Duration::from_millis(50);
 const MAX_PROCESSES: usize = 4096;
 
 /// A count as the kernel gave it, and as its chunk will have it.
-type Pair<'a> = (&'a abi::Count, &'a mut Count);
+type Pair<'a> = (&'a abi::Count, &'a mut Event);
 
 pub struct Objects {
     /// With when to look again. `None` for a process that is no JVM that we know.
     jvms: FxHashMap<ProcessId, (u64, Option<Box<Jvm>>)>,
-    vtables: Vtables,
     kernel: Option<Kernel>,
     credit: Credit,
 }
 
 impl Objects {
     pub fn new(programs: &Programs) -> Self {
-        Self {
-            jvms: FxHashMap::default(),
-            vtables: Vtables::default(),
-            kernel: Kernel::find(programs),
-            credit: Credit::new(CREDIT),
-        }
+        Self { jvms: FxHashMap::default(), kernel: Kernel::find(programs), credit: Credit::new(CREDIT) }
     }
 
     pub fn describe(
         &mut self,
         raw: &[abi::Count],
-        counts: &mut [Count],
+        events: &mut [Event],
         attributor: &mut Attributor,
         programs: &mut Programs,
     ) {
         let (mut in_kernel, mut by_process) = (Vec::new(), FxHashMap::<ProcessId, Vec<Pair<'_>>>::default());
-        for (raw, count) in raw.iter().zip(counts) {
-            if count.phys.is_some() && count.virt.is_kernel() {
-                in_kernel.push((raw, count));
+        for (raw, count) in raw.iter().zip(events) {
+            if count.access().is_some_and(|access| access.virt.is_kernel()) {
+                in_kernel.extend(count.access_mut().map(|access| (raw, access)));
             } else if raw.key.tables() != 0 {
                 by_process
                     .entry(attributor.spaces.at(raw.key.pid, raw.first_ns).id)
@@ -70,18 +63,11 @@ impl Objects {
             }
             match jvm {
                 Some(jvm) => jvm.describe(&mut pairs, attributor, programs, &mut self.credit),
-                None => self.vtables.describe(&mut pairs, attributor, programs, &mut self.credit),
+                None => {}
             }
         }
         if let Some(kernel) = &mut self.kernel {
             kernel.describe(&mut in_kernel, attributor, programs, &mut self.credit);
         }
     }
-}
-
-/// Only data that is in steady use is likely to be the same a window later.
-fn steady<'a, 'b>(pairs: &'a mut [Pair<'b>]) -> impl Iterator<Item = &'a mut Pair<'b>> {
-    let mut sightings = FxHashMap::<u64, u32>::default();
-    pairs.iter().for_each(|(raw, _)| *sightings.entry(raw.key.virt).or_default() += raw.sightings);
-    pairs.iter_mut().filter(move |(raw, count)| count.phys.is_some() && sightings[&raw.key.virt] > 1)
 }
