@@ -3,16 +3,16 @@
 
 use std::time::{Duration, Instant};
 
+use physaddr::capture::plan::default_frequency;
+use physaddr::capture::sideband::Sideband;
 use physaddr::model::chunk::Chunk;
 use physaddr::model::facts::{AddressSpace, Input, Run, Source};
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
 use physaddr::sources::attribute::Attributor;
 use physaddr::sources::binaries::{Binaries, Origin};
-use physaddr::sources::bpf::counts::Converter;
-use physaddr::sources::bpf::plan::default_frequency;
-use physaddr::sources::bpf::sideband::Sideband;
-use physaddr::sources::bpf::tracker::Tracker;
+use physaddr::sources::live::convert::Converter;
+use physaddr::sources::live::tracker::Tracker;
 use physaddr::tasks::procfs;
 use physaddr_common::abi::{Count, Key, Op};
 use physaddr_common::probe::Probes;

@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod analysis;
+pub mod capture;
 pub mod cli;
 pub mod driver;
 pub mod elf;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use super::Status;
 use super::options::{DebugArgs, SamplingArgs, TargetArgs, flatten};
 use super::present::command_status;
+use crate::capture::plan::{CommandOutput, Plan};
 use crate::driver::input::FileInput;
 use crate::driver::output::cannot_write;
 use crate::driver::sampling::Sampling;
@@ -15,7 +16,6 @@ use crate::model::event::Kind;
 use crate::model::facts::Run;
 use crate::model::tables::Tables;
 use crate::profile::filter::Filter;
-use crate::sources::bpf::plan::{CommandOutput, Plan};
 use crate::view::script;
 
 /// An endless run forgets its definitions this often, so that its memory stays flat.

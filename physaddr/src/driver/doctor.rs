@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 use rustix::thread::CapabilitySet;
 use serde::Serialize;
 
+use crate::capture::plan::{Plan, SourceChoice, Target, Watchpoint};
+use crate::capture::programs::Programs;
 use crate::machine::{Root, btf, capabilities, cgroups};
 use crate::model::address::VirtAddr;
-use crate::sources::bpf::Capture;
-use crate::sources::bpf::plan::{Plan, SourceChoice, Target, Watchpoint};
-use crate::sources::bpf::programs::Programs;
+use crate::sources::live::Live;
 use crate::sys::memory::SharedWords;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -55,7 +55,7 @@ async fn try_source(source: SourceChoice, is_watch: bool) -> Result<String> {
     let watchpoint =
         is_watch.then_some(Watchpoint { address: VirtAddr(watched.address()), bytes: 8, writes_only: true });
     let window = Duration::from_millis(10);
-    let mut capture = Capture::start(Plan {
+    let mut capture = Live::start(Plan {
         target: Target::Threads(vec![std::process::id()]),
         source,
         watchpoint,

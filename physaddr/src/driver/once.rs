@@ -8,10 +8,10 @@ use super::naming::LateNames;
 use super::progress::Progress;
 use super::recorder::Recorder;
 use super::sampling::Sampling;
+use crate::capture::plan::Plan;
 use crate::model::facts::Input;
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
-use crate::sources::bpf::plan::Plan;
 use crate::symbols::Namer;
 use crate::view::text::grouped;
 

@@ -8,10 +8,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 
 use crate::analysis::sharing::suspects;
+use crate::capture::plan::Plan;
 use crate::model::chunk::{Chunk, Warning};
 use crate::profile::Profile;
-use crate::sources::bpf::Capture;
-use crate::sources::bpf::plan::Plan;
+use crate::sources::live::Live;
 
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -41,7 +41,7 @@ impl Interrupts {
 }
 
 pub struct Sampling {
-    pub capture: Capture,
+    pub capture: Live,
     was_interrupted: bool,
     interrupts: Interrupts,
     child_changes: Signal,
@@ -58,7 +58,7 @@ impl Sampling {
         // Before the command starts, so that neither its exit nor an early Ctrl-C is missed.
         let (interrupts, child_changes) = (Interrupts::listen()?, signal(SignalKind::child())?);
         let (delay, confirms) = (plan.delay, plan.confirm);
-        let capture = Capture::start(plan)?;
+        let capture = Live::start(plan)?;
         let start = Instant::now() + delay;
         let (deadline, next_confirmation) =
             (duration.map(|duration| start + duration), confirms.then(|| start + CONFIRM_INTERVAL));
@@ -78,10 +78,8 @@ impl Sampling {
     /// `None` after the last chunk. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Chunk> {
         while !self.is_done {
-            let has_exited =
-                self.capture.command.as_mut().is_some_and(|command| command.exit_status().is_some());
             let is_due = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
-            if has_exited || is_due || self.was_interrupted || self.capture.has_outlived_targets() {
+            if is_due || self.was_interrupted || self.capture.has_target_ended() {
                 return Some(self.stop());
             }
             let deadline = self.deadline.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600));

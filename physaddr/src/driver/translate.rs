@@ -9,14 +9,14 @@ use serde::Serialize;
 
 use crate::analysis::describe::backing;
 use crate::analysis::report::Backing;
+use crate::capture::programs::Programs;
+use crate::capture::targets::processes_of;
 use crate::machine::Root;
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
 use crate::model::chunk::BackingKind;
 use crate::model::facts::{AddressSpace, MemoryKind};
 use crate::sources::attribute::Attributor;
 use crate::sources::binaries::{Binaries, Origin};
-use crate::sources::bpf::programs::Programs;
-use crate::sources::bpf::targets::processes_of;
 use crate::symbols::Namer;
 use crate::sys::target_files::FileRoot;
 use crate::tasks::procfs;

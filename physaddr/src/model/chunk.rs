@@ -186,6 +186,12 @@ impl Warning {
         Self { code: code.to_owned(), message: message.into() }
     }
 
+    /// Each condition is whether it applies, a code and a message.
+    pub fn those_that_apply(conditions: &[(bool, &str, &str)]) -> Vec<Self> {
+        let applying = conditions.iter().filter(|(applies, ..)| *applies);
+        applying.map(|(_, code, message)| Self::new(code, *message)).collect()
+    }
+
     pub fn trailing_data() -> Self {
         Self::new(
             "trailing-data",

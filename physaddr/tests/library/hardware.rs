@@ -1,10 +1,10 @@
 //! The choice of PEBS and IBS events, against what perf opens on real machines.
 
+use physaddr::capture::events::{hardware_attr, leader_attr, open_stepping_down};
+use physaddr::capture::plan::{Plan, Rate, SourceChoice};
+use physaddr::capture::source::{check_watchpoints, choose};
 use physaddr::machine::Root;
 use physaddr::model::facts::Source;
-use physaddr::sources::bpf::events::{hardware_attr, leader_attr, open_stepping_down};
-use physaddr::sources::bpf::plan::{Plan, Rate, SourceChoice};
-use physaddr::sources::bpf::source::{check_watchpoints, choose};
 use physaddr_common::arch::Arch;
 
 use crate::tree;

@@ -16,12 +16,12 @@ use super::sampling::Sampling;
 use crate::analysis::report::{Key, LineRow, Report};
 use crate::analysis::sharing::Verdict;
 use crate::analysis::{self, Query};
+use crate::capture::plan::{Plan, SourceChoice, Target, Watchpoint};
 use crate::machine::Root;
 use crate::model::address::VirtAddr;
 use crate::model::facts::{Input, json_name};
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
-use crate::sources::bpf::plan::{Plan, SourceChoice, Target, Watchpoint};
 use crate::view::text::{counted, grouped};
 
 /// A workload runs until it has given enough evidence, which on a busy machine takes longer, or for this long.

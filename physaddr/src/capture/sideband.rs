@@ -1,0 +1,138 @@
+//! Reads the kernel's records of mappings, names, forks and exits, and of throttling.
+
+use std::task::Poll;
+
+use anyhow::Result;
+use perf_event_open_sys::bindings as perf;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::io::unix::AsyncFd;
+
+use super::events::{Events, buffer_for, describe_failure, open_on_each, software_attr};
+use super::unmaps::Unmaps;
+use crate::sys::perf::{Event, RecordBuffer};
+use crate::sys::{monotonic_ns, register};
+use crate::tasks::records::Record;
+use crate::tasks::spaces::{Spaces, TaskEvent};
+
+/// Two instances fit in the memory that a user without CAP_IPC_LOCK may lock for each CPU.
+const BUFFER_BYTES: usize = 256 << 10;
+/// An mmap record with the longest path.
+const MAX_RECORD_BYTES: usize = 4200;
+
+pub struct Sideband {
+    buffers: Vec<(u32, AsyncFd<RecordBuffer>)>,
+    pub is_inherited: bool,
+    pub unmaps: Option<Unmaps>,
+    polled_ns: u64,
+    /// Read, but newer than the read's start: another CPU may have an earlier record that we missed.
+    held: Vec<TaskEvent>,
+    throttled_since: FxHashMap<u32, u64>,
+    pub throttled_ns: u64,
+    pub throttled_cpus: FxHashSet<u32>,
+    pub bytes: u64,
+}
+
+impl Sideband {
+    pub fn open(cpus: &[u32], is_inherited: bool) -> Result<Self> {
+        let mut attr = software_attr(perf::PERF_COUNT_SW_DUMMY);
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        attr.set_mmap_data(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_task(1);
+        attr.set_sample_id_all(1);
+        attr.sample_type = perf::PERF_SAMPLE_TIME.into();
+        attr.set_watermark(1);
+        attr.wakeup_watermark = BUFFER_BYTES as u32 / 8;
+        attr.set_disabled(is_inherited.into());
+        let with_buffer = |(cpu, event): (u32, Event)| Ok((cpu, register(buffer_for(event, BUFFER_BYTES)?)?));
+        let events = open_on_each(attr, cpus, is_inherited)
+            .map_err(|error| describe_failure("the event that follows mappings", &error))?;
+        Ok(Self {
+            buffers: events.into_iter().map(with_buffer).collect::<Result<_>>()?,
+            is_inherited,
+            unmaps: None,
+            polled_ns: monotonic_ns(),
+            held: Vec::new(),
+            throttled_since: FxHashMap::default(),
+            throttled_ns: 0,
+            throttled_cpus: FxHashSet::default(),
+            bytes: 0,
+        })
+    }
+
+    /// Whatever the old buffer still holds is dropped.
+    pub fn reopen(&mut self, cpu: u32) -> Result<()> {
+        self.buffers.retain(|(own, _)| *own != cpu);
+        self.buffers.extend(Self::open(&[cpu], false)?.buffers);
+        Ok(())
+    }
+
+    /// A sampling event writes only throttling records, and needs a buffer for those.
+    pub fn hear_throttling(&self, events: &Events) {
+        for (cpu, event) in events.all() {
+            if let Some((_, buffer)) = self.buffers.iter().find(|(own, _)| own == cpu) {
+                // Without it the run is still right, and only this warning is lost.
+                let _ = event.redirect_to(&buffer.get_ref().event);
+            }
+        }
+    }
+
+    /// Returns once some CPU's buffer has begun to fill.
+    pub async fn woken(&self) {
+        std::future::poll_fn(|context| {
+            let mut outcome = Poll::Pending;
+            for (_, buffer) in &self.buffers {
+                if let Poll::Ready(Ok(mut guard)) = buffer.poll_read_ready(context) {
+                    guard.clear_ready();
+                    outcome = Poll::Ready(());
+                }
+            }
+            if let Some(Poll::Ready(Ok(mut guard))) =
+                self.unmaps.as_ref().map(|unmaps| unmaps.ring.poll_read_ready(context))
+            {
+                guard.clear_ready();
+                outcome = Poll::Ready(());
+            }
+            outcome
+        })
+        .await;
+    }
+
+    /// If records were lost, gives the time up to which none was.
+    pub fn poll(&mut self, spaces: &mut Spaces) -> Option<u64> {
+        let (now, mut whole_until_ns) = (monotonic_ns(), None);
+        let previous_ns = std::mem::replace(&mut self.polled_ns, now);
+        if let Some(unmaps) = &mut self.unmaps {
+            self.bytes += unmaps.read(&mut self.held);
+            whole_until_ns = unmaps.has_lost_any().then_some(previous_ns);
+        }
+        for (cpu, buffer) in &mut self.buffers {
+            let records = buffer.get_mut().take();
+            self.bytes += records.len() as u64;
+            for record in Record::all(&records) {
+                let [first, last] = [record.body.first_chunk(), record.body.last_chunk()]
+                    .map(|word| word.copied().map_or(0, u64::from_le_bytes));
+                match record.kind {
+                    perf::PERF_RECORD_THROTTLE => drop(self.throttled_since.insert(*cpu, first)),
+                    perf::PERF_RECORD_UNTHROTTLE => {
+                        self.throttled_cpus.insert(*cpu);
+                        self.throttled_ns +=
+                            self.throttled_since.remove(cpu).map_or(0, |since| first.saturating_sub(since));
+                    }
+                    _ => self.held.extend(record.task_event(last)),
+                }
+            }
+            // The kernel reports a loss only with the next record that fits, which may be long after.
+            if records.len() > BUFFER_BYTES - MAX_RECORD_BYTES {
+                let last_ns = records.last_chunk().copied().map_or(previous_ns, u64::from_le_bytes);
+                whole_until_ns = Some(whole_until_ns.unwrap_or(now).min(last_ns));
+            }
+        }
+        self.held.sort_by_key(|event| event.time_ns);
+        let ready = self.held.partition_point(|event| event.time_ns <= now);
+        self.held.drain(..ready).for_each(|event| spaces.apply(event));
+        whole_until_ns
+    }
+}

@@ -1,0 +1,148 @@
+//! Answers the kernel's requests for recipes, and counts the samples that came with them.
+
+mod arena;
+mod code;
+mod late;
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use physaddr_common::abi::{Count, Miss};
+use physaddr_common::recipe::Machine;
+
+use self::arena::Arena;
+use self::code::Code;
+use crate::capture::programs::Programs;
+use crate::model::address::VirtAddr;
+use crate::model::chunk::{BinaryId, Location};
+use crate::recipes::{Block, Record};
+use crate::sources::attribute::Attributor;
+use crate::sys::credit::Credit;
+use crate::sys::memory::SharedWords;
+
+const DECODING_CREDIT: Duration = Duration::from_millis(500);
+/// On a crowded machine each request to the worker waits for a CPU twice, so it is asked for many at once.
+const MAX_BATCH: usize = 128;
+
+pub struct Decoder {
+    arena: Arena,
+    credit: Credit,
+    machine: Box<Machine>,
+    misses: u64,
+}
+
+/// An instruction that lacks a recipe.
+struct Wanted<'a> {
+    /// In its batch.
+    position: usize,
+    phys: u64,
+    code: Code<'a>,
+    location: Option<Location>,
+}
+
+impl Decoder {
+    pub fn new(memory: SharedWords) -> Self {
+        Self {
+            arena: Arena::new(memory),
+            credit: Credit::new(DECODING_CREDIT),
+            machine: Box::default(),
+            misses: 0,
+        }
+    }
+
+    /// Whether recipes are being evicted that many of the `samples` so far have needed.
+    pub fn is_thrashing(&self, samples: u64) -> bool {
+        const MAX_SAMPLES_PER_MISS: u64 = 10;
+        self.arena.has_evicted && self.misses * MAX_SAMPLES_PER_MISS > samples
+    }
+
+    /// Decodes the most requested instructions first, since the CPU time allowed may run out. Gives the counts for the misses' samples.
+    pub fn answer(
+        &mut self,
+        mut misses: Vec<Miss>,
+        programs: &Programs,
+        attributor: &mut Attributor,
+    ) -> Vec<Count> {
+        self.misses += misses.len() as u64;
+        misses.sort_by_key(|miss| (miss.phys, Reverse(miss.count.first_ns)));
+        let mut by_instruction: Vec<&[Miss]> = misses.chunk_by(|a, b| a.phys == b.phys).collect();
+        by_instruction.sort_by_key(|misses| Reverse(misses.len()));
+        let mut counts = Vec::new();
+        for batch in by_instruction.chunks(MAX_BATCH) {
+            for (misses, record) in batch.iter().zip(self.records(batch, programs, attributor)) {
+                for miss in misses.iter().filter(|miss| miss.count.samples > 0) {
+                    let record = record.as_ref().filter(|record| late::was_current(record, miss, attributor));
+                    counts.extend(late::count(miss, record, &mut self.machine));
+                }
+            }
+        }
+        counts
+    }
+
+    /// One for each instruction's misses, as far as the credit lasts.
+    fn records(
+        &mut self,
+        batch: &[&[Miss]],
+        programs: &Programs,
+        attributor: &mut Attributor,
+    ) -> Vec<Option<Record>> {
+        let mut records: Vec<Option<Record>> = vec![None; batch.len()];
+        let mut wanted: Vec<Wanted<'_>> = Vec::new();
+        for (position, miss) in batch.iter().map(|misses| &misses[0]).enumerate() {
+            self.credit.spend(|| {
+                let Some(mut code) = Code::read(miss, programs) else { return };
+                records[position] = stored(&self.arena, miss.phys, &mut code);
+                if records[position].is_none() {
+                    let location = code.identify(attributor);
+                    wanted.push(Wanted { position, phys: miss.phys, code, location });
+                }
+            });
+        }
+        let binary_of = |wanted: &Wanted<'_>| wanted.location.map(|location| location.binary);
+        while let Some(binary) = wanted.first().map(binary_of) {
+            let own: Vec<Wanted<'_>> = wanted.extract_if(.., |other| binary_of(other) == binary).collect();
+            let from_file = self.blocks_from_file(binary, &own, attributor);
+            for (mut wanted, block) in own.into_iter().zip(from_file) {
+                records[wanted.position] = self.settle(&mut wanted, block);
+            }
+        }
+        records
+    }
+
+    /// There are fewer than were wanted if the credit ran out.
+    fn blocks_from_file(
+        &mut self,
+        binary: Option<BinaryId>,
+        wanted: &[Wanted<'_>],
+        attributor: &mut Attributor,
+    ) -> Vec<Option<Block>> {
+        let addresses: Vec<VirtAddr> =
+            wanted.iter().filter_map(|wanted| Some(wanted.location?.address)).collect();
+        let blocks = binary
+            .and_then(|binary| attributor.catalog.binaries.recipes(binary, addresses, &mut self.credit));
+        blocks.unwrap_or_else(|| wanted.iter().map(|_| None).collect())
+    }
+
+    /// Stores the file's recipes if memory holds the same code, and otherwise those of a sweep.
+    fn settle(
+        &mut self,
+        Wanted { phys, code, .. }: &mut Wanted<'_>,
+        from_file: Option<Block>,
+    ) -> Option<Record> {
+        let block = match from_file.filter(|block| code.passes(&block.sampled.checks)) {
+            Some(block) => block,
+            // An earlier miss nearby may have brought it since.
+            None if let Some(record) = stored(&self.arena, *phys, code) => return Some(record),
+            None => self.credit.spend(|| code.sweep())??,
+        };
+        self.arena.store(*phys, &block.sampled);
+        for (distance, record) in block.neighbours.iter().filter(|(_, record)| code.passes(&record.checks)) {
+            self.arena.store(phys.wrapping_add_signed(*distance), record);
+        }
+        Some(block.sampled)
+    }
+}
+
+fn stored(arena: &Arena, phys: u64, code: &mut Code<'_>) -> Option<Record> {
+    arena.get(phys).filter(|record| code.passes(&record.checks))
+}
