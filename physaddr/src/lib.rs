@@ -14,6 +14,7 @@ pub mod machine;
 pub mod model;
 pub mod profile;
 pub mod recipes;
+pub mod runtime;
 pub mod sources;
 pub mod symbols;
 pub mod sys;

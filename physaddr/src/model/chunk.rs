@@ -36,27 +36,13 @@ pub struct Process {
 }
 
 /// What manages a process's heap, where a loaded file shows that it is not the C library.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allocator {
     Java,
     Node,
     Jemalloc,
     Tcmalloc,
     Mimalloc,
-}
-
-impl Allocator {
-    pub fn in_file(name: &[u8]) -> Option<Self> {
-        let starts: [(&[u8], Self); 5] = [
-            (b"libjvm.so", Self::Java),
-            (b"libnode.so", Self::Node),
-            (b"libjemalloc", Self::Jemalloc),
-            (b"libtcmalloc", Self::Tcmalloc),
-            (b"libmimalloc", Self::Mimalloc),
-        ];
-        let library = starts.into_iter().find(|(start, _)| name.starts_with(start));
-        library.map(|(_, allocator)| allocator).or((name == b"node").then_some(Self::Node))
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -150,14 +136,6 @@ pub struct Binary {
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
-}
-
-impl Binary {
-    /// The C or C++ library, whose callers matter more than its own lines.
-    pub fn is_runtime(&self) -> bool {
-        let file_name = file_name(&self.path);
-        ["libc.so", "libc-", "libpthread", "libstdc++", "ld-"].iter().any(|name| file_name.starts_with(name))
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

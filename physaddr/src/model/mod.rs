@@ -11,4 +11,5 @@ pub mod object;
 pub mod suspect;
 pub mod tables;
 pub mod text;
-pub mod vocabulary;
+
+pub use crate::runtime::vocabulary; // SHIM: crate::runtime::vocabulary

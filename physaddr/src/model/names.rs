@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::chunk::{Location, ObjectId, SiteId};
 use super::data_name::DataName;
 use super::layout::{Layout, LayoutId};
+pub use crate::runtime::is_library; // SHIM: crate::runtime::is_library
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Frame {
@@ -15,35 +16,6 @@ pub struct Frame {
     pub source_line: Option<u32>,
     /// `symbol+offset`, or failing that `mapping+offset`.
     pub code: Arc<str>,
-}
-
-pub const LIBRARY_NAMESPACES: [&str; 7] =
-    ["std", "core", "alloc", "hashbrown", "lock_api", "parking_lot", "__gnu_cxx"];
-
-/// Whether the frame is in a language's standard library or in parking_lot, where a user would not look for a bug.
-pub fn is_library(frame: &Frame) -> bool {
-    let folders = [
-        "/rustc/",
-        "/rustlib/src/",
-        "/usr/include/",
-        "/include/c++/",
-        "/usr/lib/gcc/",
-        "/lib/clang/",
-        "/lock_api-",
-        "/parking_lot-",
-        "/parking_lot_core-",
-    ];
-    let go_folders = ["/src/sync/", "/src/runtime/"];
-    match (&frame.file, &frame.function) {
-        (Some(file), _) if folders.iter().any(|folder| file.contains(folder)) => true,
-        (Some(file), _) => file.ends_with(".go") && go_folders.iter().any(|folder| file.contains(folder)),
-        // The compiler's own helpers for arm64's atomics.
-        (None, Some(function)) if function.starts_with("__aarch64_") => true,
-        (None, function) => function
-            .as_deref()
-            .and_then(|name| name.split_once("::"))
-            .is_some_and(|(root, _)| LIBRARY_NAMESPACES.contains(&root)),
-    }
 }
 
 /// What an access is for, as its code shows.

@@ -1,6 +1,6 @@
 //! Notices when a JIT replaces code that was sampled.
 //!
-//! Java's map lists only the code of the moment at which it is written. A sample of earlier code at the same
+//! A perf map may list only the code of the moment at which it is written. A sample of earlier code at the same
 //! address would get its successor's name, and a sample of later code its predecessor's.
 
 use std::collections::{BTreeMap, VecDeque};

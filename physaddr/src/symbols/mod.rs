@@ -1,12 +1,12 @@
 //! Names for code and data.
 //!
 //! A [`Namer`] takes a [`Request`], and has a worker read the binaries that it lists. Within the worker, `reader` names
-//! code, and each namer in `data` tries to name data.
+//! code, and `data` names data.
 
 mod data;
 mod debuginfod;
 mod dwarf;
-pub mod live;
+mod kernel;
 mod namer;
 mod pointers;
 mod program;

@@ -8,20 +8,18 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use super::BinaryFiles;
-use super::ListSource;
-use super::Request;
-use super::data;
 use super::namer::{CREDIT, SHARED_CREDIT};
 use super::program::{Depth, Program, Restriction};
 use super::symbol_lists::{ListFile, ListFiles};
+use super::{BinaryFiles, ListSource, Request, data};
 use crate::elf::debug_files::DebugSearch;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, BinaryKind, Location, Site, file_name};
 use crate::model::layout::LayoutId;
-use crate::model::names::{Frame, Idiom, Names, SiteName, is_library};
+use crate::model::names::{Frame, Idiom, Names, SiteName};
 use crate::model::object::Object;
-use crate::model::vocabulary::is_lock_function;
+use crate::runtime::vocabulary::is_lock_function;
+use crate::runtime::{self, is_library, is_library_binary};
 use crate::sys::worker::{Cause, Service, note_subject};
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +50,7 @@ pub struct NameReader {
     search: Option<DebugSearch>,
     programs: FxHashMap<BinaryId, Option<Rc<Program>>>,
     lists: ListFiles,
-    kernel: data::kernel::KernelNames,
+    kernel: super::kernel::KernelNames,
     sent_layouts: FxHashSet<LayoutId>,
 }
 
@@ -139,10 +137,11 @@ struct Naming<'a> {
 impl Naming<'_> {
     fn list(&mut self, binary: BinaryId) -> Option<Rc<ListFile>> {
         let files = self.programs.files(binary);
-        let source = files
-            .list
-            .filter(|source| matches!(source, ListSource::Kallsyms) || !self.programs.job.is_own_files_only)
-            .filter(|_| self.programs.turn_to(binary))?;
+        let source: ListSource = files.list?;
+        let is_allowed = matches!(source, ListSource::Kallsyms) || !self.programs.job.is_own_files_only;
+        if !is_allowed || !self.programs.turn_to(binary) {
+            return None;
+        }
         self.lists.get(binary, source, files.root.as_ref(), self.programs.job.number)
     }
 
@@ -188,7 +187,7 @@ impl Naming<'_> {
                 (Some(method.clone()), format!("{method} at {}", site.code.address).into());
         }
         // With its debug package, the C library has inlined frames of its own.
-        let is_runtime = self.programs.files(site.code.binary).definition.is_runtime();
+        let is_runtime = is_library_binary(&self.programs.files(site.code.binary).definition);
         let own =
             inlined.iter().position(|frame| !is_runtime && !is_library(frame)).unwrap_or(inlined.len() - 1);
         let mut stack = inlined.split_off(own);
@@ -197,7 +196,7 @@ impl Naming<'_> {
         for caller in &site.callers {
             // The C library's frames are in the way only of the call that entered it.
             let is_in_way = (is_runtime || is_library(&frame))
-                && self.programs.files(caller.binary).definition.is_runtime();
+                && is_library_binary(&self.programs.files(caller.binary).definition);
             let frames = self.frames(*caller, true).into_iter();
             callers.extend(frames.map(|frame| (is_in_way || is_library(&frame), frame)));
         }
@@ -254,15 +253,18 @@ impl Naming<'_> {
         match binary.kind {
             BinaryKind::Elf if &**path == "[vdso]" => None,
             BinaryKind::Elf if self.programs.get(id).is_some_and(|program| program.has_lines()) => None,
-            BinaryKind::Elf if self.programs.job.lacks_debuginfod => {
-                Some(format!("{path} has no debug information: install debuginfod-find, through which DEBUGINFOD_URLS is used"))
-            }
-            BinaryKind::Elf => Some(format!("{path} has no debug information: build it with -g, install its debug package, or give --debug-dir")),
-            BinaryKind::Unread if path.starts_with('/') => {
-                Some(format!("{path} could not be read, or is not the file that ran; with its build id, --debug-dir can name it"))
-            }
+            BinaryKind::Elf if self.programs.job.lacks_debuginfod => Some(format!(
+                "{path} has no debug information: install debuginfod-find, through which DEBUGINFOD_URLS is used"
+            )),
+            BinaryKind::Elf => Some(format!(
+                "{path} has no debug information: build it with -g, install its debug package, or give --debug-dir"
+            )),
+            BinaryKind::Unread if path.starts_with('/') => Some(format!(
+                "{path} could not be read, or is not the file that ran; with its build id, --debug-dir can name it"
+            )),
             BinaryKind::Jit if !has_function && !self.programs.files(id).names_itself => {
-                Some("JIT code is named by /tmp/perf-PID.map: run `jcmd PID Compiler.perfmap`, or node with --perf-basic-prof".into())
+                let ways: Vec<&str> = runtime::ALL.iter().filter_map(|runtime| runtime.perf_map).collect();
+                Some(format!("JIT code is named by /tmp/perf-PID.map: run {}", ways.join(", or ")))
             }
             BinaryKind::Kernel if self.list(id).is_some_and(|list| list.symbols.is_empty()) => {
                 Some("kernel functions are named only with CAP_SYSLOG".into())

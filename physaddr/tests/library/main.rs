@@ -10,6 +10,7 @@ mod parsers;
 mod perf_data;
 mod placement;
 mod recipes;
+mod runtimes;
 mod spaces;
 mod storms;
 mod values;

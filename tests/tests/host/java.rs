@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use physaddr_tests::build::{Scratch, compile};
-use physaddr_tests::evidence::{LONG_MS, LONG_S, top_for};
-use physaddr_tests::process::report;
+use physaddr_tests::evidence::{LONG_MS, LONG_S, Profiling, top_for};
+use physaddr_tests::process::{physaddr, report};
 use physaddr_tests::{accesses, hot_fields, lacks, number};
 use serde_json::Value;
 
@@ -109,6 +109,33 @@ fn an_object_that_moves_keeps_its_fields_and_gets_no_others(java: &str) {
     samples.retain(|name, samples| *samples > 2 && !is_garbage(name));
     let names = Vec::from_iter(samples.into_keys());
     assert_eq!(names, ["Shapes$Base.inherited", "Shapes$Derived.own"]);
+}
+
+#[test]
+fn code_that_has_used_one_field_does_not_lend_its_name_to_another() {
+    let classes = compile("tests/workloads/names/Updaters.java", &[]);
+    let command = ["java", "-Xmn16m", "-XX:+UseSerialGC", "-cp", &classes, "Updaters", LONG_MS];
+    let mut top = physaddr("top --format json --all-user -n 0 --", &command);
+    let report = Profiling::start(&mut top).once_ready().for_cpu_ms(1000).succeeded().json();
+    let samples = |thread: &str, data: Option<&str>| -> u64 {
+        let own = accesses(&report).map(|(_, access)| access).filter(|access| access["comm"] == thread);
+        own.filter(|access| data.is_none_or(|data| access["data"] == data))
+            .map(|access| number(&access["samples"]))
+            .sum()
+    };
+    let (loads, orders) = (Some("Updaters$Warm.loads"), Some("Updaters$Busy.orders"));
+    assert!(samples("loads", loads) > 20 && samples("orders", None) > 20, "{}", report["samples"]);
+    assert_eq!([samples("orders", loads), samples("loads", orders)], [0, 0]);
+}
+
+#[test]
+fn a_collector_that_moves_objects_at_any_time_leaves_only_the_methods_named() {
+    let classes = compile("tests/workloads/names/Shapes.java", &[]);
+    let command = ["java", "-Xmx256m", "-XX:+UseShenandoahGC", "-cp", &classes, "Shapes", "statics", LONG_MS];
+    let (report, _) = top_for(2400, "--all-user", &command);
+    let own = accesses(&report).filter(|(_, access)| access["function"] == "Shapes.statics");
+    let names: BTreeSet<Option<&str>> = own.map(|(_, access)| access["data"].as_str()).collect();
+    assert_eq!(Vec::from_iter(names), [None]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use physaddr_tests::build::{compile, compile_with};
 use physaddr_tests::evidence::{LONG_MS, LONG_S, top_for};
 use physaddr_tests::process::top;
-use physaddr_tests::{accesses, items};
+use physaddr_tests::{accesses, items, number};
 
 #[track_caller]
 fn assert_fields(command: &[&str], expected: &[&str]) {
@@ -20,17 +20,32 @@ fn rusts_counts_and_locks() {
 }
 
 #[test]
-fn cpps_counts_locks_containers_and_derived_classes() {
+fn cpps_counts_locks_and_containers() {
     for compiler in ["g++", "clang++"] {
         let objects = compile_with(Some(compiler), "tests/workloads/names/cpp", &["-O2"]);
         for (scenario, expected) in [
             ("shared_ptr", &["shared_ptr<Schema>.use_count"][..]),
-            ("cast", &["Upload.acked", "Upload.sent"]),
             ("mutex", &["Index.lock"]),
             ("containers", &["Index.order[]", "Index.weights[]"]),
         ] {
             assert_fields(&[&objects, scenario, LONG_MS], expected);
         }
+    }
+}
+
+#[test]
+fn a_block_that_holds_two_classes_in_turn_is_never_named_as_the_other() {
+    let reused = compile("tests/workloads/names/reused.cpp", &["-O2"]);
+    let (report, _) = top_for(1500, "--all-user -n 0", &[&reused, LONG_MS]);
+    for (function, field) in [("upload", "Upload.sent"), ("download", "Download.received")] {
+        let mut samples: u64 = 0;
+        for (_, access) in
+            accesses(&report).filter(|(_, access)| access["function"] == function && access["op"] == "atomic")
+        {
+            assert!(access["data"].is_null() || access["data"] == field, "{access}");
+            samples += number(&access["samples"]);
+        }
+        assert!(samples > 20, "{function} has {samples} samples");
     }
 }
 

@@ -9,12 +9,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Context, Defined};
 use crate::model::address::{FileOffset, VirtAddr};
 use crate::model::chunk::{
-    Allocator, BackingKind, Chunk, FileId, Image, Location, Mapping, MappingId, ObjectId, Process, Site,
-    SiteId, Thread, ThreadId, Warning,
+    BackingKind, Chunk, FileId, Image, Location, Mapping, MappingId, ObjectId, Process, Site, SiteId, Thread,
+    ThreadId, Warning,
 };
 use crate::model::data_name::DataName;
 use crate::model::layout::{Layout, LayoutId};
 use crate::model::object::Object;
+use crate::runtime::detect_allocator;
 use crate::sources::binaries::Binaries;
 use crate::tasks::ids::Ids;
 use crate::tasks::procfs;
@@ -40,6 +41,7 @@ pub enum KernelPart {
 }
 
 /// The definitions that address spaces share.
+#[derive(Default)]
 pub struct Catalog {
     pub binaries: Binaries,
     kernel_mappings: FxHashMap<KernelPart, MappingId>,
@@ -61,22 +63,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub(super) fn new(binaries: Binaries) -> Self {
-        Self {
-            binaries,
-            kernel_mappings: FxHashMap::default(),
-            sites: FxHashMap::default(),
-            filesystems: FxHashMap::default(),
-            sites_by_id: Vec::new(),
-            objects: FxHashMap::default(),
-            layouts: FxHashSet::default(),
-            block_bytes: FxHashMap::default(),
-            shapes: FxHashMap::default(),
-            traps: FxHashMap::default(),
-            has_folded_sites: false,
-            thread_ids: Ids::default(),
-            mapping_ids: Ids::default(),
-            chunk: Chunk::default(),
-        }
+        Self { binaries, ..Self::default() }
     }
 
     pub(super) fn clear(&mut self) {
@@ -105,13 +92,10 @@ impl Catalog {
             .allocator
             .is_none_or(|(code_changed_ns, _)| code_changed_ns != space.layout.code_changed_ns)
         {
-            let files = space
-                .layout
-                .code()
-                .take(MAX_SEARCHED_LIBRARIES)
-                .filter_map(|code| code.region.path().file_name());
-            let allocator = files.filter_map(|name| Allocator::in_file(name.as_encoded_bytes())).min();
-            defined.allocator = Some((space.layout.code_changed_ns, allocator));
+            let libraries = space.layout.code().take(MAX_SEARCHED_LIBRARIES);
+            let names: Vec<&str> =
+                libraries.filter_map(|code| code.region.path().file_name()?.to_str()).collect();
+            defined.allocator = Some((space.layout.code_changed_ns, detect_allocator(&names)));
         }
         let (known, allocator) =
             (defined.threads.get(&tid), defined.allocator.and_then(|(_, allocator)| allocator));

@@ -22,6 +22,7 @@ use crate::elf::{Segments, hex};
 use crate::model::chunk::{Binary, BinaryId, BinaryKind, Location, ProcessId};
 use crate::model::names::Wanted;
 use crate::model::tables::Tables;
+use crate::runtime::is_library_binary;
 use crate::symbols::{self, BinaryFiles, ListSource};
 use crate::sys::monotonic_ns;
 use crate::sys::target_files::Version;
@@ -135,8 +136,8 @@ impl Binaries {
         self.by_id.get(&id).is_some_and(|opened| opened.files.definition.kind == BinaryKind::Jit)
     }
 
-    pub fn is_runtime(&self, id: BinaryId) -> bool {
-        self.by_id.get(&id).is_some_and(|opened| opened.files.definition.is_runtime())
+    pub fn is_library(&self, id: BinaryId) -> bool {
+        self.by_id.get(&id).is_some_and(|opened| is_library_binary(&opened.files.definition))
     }
 
     /// Takes in the page of code around `location`, as it was just read from `frame`.

@@ -1,5 +1,6 @@
 //! Reads a struct's whole layout, for `--by type` and for proposals.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, Reader as _, constants as dw};
@@ -37,19 +38,14 @@ pub(super) fn language_of(node: &Node) -> Language {
 
 fn file_of(node: &Node) -> Option<Arc<str>> {
     let AttributeValue::FileIndex(index) = node.entry.attr_value(dw::DW_AT_decl_file)? else { return None };
-    let unit = &node.unit;
-    let name = unit.parsed.line_program.as_ref()?.header().file(index)?.path_name();
-    Some(
-        unit.dwarf
-            .attr_string(&unit.parsed, name)
-            .ok()?
-            .to_string_lossy()
-            .ok()?
-            .chars()
-            .take(256)
-            .collect::<String>()
-            .into(),
-    )
+    let (unit, header) = (&node.unit, node.unit.parsed.line_program.as_ref()?.header());
+    let text =
+        |value| Some(unit.dwarf.attr_string(&unit.parsed, value).ok()?.to_string_lossy().ok()?.into_owned());
+    let file = header.file(index)?;
+    // The folder shows whether the struct is a runtime's.
+    let path = PathBuf::from(file.directory(header).and_then(text).unwrap_or_default())
+        .join(text(file.path_name())?);
+    Some(path.to_string_lossy().chars().take(1024).collect::<String>().into())
 }
 
 impl Debug {

@@ -4,7 +4,6 @@ mod classes;
 mod fields;
 mod frames;
 mod globals;
-mod idioms;
 mod layouts;
 mod locals;
 mod paths;
@@ -25,7 +24,7 @@ use self::sections::{SUPPLEMENT, Sections};
 pub use self::types::Type;
 use crate::elf::Elf;
 use crate::elf::debug_files::SplitFiles;
-use crate::model::names::LIBRARY_NAMESPACES;
+use crate::runtime::is_library_namespace;
 use crate::sys::file_bytes::StableBytes;
 
 type Reader = gimli::EndianReader<gimli::LittleEndian, StableBytes>;
@@ -162,7 +161,7 @@ impl Debug {
             let ends = top.iter().skip(1).map(|next| next.entry.offset().0).chain([usize::MAX]);
             let is_standard = |node: &Node| {
                 node.entry.tag() == gimli::DW_TAG_namespace
-                    && self.name(node).is_some_and(|name| LIBRARY_NAMESPACES.contains(&&*name))
+                    && self.name(node).is_some_and(|name| is_library_namespace(&name))
             };
             top.iter()
                 .zip(ends)

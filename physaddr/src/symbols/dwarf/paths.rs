@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use super::types::{Member, Shape, Type};
-use super::{Debug, EntryId, MAX_HOPS, idioms};
+use super::{Debug, EntryId, MAX_HOPS};
 use crate::model::data_name::{DataName, Step};
 use crate::model::layout::Holder;
+use crate::runtime::library_types;
 
 /// One step into a type.
 struct Descent {
@@ -192,14 +193,14 @@ impl Debug {
         let path = self.path(root, offset, &mut 0);
         types_of(&path)
             .filter(|found| found.is_library)
-            .find_map(|found| idioms::container(found.name.as_deref()?))
+            .find_map(|found| library_types::container(found.name.as_deref()?))
     }
 
     /// Whether the bytes are a reference count that its own type does not say the object of.
     pub fn is_count(&self, root: EntryId, offset: u64) -> bool {
         let path = self.path(root, offset, &mut 0);
         types_of(&path).all(|found| found.is_library || !found.is_struct())
-            && steps_of(&path).iter().any(idioms::is_count)
+            && steps_of(&path).iter().any(library_types::is_count)
     }
 
     /// The pointer that is stored at `offset`.
@@ -227,8 +228,9 @@ impl Debug {
                 found.name.as_deref().is_some_and(|name| name.starts_with("_Sp_counted_base<"))
             })
         };
-        let owner = (is_librarys && is_to_count())
-            .then(|| types_of(&path).rev().find_map(|found| idioms::counted_pointer(found.name.as_deref()?)));
+        let owner = (is_librarys && is_to_count()).then(|| {
+            types_of(&path).rev().find_map(|found| library_types::counted_pointer(found.name.as_deref()?))
+        });
         Some(Pointer { pointee, is_descriptor, is_librarys, counts_for: owner.flatten() })
     }
 
@@ -253,12 +255,12 @@ pub struct Pointer {
 }
 
 fn counted_pointer(path: &Path) -> Option<DataName> {
-    idioms::counted_pointer(types_of(path).next().filter(|found| found.is_library)?.name.as_deref()?)
+    library_types::counted_pointer(types_of(path).next().filter(|found| found.is_library)?.name.as_deref()?)
 }
 
 fn into_member(outer: &Type, member: &Member, offset: u64) -> Descent {
     let step = member.name.as_deref().and_then(|name| match &outer.name {
-        Some(library_type) if outer.is_library => idioms::member(library_type, name),
+        Some(library_type) if outer.is_library => library_types::member(library_type, name),
         None if outer.is_library => None,
         _ => Some(Step::Field(tuple_index(name).unwrap_or(name).into())),
     });

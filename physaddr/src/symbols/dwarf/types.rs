@@ -5,6 +5,7 @@ use std::rc::Rc;
 use gimli::constants as dw;
 
 use super::{Debug, EntryId, MAX_HOPS, Node, Reader};
+use crate::runtime::library_types::{is_library_type, is_library_typedef};
 
 pub struct Member {
     /// `None` for a base class or an anonymous struct.
@@ -69,8 +70,7 @@ impl Debug {
         let shape = match node.entry.tag() {
             dw::DW_TAG_typedef => {
                 let named = self.read_type(inner?, hops.checked_sub(1)?)?;
-                let is_library = named.is_library
-                    || name.as_deref().is_some_and(|name| name.starts_with("pthread_") || name == "sem_t");
+                let is_library = named.is_library || name.as_deref().is_some_and(is_library_typedef);
                 return Some(Type { name: named.name.or(name), is_library, ..named });
             }
             dw::DW_TAG_const_type
@@ -125,9 +125,7 @@ impl Debug {
         let declared = self.reference(&node, dw::DW_AT_specification).and_then(|id| self.node(id));
         let is_library = matches!(shape, Shape::Struct(_) | Shape::Union(_))
             && (self.is_in_library(declared.as_ref().unwrap_or(&node))
-                || name
-                    .as_deref()
-                    .is_some_and(|name| is_library_name(name) || super::idioms::is_slice(name)));
+                || name.as_deref().is_some_and(is_library_type));
         Some(Type { id, name, size, is_library, shape })
     }
 
@@ -173,9 +171,4 @@ fn is_fortran(node: &Node) -> bool {
 /// gfortran gives a negative bound in the signed form, and any other in whichever is shortest.
 fn signed(bound: &gimli::Attribute<Reader>) -> Option<i64> {
     bound.udata_value().map(|bound| bound as i64).or_else(|| bound.sdata_value())
-}
-
-/// C has no namespaces, and Go has none in its DWARF: it names a type with its package.
-fn is_library_name(name: &str) -> bool {
-    ["__pthread_", "sync.", "sync/atomic.", "internal/sync."].iter().any(|start| name.starts_with(start))
 }

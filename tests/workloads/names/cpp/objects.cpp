@@ -12,9 +12,6 @@
 #include "channel.h"
 
 struct Schema { int columns = 3; };
-struct Task { virtual ~Task() = default; };
-struct Named { virtual ~Named() = default; const char *name = ""; };
-struct Upload : Named, Task { std::atomic<long> sent{0}, acked{0}; };
 struct Index {
     std::mutex lock;
     std::map<int, long> by_key;
@@ -29,13 +26,6 @@ static std::shared_ptr<Schema> current = std::make_shared<Schema>();
     std::shared_ptr<Schema> copy = schema;
     asm volatile("" : : "r"(copy.get()) : "memory");
     return copy->columns;
-}
-
-[[gnu::noinline]] void advance(Task *task, int me) {
-    if (me)
-        static_cast<Upload *>(task)->sent++;
-    else
-        static_cast<Upload *>(task)->acked.fetch_sub(1);
 }
 
 [[gnu::noinline]] void post(Channel *channel) { channel->posted++; }
@@ -53,17 +43,15 @@ static std::shared_ptr<Schema> current = std::make_shared<Schema>();
 
 int main(int, char **argv) {
     std::string scenario = argv[1];
-    Task *task = new Upload;
     Channel *channel = open_channel();
     auto *index = new Index{{}, {}, std::list<long>(300), std::vector<long>(8000)};
-    auto work = [&](int me) {
+    auto work = [&] {
         if (scenario == "shared_ptr") while (!stop) columns_of(current);
-        if (scenario == "cast") while (!stop) advance(task, me);
         if (scenario == "other_unit") while (!stop) post(channel);
         if (scenario == "mutex") while (!stop) lock_of(index);
         if (scenario == "containers") while (!stop) asm volatile("" : : "r"(total_of(index)) : "memory");
     };
-    std::thread first(work, 0), second(work, 1);
+    std::thread first(work), second(work);
     std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(argv[2])));
     stop = true;
     first.join();

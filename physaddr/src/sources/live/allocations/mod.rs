@@ -127,7 +127,7 @@ impl Allocations {
                     let copy = StackCopy { top, words, time_ns: event.time_ns, is_after_call: true };
                     let frames =
                         self.unwinder.unwind(&copy, MAX_FRAMES, space, &mut attributor.catalog).frames;
-                    let outside = frames.iter().skip_while(|code| code.is_runtime);
+                    let outside = frames.iter().skip_while(|code| code.is_library);
                     let mut stack: Vec<VirtAddr> = outside.map(|code| code.ip).collect();
                     if stack.is_empty() {
                         stack.push(VirtAddr(top.ip));

@@ -12,6 +12,7 @@ use super::uprobes::Uprobes;
 use crate::capture::programs::Programs;
 use crate::elf::{ElfFile, ProbeSites, WantedFunction};
 use crate::model::address::FileOffset;
+use crate::runtime;
 use crate::sources::binaries::Binaries;
 use crate::tasks::procfs;
 
@@ -38,8 +39,6 @@ const FUNCTIONS: [(Program, &str); 6] = [
     (("on_memalign", 2), "memalign aligned_alloc"),
     (("on_posix_memalign", 3), "posix_memalign"),
 ];
-/// jemalloc's, also as Rust bundles it; tcmalloc's; and mimalloc's.
-const PREFIXES: [&str; 5] = ["", "je_", "_rjem_", "tc_", "mi_"];
 
 /// In the order in which they are attached. Those that free come first, so that no block is seen allocated and not freed.
 fn program_names() -> Vec<&'static str> {
@@ -51,7 +50,8 @@ fn symbols() -> (Vec<(String, Program)>, usize) {
     let mut symbols = Vec::new();
     for (program, names) in FUNCTIONS {
         for name in names.split(' ') {
-            symbols.extend(PREFIXES.map(|prefix| (format!("{prefix}{name}"), program)));
+            let prefixes = runtime::ALL.iter().flat_map(|runtime| runtime.malloc_prefixes);
+            symbols.extend(prefixes.map(|prefix| (format!("{prefix}{name}"), program)));
         }
     }
     let c_functions = symbols.len();

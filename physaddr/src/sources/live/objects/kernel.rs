@@ -4,15 +4,15 @@ use physaddr_common::abi::{Control, Count};
 use rustc_hash::FxHashMap;
 
 use super::memory::Snapshot;
+use super::slabs::{self, SlabObject, Slabs};
 use crate::capture::programs::Programs;
 use crate::machine::Root;
 use crate::machine::btf::{self, KernelTypes};
 use crate::model::address::{PhysAddr, VirtAddr};
 use crate::model::event::Access;
 use crate::model::object::{KernelObject, Object};
+use crate::runtime::live::Memory;
 use crate::sources::attribute::{Attributor, KernelPart};
-use crate::symbols::live::Memory;
-use crate::symbols::live::slabs::{self, Slabs};
 use crate::sys::credit::Credit;
 
 /// On both architectures, the kernel's other fixed areas lie above vmalloc's.
@@ -29,24 +29,16 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn find(programs: &Programs) -> Option<Self> {
-        let (types, memory, task) =
-            (btf::host_types().ok()?, Snapshot::of_kernel(programs), programs.own_task()?);
+        let (types, task) = (btf::host_types().ok()?, programs.own_task()?);
+        let memory: &dyn Memory = &Snapshot::of_kernel(programs);
         let direct_map = programs.control.read::<Control>(0).user.direct_map;
         let phys_of = |address: u64| Some(programs.walk_from(0, address).ok()?.phys);
         let init_task = programs.init_task()?;
         let stack = PhysAddr(phys_of(memory.pointer(task, types.offsets.task_stack.into())?)?);
-        let slabs = types.slabs.and_then(|offsets| Slabs::find(&memory, offsets, direct_map, task, stack));
-        log::info!(
-            "the kernel's slab caches {}",
-            if slabs.is_some() { "can be read" } else { "cannot be read" }
-        );
-        Some(Self {
-            types,
-            direct_map,
-            image_offset: init_task.wrapping_sub(phys_of(init_task)?),
-            slabs,
-            cpus: Root::host().present_cpus(),
-        })
+        let slabs = types.slabs.and_then(|offsets| Slabs::find(memory, offsets, direct_map, task, stack));
+        log::info!("the kernel's slab caches {} be read", if slabs.is_some() { "can" } else { "cannot" });
+        let image_offset = init_task.wrapping_sub(phys_of(init_task)?);
+        Some(Self { types, direct_map, image_offset, slabs, cpus: Root::host().present_cpus() })
     }
 
     fn part_of(&self, virt: VirtAddr, phys: PhysAddr) -> KernelPart {
@@ -67,12 +59,8 @@ impl Kernel {
         programs: &mut Programs,
         credit: &mut Credit,
     ) {
-        let variables: Vec<u64> = self
-            .cpus
-            .iter()
-            .map(|cpu| programs.cpu_state(*cpu).variables)
-            .filter(|start| *start != 0)
-            .collect();
+        let starts = self.cpus.iter().map(|cpu| programs.cpu_state(*cpu).variables);
+        let variables: Vec<u64> = starts.filter(|start| *start != 0).collect();
         let mut sightings = FxHashMap::<VirtAddr, u32>::default();
         for (count, access) in accesses.iter() {
             *sightings.entry(access.virt).or_default() += count.sightings;
@@ -105,22 +93,16 @@ impl Kernel {
         pipes: &mut FxHashMap<u32, Vec<u64>>,
         programs: &mut Programs,
     ) -> Option<KernelObject> {
-        let found = self.slabs.as_ref()?.object_at(&Snapshot::of_kernel(programs), address)?;
-        if !found.cache.starts_with("kmalloc") {
-            return (!found.is_merged).then(|| KernelObject::Slab {
-                cache: found.cache.into(),
-                size: found.size,
-                offset: found.offset,
-            });
+        let SlabObject { cache, is_merged, size, offset } =
+            self.slabs.as_ref()?.object_at(&Snapshot::of_kernel(programs), address)?;
+        if !cache.starts_with("kmalloc") {
+            return (!is_merged).then(|| KernelObject::Slab { cache: cache.into(), size, offset });
         }
         let mut read = || {
             let task = programs.task_of(pid)?;
             slabs::pipes_of(&Snapshot::of_kernel(programs), self.types.pipes.as_ref()?, task)
         };
-        let is_pipe = pipes
-            .entry(pid)
-            .or_insert_with(|| read().unwrap_or_default())
-            .contains(&(address - found.offset));
-        is_pipe.then_some(KernelObject::Pipe { offset: found.offset })
+        let pipes = pipes.entry(pid).or_insert_with(|| read().unwrap_or_default());
+        pipes.contains(&(address - offset)).then_some(KernelObject::Pipe { offset })
     }
 }

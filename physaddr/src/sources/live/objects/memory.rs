@@ -3,14 +3,12 @@
 use std::cell::RefCell;
 
 use physaddr_common::abi::{Control, root_of};
-use physaddr_common::recipe_store::CODE_BYTES;
 use rustc_hash::FxHashMap;
 
-use crate::capture::programs::Programs;
-use crate::recipes::CodePage;
-use crate::symbols::live::Memory;
+use crate::capture::programs::{Page, Programs};
+use crate::runtime::live::Memory;
 
-const PAGE: u64 = CODE_BYTES as u64;
+const PAGE: u64 = size_of::<Page>() as u64;
 const MAX_PAGES: usize = 256;
 
 /// It keeps the pages that it has read, so each is of one moment.
@@ -18,7 +16,7 @@ pub struct Snapshot<'a> {
     programs: &'a Programs,
     /// The kernel's pointer to the task's top table, or 0 for the kernel's own memory.
     root: u64,
-    pages: RefCell<FxHashMap<u64, Option<Box<CodePage>>>>,
+    pages: RefCell<FxHashMap<u64, Option<Box<Page>>>>,
 }
 
 impl<'a> Snapshot<'a> {

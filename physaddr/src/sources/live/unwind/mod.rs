@@ -26,7 +26,7 @@ pub struct StackCopy<'a> {
 #[derive(Clone, Copy)]
 pub struct Code {
     pub ip: VirtAddr,
-    pub is_runtime: bool,
+    pub is_library: bool,
     pub is_jit: bool,
     row: Option<UnwindRow>,
 }
@@ -98,7 +98,7 @@ impl Unwinder {
         let location = if ip.is_kernel() { None } else { catalog.locate(space, ip, time_ns) }?;
         let (binaries, binary) = (&mut catalog.binaries, location.binary);
         let row = self.rows.get(&location).copied().unwrap_or_else(|| binaries.unwind_row_at(location));
-        let code = Code { ip, is_runtime: binaries.is_runtime(binary), is_jit: binaries.is_jit(binary), row };
+        let code = Code { ip, is_library: binaries.is_library(binary), is_jit: binaries.is_jit(binary), row };
         // A stalled file may answer later.
         if !binaries.is_stalled(binary) {
             self.rows.insert(location, row);

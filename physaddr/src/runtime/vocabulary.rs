@@ -1,7 +1,8 @@
 //! What the words in a name say: whether a function is a lock's, and whether data is a lock or a count.
 
-use super::data_name::{DataName, Step};
-use super::text::short_function;
+use super::{ALL, starts_with_any};
+use crate::model::data_name::{DataName, Step};
+use crate::model::text::short_function;
 
 const LOCK_WORDS: [&str; 18] = [
     "lock",
@@ -64,20 +65,19 @@ fn parts(name: &DataName) -> impl Iterator<Item = &str> {
 
 /// For data that is updated atomically.
 pub fn is_lock(name: &DataName) -> bool {
-    // Java's monitors and `java.util.concurrent`'s locks.
     parts(name).any(|part| {
-        ends_with_one_of(part, &LOCK_WORDS) || ["<header>", "AbstractQueuedSynchronizer"].contains(&part)
+        ends_with_one_of(part, &LOCK_WORDS) || ALL.iter().any(|runtime| runtime.locks.contains(&part))
     })
 }
 
 /// For data that is updated atomically.
 pub fn is_count(name: &DataName) -> bool {
-    ["AtomicLong", "AtomicInteger"].contains(&&*name.root)
+    ALL.iter().any(|runtime| runtime.counters.contains(&&*name.root))
         || parts(name).last().is_some_and(|part| ends_with_one_of(part, &COUNT_WORDS))
 }
 
 pub fn is_reference_count(name: &DataName) -> bool {
-    ["Arc<", "shared_ptr<"].iter().any(|start| name.root.starts_with(start))
+    ALL.iter().any(|runtime| starts_with_any(&name.root, runtime.reference_counts))
         || parts(name).last().is_some_and(|part| {
             words(part).iter().any(|word| ["ref", "refs", "refcnt", "refcount"].contains(&word.as_str()))
         })

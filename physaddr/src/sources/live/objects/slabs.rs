@@ -1,8 +1,8 @@
 //! Finds the kernel's slab object at an address, and the pipes among those.
 
-use super::Memory;
 use crate::machine::btf::{PipeOffsets, SlabOffsets};
 use crate::model::address::PhysAddr;
+use crate::runtime::live::Memory;
 
 /// No slab has more pages.
 const MAX_SLAB_PAGES: u64 = 1024;
@@ -29,7 +29,7 @@ pub struct SlabObject {
 impl Slabs {
     /// A task's kernel stack lists its own `struct page`s. `stack` is where that of `task` starts.
     pub fn find(
-        memory: &impl Memory,
+        memory: &dyn Memory,
         offsets: SlabOffsets,
         direct_map: u64,
         task: u64,
@@ -46,7 +46,7 @@ impl Slabs {
     }
 
     /// The cache, if the page is a slab's, and the offset in the slab.
-    fn slab_at(&self, memory: &impl Memory, address: u64) -> Option<(u64, u64)> {
+    fn slab_at(&self, memory: &dyn Memory, address: u64) -> Option<(u64, u64)> {
         let (offsets, phys) = (&self.offsets, address.wrapping_sub(self.direct_map));
         let page = self.pages.wrapping_add((phys / self.page_size).wrapping_mul(offsets.page_bytes));
         let link: u64 = memory.read(page.wrapping_add(offsets.page_head))?;
@@ -59,7 +59,7 @@ impl Slabs {
     }
 
     /// `address` is in the direct map.
-    pub fn object_at(&self, memory: &impl Memory, address: u64) -> Option<SlabObject> {
+    pub fn object_at(&self, memory: &dyn Memory, address: u64) -> Option<SlabObject> {
         let (cache, offset) = self.slab_at(memory, address)?;
         self.slab_at(memory, cache).filter(|(its_cache, _)| *its_cache == self.cache_of_caches)?;
         let number = |offset: u64| memory.read::<i32>(cache.wrapping_add(offset));
@@ -74,7 +74,7 @@ impl Slabs {
 }
 
 /// The addresses of the pipes that the task has open. They come from a cache of a general size.
-pub fn pipes_of(memory: &impl Memory, offsets: &PipeOffsets, task: u64) -> Option<Vec<u64>> {
+pub fn pipes_of(memory: &dyn Memory, offsets: &PipeOffsets, task: u64) -> Option<Vec<u64>> {
     let table = memory.pointer(memory.pointer(task, offsets.task_files)?, offsets.files_table)?;
     let (length, files) = (
         memory.read::<u32>(table.wrapping_add(offsets.table_length))?,
@@ -83,7 +83,7 @@ pub fn pipes_of(memory: &impl Memory, offsets: &PipeOffsets, task: u64) -> Optio
     let pipe_of = |descriptor: u32| {
         let inode = memory.pointer(memory.pointer(files, u64::from(descriptor) * 8)?, offsets.file_inode)?;
         let mode = u32::from(memory.read::<u16>(inode.wrapping_add(offsets.inode_mode))?);
-        memory.pointer(inode, offsets.inode_pipe).filter(|_| mode & libc::S_IFMT == libc::S_IFIFO)
+        if mode & libc::S_IFMT == libc::S_IFIFO { memory.pointer(inode, offsets.inode_pipe) } else { None }
     };
     Some((0..length.min(MAX_DESCRIPTORS)).filter_map(pipe_of).collect())
 }

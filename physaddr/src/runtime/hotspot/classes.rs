@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Tables;
+use super::{HEADER, Tables};
 use crate::model::data_name::{DataName, Step};
 use crate::model::layout::{Holder, Language, Layout, LayoutId, Member, MemberKind};
-use crate::symbols::live::Memory;
+use crate::runtime::live::Memory;
 
 const STATIC: u32 = 8;
 const MODIFIERS: [(u32, &str); 5] =
@@ -48,7 +48,7 @@ type Listed = [u32; 4];
 
 impl Class {
     /// `None` unless a class is there, which its mirror shows by pointing back.
-    pub fn read(tables: &Tables, memory: &impl Memory, class: u64, reference_bytes: u64) -> Option<Self> {
+    pub fn read(tables: &Tables, memory: &dyn Memory, class: u64, reference_bytes: u64) -> Option<Self> {
         let mirror = memory.pointer(tables.pointer(memory, class, "Klass::_java_mirror")?, 0)?;
         Self::of_mirror(tables, memory, mirror).filter(|own| *own == class)?;
         let (name, layout) =
@@ -56,12 +56,8 @@ impl Class {
         if layout < 0 {
             let shape =
                 Shape::Array { header_bytes: (layout >> 16 & 0xff) as u64, element_shift: layout as u32 & 3 };
-            return Some(Self {
-                name: source_name(name.strip_prefix('[')?),
-                shape,
-                fields: Vec::new(),
-                layouts: Vec::new(),
-            });
+            let name = source_name(name.strip_prefix('[')?);
+            return Some(Self { name, shape, fields: Vec::new(), layouts: Vec::new() });
         }
         let lineage =
             std::iter::successors(Some(class), |class| tables.pointer(memory, *class, "Klass::_super"));
@@ -69,7 +65,7 @@ impl Class {
         for ancestor in lineage.take(MAX_ANCESTORS) {
             let mut own = fields_of(tables, memory, ancestor, reference_bytes)?;
             let size = tables.field::<i32>(memory, ancestor, "Klass::_layout_helper")? as u64 & !7;
-            layouts.extend(lay_out(&mut own, size));
+            layouts.extend(lay_out(&tables.class_name(memory, ancestor)?, &mut own, size));
             fields.extend(own.into_iter().filter(|field| !field.is_static || ancestor == class));
         }
         let shape = if name == "java/lang/Class" {
@@ -80,7 +76,7 @@ impl Class {
         Some(Self { name: simple_name(&name).to_owned(), shape, fields, layouts })
     }
 
-    pub fn of_mirror(tables: &Tables, memory: &impl Memory, mirror: u64) -> Option<u64> {
+    pub fn of_mirror(tables: &Tables, memory: &dyn Memory, mirror: u64) -> Option<u64> {
         memory.pointer(mirror, tables.field::<u32>(memory, 0, "java_lang_Class::_klass_offset")?.into())
     }
 
@@ -92,7 +88,7 @@ impl Class {
 }
 
 /// The layout of one class's own instance fields, to which their names then refer.
-fn lay_out(fields: &mut [Field], size: u64) -> Option<(LayoutId, Arc<Layout>)> {
+fn lay_out(class: &str, fields: &mut [Field], size: u64) -> Option<(LayoutId, Arc<Layout>)> {
     let mut fields: Vec<&mut Field> = fields.iter_mut().filter(|field| !field.is_static).collect();
     let member = |name: &str, kind: MemberKind, [offset, size]: [u64; 2], declaration: &str| Member {
         name: name.into(),
@@ -104,7 +100,7 @@ fn lay_out(fields: &mut [Field], size: u64) -> Option<(LayoutId, Arc<Layout>)> {
         declaration: declaration.into(),
     };
     let start = fields.iter().map(|field| field.offset).min()?;
-    let header = member("<header>", MemberKind::Implicit, [0, start], "the header and any inherited fields");
+    let header = member(HEADER, MemberKind::Implicit, [0, start], "the header and any inherited fields");
     let own = fields.iter().map(|field| {
         member(&field.name.short(), MemberKind::Field, [field.offset, field.bytes], &field.declaration)
     });
@@ -113,7 +109,8 @@ fn lay_out(fields: &mut [Field], size: u64) -> Option<(LayoutId, Arc<Layout>)> {
         is_typedef: false,
         language: Language::Java,
         size,
-        file: None,
+        // A layout's name has no package, and the path of the class file does.
+        file: Some(format!("{class}.class").into()),
         source_line: None,
         members: [header].into_iter().chain(own).collect(),
     };
@@ -124,7 +121,7 @@ fn lay_out(fields: &mut [Field], size: u64) -> Option<(LayoutId, Arc<Layout>)> {
     Some((id, layout.into()))
 }
 
-fn fields_of(tables: &Tables, memory: &impl Memory, class: u64, reference_bytes: u64) -> Option<Vec<Field>> {
+fn fields_of(tables: &Tables, memory: &dyn Memory, class: u64, reference_bytes: u64) -> Option<Vec<Field>> {
     let (owner, pool) =
         (tables.class_name(memory, class)?, tables.pointer(memory, class, "InstanceKlass::_constants")?);
     let listed = match tables.pointer(memory, class, "InstanceKlass::_fieldinfo_stream") {
@@ -158,7 +155,7 @@ fn fields_of(tables: &Tables, memory: &impl Memory, class: u64, reference_bytes:
 const ARRAY_DATA: u64 = 4;
 
 /// Java 17 has six 16-bit words for each, and two bits of tag below the offset.
-fn from_array(tables: &Tables, memory: &impl Memory, class: u64) -> Option<Vec<Listed>> {
+fn from_array(tables: &Tables, memory: &dyn Memory, class: u64) -> Option<Vec<Listed>> {
     let count = u32::from(tables.field::<u16>(memory, class, "InstanceKlass::_java_fields_count")?);
     let array = tables.pointer(memory, class, "InstanceKlass::_fields")?;
     let read = |index: u32| {
@@ -170,7 +167,7 @@ fn from_array(tables: &Tables, memory: &impl Memory, class: u64) -> Option<Vec<L
 }
 
 /// Java 21 packs them as numbers of one to five bytes.
-fn from_stream(memory: &impl Memory, stream: u64) -> Option<Vec<Listed>> {
+fn from_stream(memory: &dyn Memory, stream: u64) -> Option<Vec<Listed>> {
     /// The flags for an initial value, a generic signature and a contention group, which each add a number.
     const OPTIONAL: u32 = 1 | 1 << 2 | 1 << 4;
     let mut bytes = (ARRAY_DATA..).map_while(|at| memory.read::<u8>(stream.wrapping_add(at)));
@@ -205,11 +202,17 @@ fn simple_name(class: &str) -> &str {
 
 fn source_name(signature: &str) -> String {
     let element = signature.trim_start_matches('[');
-    let primitives = ["Jlong", "Iint", "Ddouble", "Ffloat", "Sshort", "Cchar", "Bbyte", "Zboolean"];
-    let primitive =
-        primitives.iter().find_map(|name| name.strip_prefix(element).filter(|_| element.len() == 1));
-    let name = primitive
-        .unwrap_or_else(|| simple_name(element.strip_prefix('L').unwrap_or(element).trim_end_matches(';')));
+    let name: &str = match element {
+        "J" => "long",
+        "I" => "int",
+        "D" => "double",
+        "F" => "float",
+        "S" => "short",
+        "C" => "char",
+        "B" => "byte",
+        "Z" => "boolean",
+        class => simple_name(class.strip_prefix('L').unwrap_or(class).trim_end_matches(';')),
+    };
     name.to_owned() + &"[]".repeat(signature.len() - element.len())
 }
 

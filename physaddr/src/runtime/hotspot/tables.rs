@@ -1,15 +1,16 @@
 //! The offsets, sizes and addresses of the JVM's own C++ structures.
 
 use rustc_hash::FxHashMap;
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::symbols::live::Memory;
+use crate::runtime::live::{Memory, Process};
 
 /// Fields and code are kept differently in each release, and only these have been checked.
 const VERSIONS: [i32; 2] = [17, 21];
 const MAX_ENTRIES: u64 = 4096;
 
 /// Each is a word in libjvm. First a table and its stride, then the offsets in an entry.
-pub const SYMBOLS: [&str; 11] = [
+const SYMBOLS: [&str; 11] = [
     "gHotSpotVMStructs",
     "gHotSpotVMStructEntryArrayStride",
     "gHotSpotVMStructEntryTypeNameOffset",
@@ -23,46 +24,23 @@ pub const SYMBOLS: [&str; 11] = [
     "gHotSpotVMTypeEntrySizeOffset",
 ];
 
-/// libjvm's file. The JVM never touches most of its own strings, so they are not in its memory.
-pub trait Library {
-    /// One for each address in the process, and empty where there is none.
-    fn strings(&mut self, addresses: Vec<u64>) -> Vec<String>;
-}
-
 pub struct Tables {
     /// By `Type::field`: its offset, or a static one's address. By `Type`: its size. By `-XX:Flag`: its address.
     known: FxHashMap<String, u64>,
 }
 
 impl Tables {
-    /// `symbols` are the addresses of [`SYMBOLS`].
-    pub fn read(
-        memory: &impl Memory,
-        symbols: [u64; SYMBOLS.len()],
-        library: &mut impl Library,
-    ) -> Option<Self> {
-        let words: Vec<u64> = symbols.iter().map(|address| memory.read(*address)).collect::<Option<_>>()?;
-        let [
-            fields,
-            field_stride,
-            owner,
-            name,
-            is_static,
-            offset,
-            address,
-            types,
-            type_stride,
-            type_name,
-            size,
-        ] = words[..]
-        else {
-            return None;
-        };
-        let mut entries_of = |table: u64, stride: u64, text: u64| {
+    pub fn read(process: &dyn Process) -> Option<Self> {
+        let memory: &dyn Memory = &*process.memory();
+        let words: Vec<u64> =
+            process.symbols(&SYMBOLS)?.iter().map(|address| memory.read(*address)).collect::<Option<_>>()?;
+        let [fields, field_stride, owner, name, is_static, offset, address] = *words.first_chunk()?;
+        let [types, type_stride, type_name, size] = *words.last_chunk()?;
+        let entries_of = |table: u64, stride: u64, text: u64| {
             let entries = (0..MAX_ENTRIES).map(|index| table.wrapping_add(index.wrapping_mul(stride)));
             let (entries, texts): (Vec<u64>, Vec<u64>) =
                 entries.map_while(|entry| Some((entry, memory.pointer(entry, text)?))).unzip();
-            entries.into_iter().zip(library.strings(texts)).collect::<Vec<(u64, String)>>()
+            entries.into_iter().zip(process.strings(texts)).collect::<Vec<(u64, String)>>()
         };
         let mut tables = Self { known: FxHashMap::default() };
         for ((entry, owner), (_, name)) in
@@ -85,51 +63,44 @@ impl Tables {
         VERSIONS.contains(&version).then_some(tables)
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<u64> {
+    pub fn get(&self, name: &str) -> Option<u64> {
         self.known.get(name).copied()
     }
 
     /// With an `object` of 0, a static one.
-    pub(super) fn field<T: zerocopy::FromBytes + zerocopy::IntoBytes>(
-        &self,
-        memory: &impl Memory,
-        object: u64,
-        name: &str,
-    ) -> Option<T> {
+    pub fn field<T: FromBytes + IntoBytes>(&self, memory: &dyn Memory, object: u64, name: &str) -> Option<T> {
         memory.read(object.wrapping_add(self.get(name)?))
     }
 
-    pub(super) fn pointer(&self, memory: &impl Memory, object: u64, name: &str) -> Option<u64> {
+    pub fn pointer(&self, memory: &dyn Memory, object: u64, name: &str) -> Option<u64> {
         memory.pointer(object, self.get(name)?)
     }
 
-    pub(super) fn is_set(&self, memory: &impl Memory, flag: &str) -> bool {
+    pub fn is_set(&self, memory: &dyn Memory, flag: &str) -> bool {
         self.field::<u8>(memory, 0, flag) == Some(1)
     }
 
     /// The name of the field of `owner` that starts at `offset`.
-    pub(super) fn field_at(&self, owner: &str, offset: u64) -> Option<&str> {
+    pub fn field_at(&self, owner: &str, offset: u64) -> Option<&str> {
         let own = self.known.iter().filter(|(_, own)| **own == offset);
         own.filter_map(|(name, _)| name.strip_prefix(owner)?.strip_prefix("::")).min()
     }
 
     /// The text of a `Symbol`.
-    pub(super) fn symbol(&self, memory: &impl Memory, symbol: u64) -> Option<String> {
+    pub fn symbol(&self, memory: &dyn Memory, symbol: u64) -> Option<String> {
         let mut text = vec![0; self.field::<u16>(memory, symbol, "Symbol::_length")?.min(1024).into()];
         memory.fill(symbol.wrapping_add(self.get("Symbol::_body")?), &mut text)?;
         Some(String::from_utf8_lossy(&text).into_owned())
     }
 
     /// The text at an index of a constant pool.
-    pub(super) fn constant(&self, memory: &impl Memory, pool: u64, index: u32) -> Option<String> {
-        self.symbol(
-            memory,
-            memory.pointer(pool, self.get("ConstantPool")?.wrapping_add(u64::from(index) * 8))?,
-        )
+    pub fn constant(&self, memory: &dyn Memory, pool: u64, index: u32) -> Option<String> {
+        let entry = self.get("ConstantPool")?.wrapping_add(u64::from(index) * 8);
+        self.symbol(memory, memory.pointer(pool, entry)?)
     }
 
     /// As the class file has it, such as `java/lang/String` or `[J`.
-    pub(super) fn class_name(&self, memory: &impl Memory, class: u64) -> Option<String> {
+    pub fn class_name(&self, memory: &dyn Memory, class: u64) -> Option<String> {
         self.symbol(memory, self.pointer(memory, class, "Klass::_name")?)
     }
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Tables;
 use super::classes::{Class, Shape};
+use super::{HEADER, Tables};
 use crate::model::data_name::{DataName, Step};
 use crate::model::layout::{Layout, LayoutId};
-use crate::symbols::live::Memory;
+use crate::runtime::live::Memory;
 
 /// The first word of a header is the lock and the hash, and the class follows it.
 const CLASS_OFFSET: u64 = 8;
@@ -18,6 +18,10 @@ const MAX_SCAN_BYTES: u64 = 32 << 10;
 /// G1 starts a large array at the start of a region, and no region is smaller.
 const REGION_BYTES: u64 = 1 << 20;
 const MAX_REGIONS: u64 = 2048;
+/// These move objects only in pauses that they count. G1 also frees regions in other pauses, but only those that were
+/// unreachable at a counted one, so no later sample of the program is in them.
+const PAUSING_COLLECTORS: [&str; 4] =
+    ["-XX:UseSerialGC", "-XX:UseParallelGC", "-XX:UseG1GC", "-XX:UseEpsilonGC"];
 
 /// The Java heap between two collections. It must be read anew after each.
 pub struct Heap {
@@ -40,26 +44,24 @@ struct Found {
 
 impl Tables {
     /// How many collections there have been. `None` during one, and where objects move at any time.
-    pub fn collections(&self, memory: &impl Memory) -> Option<u32> {
+    pub fn collections(&self, memory: &dyn Memory) -> Option<u32> {
         let heap = self.pointer(memory, 0, "Universe::_collectedHeap")?;
         let flag = |name: &str| self.field::<u8>(memory, heap, name);
         let is_collecting =
             flag("CollectedHeap::_is_gc_active").or_else(|| flag("CollectedHeap::_is_stw_gc_active"))? != 0;
-        let is_concurrent = self.is_set(memory, "-XX:UseZGC") || self.is_set(memory, "-XX:UseShenandoahGC");
+        if is_collecting || !PAUSING_COLLECTORS.iter().any(|collector| self.is_set(memory, collector)) {
+            return None;
+        }
         self.field(memory, heap, "CollectedHeap::_total_collections")
-            .filter(|_| !is_collecting && !is_concurrent)
     }
 }
 
 impl Heap {
-    pub fn read(tables: &Tables, memory: &impl Memory) -> Option<Self> {
-        let reserved = tables
-            .pointer(memory, 0, "Universe::_collectedHeap")?
-            .wrapping_add(tables.get("CollectedHeap::_reserved")?);
-        let (start, words) = (
-            tables.pointer(memory, reserved, "MemRegion::_start")?,
-            tables.field::<u64>(memory, reserved, "MemRegion::_word_size")?,
-        );
+    pub fn read(tables: &Tables, memory: &dyn Memory) -> Option<Self> {
+        let heap = tables.pointer(memory, 0, "Universe::_collectedHeap")?;
+        let reserved = heap.wrapping_add(tables.get("CollectedHeap::_reserved")?);
+        let start = tables.pointer(memory, reserved, "MemRegion::_start")?;
+        let words: u64 = tables.field(memory, reserved, "MemRegion::_word_size")?;
         let narrow = (
             tables.field(memory, 0, "CompressedKlassPointers::_narrow_klass._base")?,
             tables.field(memory, 0, "CompressedKlassPointers::_narrow_klass._shift")?,
@@ -74,7 +76,7 @@ impl Heap {
         })
     }
 
-    fn class(&mut self, tables: &Tables, memory: &impl Memory, class: u64) -> Option<Rc<Class>> {
+    fn class(&mut self, tables: &Tables, memory: &dyn Memory, class: u64) -> Option<Rc<Class>> {
         if let Some(known) = self.classes.get(&class) {
             return Some(known.clone());
         }
@@ -88,7 +90,7 @@ impl Heap {
     }
 
     /// The object that starts at `start`, if one does.
-    fn object_from(&mut self, tables: &Tables, memory: &impl Memory, start: u64) -> Option<Found> {
+    fn object_from(&mut self, tables: &Tables, memory: &dyn Memory, start: u64) -> Option<Found> {
         const HASH_END_BIT: u32 = 39;
         let [mark, word]: [u64; 2] = memory.read(start)?;
         // It is unlocked and has at most a hash, or it points at its lock, which is outside the heap.
@@ -114,7 +116,7 @@ impl Heap {
         Some(Found { addresses: start..start.saturating_add(bytes), class })
     }
 
-    fn object_around(&mut self, tables: &Tables, memory: &impl Memory, address: u64) -> Option<Found> {
+    fn object_around(&mut self, tables: &Tables, memory: &dyn Memory, address: u64) -> Option<Found> {
         let holds = |found: &Found| found.addresses.contains(&address);
         if let Some(known) = self.large_arrays.iter().find(|found| holds(found)) {
             return Some(known.clone());
@@ -137,7 +139,7 @@ impl Heap {
         Some(large)
     }
 
-    pub fn name(&mut self, tables: &Tables, memory: &impl Memory, address: u64) -> Option<DataName> {
+    pub fn name(&mut self, tables: &Tables, memory: &dyn Memory, address: u64) -> Option<DataName> {
         if !self.addresses.contains(&address) {
             return self.name_in_class(tables, memory, address);
         }
@@ -146,13 +148,13 @@ impl Heap {
         let field = |root: String, name: &str| Some(DataName::new(root).then([Step::Field(name.into())]));
         match class.shape {
             Shape::Array { .. } if offset < self.length_offset() => {
-                field(format!("{}[]", class.name), "<header>")
+                field(format!("{}[]", class.name), HEADER)
             }
             Shape::Array { header_bytes, .. } if offset < header_bytes => {
                 field(format!("{}[]", class.name), "length")
             }
             Shape::Array { .. } => Some(DataName::new(&*class.name).then([Step::Index(None)])),
-            _ if offset < self.length_offset() => field(class.name.clone(), "<header>"),
+            _ if offset < self.length_offset() => field(class.name.clone(), HEADER),
             Shape::Instance { .. } => class.field_at(offset, false),
             Shape::Mirror => class.field_at(offset, false).or_else(|| {
                 self.class(tables, memory, Class::of_mirror(tables, memory, addresses.start)?)?
@@ -162,14 +164,12 @@ impl Heap {
     }
 
     /// The JVM's own record of a class, where it caches the interface that was last tested for.
-    fn name_in_class(&mut self, tables: &Tables, memory: &impl Memory, address: u64) -> Option<DataName> {
+    fn name_in_class(&mut self, tables: &Tables, memory: &dyn Memory, address: u64) -> Option<DataName> {
         let mut offsets = (address % 8..tables.get("Klass")?.min(1024)).step_by(8);
         let (class, offset) = offsets
             .find_map(|offset| Some((self.class(tables, memory, address.checked_sub(offset)?)?, offset)))?;
         let brackets = if matches!(class.shape, Shape::Array { .. }) { "[]" } else { "" };
-        Some(
-            DataName::new(format!("Klass<{}{brackets}>", class.name))
-                .then([Step::Field(tables.field_at("Klass", offset)?.into())]),
-        )
+        let field = Step::Field(tables.field_at("Klass", offset)?.into());
+        Some(DataName::new(format!("Klass<{}{brackets}>", class.name)).then([field]))
     }
 }

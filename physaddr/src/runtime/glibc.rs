@@ -1,0 +1,38 @@
+//! The C library, its allocator, and the compiler's own headers and helpers.
+
+use super::library_types::Types;
+use super::{HugePages, Runtime, contains_any, starts_with_any};
+use crate::model::layout::Language;
+
+pub const HUGE_PAGES: HugePages =
+    HugePages::Variable { allocator: "malloc", name: "GLIBC_TUNABLES", value: "glibc.malloc.hugetlb=1" };
+
+pub const GLIBC: Runtime = Runtime {
+    // It is given no `is_own_binary`, since its code works on the user's structs too, as when it locks their mutexes.
+    libraries: &["libc.so", "libc-", "libpthread", "ld-"],
+    is_library_source: |file| contains_any(file, &["/usr/include/", "/usr/lib/gcc/", "/lib/clang/"]),
+    // The compiler's helpers for arm64's atomics.
+    function_prefixes: &["__aarch64_"],
+    is_own_type: |layout| {
+        let names = [
+            "malloc_state",
+            "malloc_chunk",
+            "malloc_par",
+            "_heap_info",
+            "link_map",
+            "pthread",
+            "new_sem",
+            "sem_t",
+        ];
+        layout.language == Language::C
+            && (names.contains(&&*layout.name)
+                || starts_with_any(&layout.name, &["pthread_", "tcache_", "rtld_", "_IO_"]))
+    },
+    types: Types {
+        prefixes: &["__pthread_"],
+        is_typedef: |name| name.starts_with("pthread_") || name == "sem_t",
+        ..Types::NONE
+    },
+    malloc_prefixes: &[""],
+    ..Runtime::NONE
+};

@@ -1,0 +1,35 @@
+//! Go's runtime and standard library.
+
+use super::library_types::Types;
+use super::{HugePages, Runtime, contains_any};
+use crate::model::layout::{Language, Layout};
+
+pub const HUGE_PAGES: HugePages = HugePages::KernelOnly;
+
+/// The first element of each standard package's path.
+const STANDARD_PACKAGES: &str = "archive bufio bytes compress container context crypto database debug encoding errors \
+    expvar flag fmt go hash html image index internal io iter log math mime net os path reflect regexp runtime sort \
+    strconv strings sync syscall testing text time unicode unique vendor weak";
+
+pub const GO: Runtime = Runtime {
+    is_library_source: |file| is_source(file) && contains_any(file, &["/src/sync/", "/src/runtime/"]),
+    is_own_type,
+    types: Types {
+        prefixes: &["sync.", "sync/atomic.", "internal/sync.", "[]"],
+        names: &["string"],
+        ..Types::NONE
+    },
+    ..Runtime::NONE
+};
+
+pub fn is_source(file: &str) -> bool {
+    file.ends_with(".go")
+}
+
+/// A type's name starts with its package's path, as in `net/http.conn`. A module's path may start with a host instead,
+/// as in `go.uber.org/zap.Logger`.
+fn is_own_type(layout: &Layout) -> bool {
+    let name: &str = layout.name.split('[').next().unwrap_or_default();
+    let root = name.split_once('/').or(name.split_once('.')).map(|(root, _)| root);
+    layout.language == Language::Go && STANDARD_PACKAGES.split(' ').any(|package| root == Some(package))
+}

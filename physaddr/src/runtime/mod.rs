@@ -1,0 +1,169 @@
+//! What is particular to one allocator or language. Each has a [`Runtime`] in a file of its own, listed in [`ALL`].
+
+mod allocators;
+mod cpp;
+mod cpython;
+mod glibc;
+mod go;
+mod hotspot;
+pub mod library_types;
+pub mod live;
+mod node;
+mod rust;
+pub mod vocabulary;
+
+use self::live::LiveNames;
+use crate::model::chunk::{Allocator, Binary, BinaryKind, Process, file_name};
+use crate::model::layout::Layout;
+use crate::model::names::Frame;
+
+/// Where a process has several, the first manages its heap.
+pub static ALL: [Runtime; 10] = [
+    hotspot::HOTSPOT,
+    node::NODE,
+    allocators::JEMALLOC,
+    allocators::TCMALLOC,
+    allocators::MIMALLOC,
+    go::GO,
+    cpython::CPYTHON,
+    rust::RUST,
+    cpp::CPP,
+    glibc::GLIBC,
+];
+
+type Words = &'static [&'static str];
+
+pub struct Runtime {
+    /// What a process records if this runtime manages its heap.
+    allocator: Option<Allocator>,
+    /// Whether a binary with this file name is the runtime itself, and so holds none of the user's types.
+    is_own_binary: fn(&str) -> bool,
+    /// How the names of its shared libraries start, if their callers matter more than their own lines.
+    libraries: Words,
+    /// Whether a source file is its library's. Code with no source file is told by its function's name.
+    is_library_source: fn(&str) -> bool,
+    namespaces: Words,
+    function_prefixes: Words,
+    /// Whether a struct or class is its own, judged by its name and by where it is declared.
+    is_own_type: fn(&Layout) -> bool,
+    types: library_types::Types,
+    /// The names of types and fields that are locks; of types that are counters; and how those of reference counts start.
+    locks: Words,
+    counters: Words,
+    reference_counts: Words,
+    huge_pages: Option<HugePages>,
+    /// What it puts before `malloc`, `free` and the like.
+    pub malloc_prefixes: Words,
+    /// How to have it write `/tmp/perf-PID.map`.
+    pub perf_map: Option<&'static str>,
+    pub live_names: Option<LiveNames>,
+}
+
+impl Runtime {
+    /// The base of each runtime, which then states only what it has.
+    const NONE: Self = Self {
+        allocator: None,
+        is_own_binary: |_| false,
+        libraries: &[],
+        is_library_source: |_| false,
+        namespaces: &[],
+        function_prefixes: &[],
+        is_own_type: |_| false,
+        types: library_types::Types::NONE,
+        locks: &[],
+        counters: &[],
+        reference_counts: &[],
+        huge_pages: None,
+        malloc_prefixes: &[],
+        perf_map: None,
+        live_names: None,
+    };
+}
+
+/// How to have a runtime put its heap on huge pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HugePages {
+    /// It has no setting, so transparent huge pages must be `always` for the whole machine.
+    KernelOnly,
+    Flag {
+        program: &'static str,
+        flag: &'static str,
+    },
+    /// An environment variable. The program can instead call `madvise` on what it has allocated.
+    Variable {
+        allocator: &'static str,
+        name: &'static str,
+        value: &'static str,
+    },
+    /// The same, for a variable whose value is a path in a hugetlbfs mount.
+    HugetlbfsPath {
+        allocator: &'static str,
+        name: &'static str,
+    },
+}
+
+/// The setting for the anonymous memory that `frame` uses in `process`.
+pub fn huge_pages(process: &Process, frame: &Frame) -> HugePages {
+    // Go is linked statically, so only its source files show it.
+    if frame.file.as_deref().is_some_and(go::is_source) {
+        return go::HUGE_PAGES;
+    }
+    let manager =
+        ALL.iter().find(|runtime| runtime.allocator.is_some() && runtime.allocator == process.allocator);
+    manager.and_then(|runtime| runtime.huge_pages).unwrap_or(glibc::HUGE_PAGES)
+}
+
+/// What manages the heap of a process that has loaded these files, if it is not the C library.
+pub fn detect_allocator(file_names: &[&str]) -> Option<Allocator> {
+    let loaded = ALL.iter().filter(|runtime| file_names.iter().any(|name| (runtime.is_own_binary)(name)));
+    loaded.filter_map(|runtime| runtime.allocator).next()
+}
+
+/// Whether it is the C or C++ library, whose callers matter more than its own lines.
+pub fn is_library_binary(binary: &Binary) -> bool {
+    ALL.iter().any(|runtime| starts_with_any(file_name(&binary.path), runtime.libraries))
+}
+
+pub fn is_library_namespace(name: &str) -> bool {
+    ALL.iter().any(|runtime| runtime.namespaces.contains(&name))
+}
+
+/// Whether the frame is in a language's standard library or in parking_lot, where a user would not look for a bug.
+pub fn is_library(frame: &Frame) -> bool {
+    match (&frame.file, &frame.function) {
+        (Some(file), _) => ALL.iter().any(|runtime| (runtime.is_library_source)(file)),
+        (None, Some(function)) => {
+            function.split_once("::").is_some_and(|(root, _)| is_library_namespace(root))
+                || ALL.iter().any(|runtime| starts_with_any(function, runtime.function_prefixes))
+        }
+        (None, None) => false,
+    }
+}
+
+/// Whether the struct belongs to the kernel, a runtime or a standard library, so that the user cannot lay it out anew.
+/// `accessor` is the binary of some code that uses it.
+pub fn is_runtime_type(layout: &Layout, accessor: &Binary) -> bool {
+    let owns = |runtime: &Runtime| {
+        (runtime.is_own_binary)(file_name(&accessor.path))
+            || (runtime.is_own_type)(layout)
+            || layout.file.as_deref().is_some_and(runtime.is_library_source)
+    };
+    accessor.kind == BinaryKind::Kernel
+        || library_types::is_library_type(&layout.name)
+        || ALL.iter().any(owns)
+}
+
+fn starts_with_any(text: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| text.starts_with(start))
+}
+
+fn contains_any(text: &str, parts: &[&str]) -> bool {
+    parts.iter().any(|part| text.contains(part))
+}
+
+// SHIM: crate::runtime::is_library_binary
+impl Binary {
+    pub fn is_runtime(&self) -> bool {
+        is_library_binary(self)
+    }
+}
