@@ -51,10 +51,8 @@ impl Launched {
             };
             anyhow!("cannot run {} ({error}); {fix}", program.display())
         })?;
-        Ok(Some(Self {
-            spawned,
-            argv: plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-        }))
+        let argv = plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        Ok(Some(Self { spawned, argv }))
     }
 
     pub fn pid(&self) -> u32 {

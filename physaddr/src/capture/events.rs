@@ -60,10 +60,8 @@ pub fn hardware_attr(event: &MemoryEvent, rate: Rate, plan: &Plan) -> perf_event
     attr.set_precise_ip(event.max_precise.into());
     if event.accesses == Accesses::Both {
         // IBS counts in sixteens, and refuses every exclude bit. BPF does its filtering.
-        set_rate(
-            &mut attr,
-            if let Rate::Period(period) = rate { Rate::Period((period & !15).max(144)) } else { rate },
-        );
+        let rate = if let Rate::Period(period) = rate { Rate::Period((period & !15).max(144)) } else { rate };
+        set_rate(&mut attr, rate);
         return attr;
     }
     set_rate(&mut attr, rate);
@@ -172,11 +170,8 @@ impl Events {
     ) -> Result<()> {
         let online = Root::host().online_cpus();
         for event in hardware {
-            let program = programs.sampler(if event.accesses == Accesses::Stores {
-                "on_store"
-            } else {
-                "on_address"
-            })?;
+            let name = if event.accesses == Accesses::Stores { "on_store" } else { "on_address" };
+            let program = programs.sampler(name)?;
             let has_event =
                 |cpu: &&u32| online.contains(cpu) && event.cpus.as_ref().is_none_or(|own| own.contains(cpu));
             for cpu in cpus.iter().filter(has_event) {
@@ -356,18 +351,14 @@ pub fn open_on_each(
 ) -> io::Result<Vec<(u32, Event)>> {
     attr.set_inherit(is_inherited.into());
     attr.set_enable_on_exec(is_inherited.into());
-    let open = |cpu: &u32| match Event::open(
-        with_drift(attr, *cpu),
-        if is_inherited { Scope::ThisThreadOn(*cpu) } else { Scope::Cpu(*cpu) },
-        None,
-    ) {
-        // The CPU is offline.
-        Err(error)
-            if error.raw_os_error() == Some(libc::ENODEV) && !Root::host().online_cpus().contains(cpu) =>
-        {
-            None
+    let mut events: Vec<(u32, Event)> = Vec::new();
+    for &cpu in cpus {
+        let scope = if is_inherited { Scope::ThisThreadOn(cpu) } else { Scope::Cpu(cpu) };
+        let is_offline = || !Root::host().online_cpus().contains(&cpu);
+        match Event::open(with_drift(attr, cpu), scope, None) {
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) && is_offline() => {}
+            opened => events.push((cpu, opened?)),
         }
-        result => Some(result.map(|event| (*cpu, event))),
-    };
-    cpus.iter().filter_map(open).collect()
+    }
+    Ok(events)
 }

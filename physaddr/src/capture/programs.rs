@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::Map;
-use aya::programs::{Iter, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun, UProbe};
+use aya::programs::{Iter, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use physaddr_common::abi::{
     CPU_BYTES, Config, Control, CpuState, MAILBOX_WORDS, Mailbox, Offsets, TABLE_SETS, Translation,
@@ -148,9 +148,12 @@ impl Programs {
         share(&self.ebpf, name, bytes)
     }
 
+    fn program(&mut self, name: &str) -> Result<&mut Program> {
+        self.ebpf.program_mut(name).with_context(|| missing(name))
+    }
+
     pub fn load_raw(&mut self, name: &str) -> Result<&mut RawTracePoint> {
-        let program: &mut RawTracePoint =
-            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        let program: &mut RawTracePoint = self.program(name)?.try_into()?;
         if program.fd().is_err() {
             program.load().map_err(refusal)?;
         }
@@ -166,8 +169,7 @@ impl Programs {
     }
 
     pub fn sampler(&mut self, name: &str) -> Result<OwnedFd> {
-        let program: &mut PerfEvent =
-            self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        let program: &mut PerfEvent = self.program(name)?.try_into()?;
         if program.fd().is_err() {
             program.load().map_err(refusal)?;
         }
@@ -175,7 +177,7 @@ impl Programs {
     }
 
     pub fn uprobe(&mut self, name: &str) -> Result<OwnedFd> {
-        let program: &mut UProbe = self.ebpf.program_mut(name).with_context(|| missing(name))?.try_into()?;
+        let program: &mut UProbe = self.program(name)?.try_into()?;
         program.load().map_err(refusal)?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
@@ -183,10 +185,8 @@ impl Programs {
     /// The same programs for [`crate::sys::bpf::link_uprobes`], which aya 0.14 cannot load them for.
     pub fn for_uprobe_links(&self, names: &[&str]) -> Result<Vec<OwnedFd>> {
         let mut object = aya_obj::Object::parse(self.object.as_bytes())?;
-        let (maps, sections) = (
-            std::mem::take(&mut object.maps),
-            object.functions.keys().map(|(section, _)| *section).collect(),
-        );
+        let maps = std::mem::take(&mut object.maps);
+        let sections = object.functions.keys().map(|(section, _)| *section).collect();
         let fd_of = |name: &str| match self.ebpf.map(name) {
             Some(Map::Array(map) | Map::LruHashMap(map) | Map::RingBuf(map)) => map.fd().as_fd().as_raw_fd(),
             // Only other programs use it.
@@ -297,8 +297,7 @@ impl Programs {
         let mut answers = Vec::new();
         for batch in addresses.chunks(MAILBOX_WORDS / 2) {
             self.post(pid, batch);
-            let program: &mut Iter =
-                self.ebpf.program_mut("walk_task").with_context(|| missing("walk_task"))?.try_into()?;
+            let program: &mut Iter = self.program("walk_task")?.try_into()?;
             if program.fd().is_err() {
                 program.load("task", &aya::Btf::from_sys_fs()?).map_err(refusal)?;
             }

@@ -132,15 +132,8 @@ pub fn choose(
     if source == Source::Watch || plan.confirm {
         check_watchpoints(root, crate::isa::host_arch())?;
     }
-    let rate = rate_for(root, source, plan.rate)?;
-    Ok(Chosen {
-        source,
-        rate,
-        beside,
-        hardware,
-        is_inherited: source == Source::Faults && plan.target == Target::Command,
-        warnings,
-    })
+    let is_inherited = source == Source::Faults && plan.target == Target::Command;
+    Ok(Chosen { source, rate: rate_for(root, source, plan.rate)?, beside, hardware, is_inherited, warnings })
 }
 
 fn rate_for(root: &Root, source: Source, asked: Option<Rate>) -> Result<Rate> {

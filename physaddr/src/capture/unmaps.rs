@@ -43,12 +43,8 @@ impl Unmaps {
                 && unmap.pid != 0
                 && let Some(change) = change_of(&unmap)
             {
-                let event = |change: Change| TaskEvent {
-                    time_ns: unmap.time_ns,
-                    pid: unmap.pid,
-                    tid: unmap.pid,
-                    change,
-                };
+                let Unmap { time_ns, pid, .. } = unmap;
+                let event = |change: Change| TaskEvent { time_ns, pid, tid: pid, change };
                 events.extend([Change::Tables(unmap.tables), change].map(event));
             }
         }

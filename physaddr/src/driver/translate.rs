@@ -102,17 +102,9 @@ pub fn find_symbol(id: u32, name: &str, debug_dirs: &[PathBuf]) -> Result<BTreeS
     let mut found = BTreeSet::new();
     for placed in space.layout.code().filter(|placed| placed.region.has_file()) {
         let opened = binaries.of_region(space, placed);
-        let bias = opened
-            .segments
-            .as_ref()
-            .and_then(|segments| segments.bias(&placed.region.addresses, placed.region.offset));
-        let Some(bias) = bias else { continue };
-        found.extend(
-            namer
-                .find(opened.id, opened.files.clone(), name)
-                .into_iter()
-                .map(|range| (range.start + bias, range.end - range.start)),
-        );
+        let Some(bias) = opened.bias(placed) else { continue };
+        let symbols = namer.find(opened.id, opened.files.clone(), name);
+        found.extend(symbols.into_iter().map(|range| (range.start + bias, range.end - range.start)));
     }
     Ok(found)
 }

@@ -39,37 +39,31 @@ impl KernelNames {
         // A worker keeps it for as long as it lives.
         let btf = || self.btf.get_or_init(|| Btf::parse(btf::read(&Root::host()).ok()?.leak())).as_ref();
         let in_struct = |name: &str, room: u64, offset: u64| {
-            let id = btf()?
-                .struct_named(name)
-                .filter(|id| btf().and_then(|btf| btf.size_of(*id)).is_some_and(|size| size <= room))?;
-            Some(DataName::new(name).then(btf()?.field_path(id, offset).filter(|path| !path.is_empty())?))
+            let (btf, id) = (btf()?, btf()?.struct_named(name)?);
+            let path: Vec<Step> = btf.field_path(id, offset)?;
+            (btf.size_of(id)? <= room && !path.is_empty()).then(|| DataName::new(name).then(path))
         };
         match object {
             KernelObject::Slab { cache, size, offset } => {
                 let name =
                     CACHE_TYPES.iter().find(|(own, _)| *own == &**cache).map_or(&**cache, |(_, name)| name);
-                // A cache of a general size holds anything, so its name is none for the data.
-                let by_cache = || {
+                in_struct(name, *size, *offset).or_else(|| {
+                    // A cache of a general size holds anything, so its name is none for the data.
                     (!cache.contains("kmalloc"))
                         .then(|| DataName::new(&**cache).then([Step::Offset(*offset)]))
-                };
-                in_struct(name, *size, *offset).or_else(by_cache)
+                })
             }
             KernelObject::Pipe { offset } => in_struct("pipe_inode_info", u64::MAX, *offset),
             KernelObject::PerCpu { offset } => {
                 let variable =
                     btf()?.per_cpu_variables().find(|variable| variable.offsets.contains(offset))?;
-                Some(
-                    DataName::new(variable.name)
-                        .then(btf()?.field_path(variable.of_type, offset - variable.offsets.start)?),
-                )
+                let path = btf()?.field_path(variable.of_type, offset - variable.offsets.start)?;
+                Some(DataName::new(variable.name).then(path))
             }
             KernelObject::Global(address) => {
-                let read =
-                    || std::fs::File::open("/proc/kallsyms").map(SymbolList::kallsyms).unwrap_or_default();
+                let symbols = self.symbols.get_or_init(SymbolList::of_running_kernel);
                 // Without CONFIG_KALLSYMS_ALL, data has only the linker's own marks, such as `_sdata`.
-                let (name, offset) =
-                    self.symbols.get_or_init(read).at(*address).filter(|(name, _)| !name.starts_with('_'))?;
+                let (name, offset) = symbols.at(*address).filter(|(name, _)| !name.starts_with('_'))?;
                 Some(DataName::new(name).then((offset != 0).then_some(Step::Offset(offset))))
             }
         }

@@ -69,23 +69,22 @@ impl Program {
             log::info!("  it has been overwritten since it ran");
             return None;
         };
-        let needs_debug_file = !elf.has_dwarf() && depth != Some(Depth::OwnSymbols);
-        let debug_file = search
-            .filter(|_| needs_debug_file)
-            .and_then(|search| search.debug_file(&elf, path, root))
-            .or_else(|| elf.mini_debug_info().filter(|_| needs_debug_file));
+        let mut debug_file: Option<Elf> = None;
+        if !elf.has_dwarf() && depth != Some(Depth::OwnSymbols) {
+            debug_file = search
+                .and_then(|search| search.debug_file(&elf, path, root))
+                .or_else(|| elf.mini_debug_info());
+        }
         let holder: &Elf = debug_file.as_ref().unwrap_or(&elf);
-        let mut missing_id = elf.build_id.clone().filter(|_| depth.is_none());
-        let debug = if holder.has_dwarf() && depth.is_none() {
+        let (debug, missing_id) = if depth.is_some() {
+            (None, None)
+        } else if holder.has_dwarf() {
             let supplement = search.and_then(|search| search.supplement(holder, path, root));
-            missing_id = holder.supplement_link().filter(|_| supplement.is_none()).map(|(_, id)| id);
-            Debug::load(
-                holder,
-                supplement.as_ref(),
-                search.map(|search| search.split_files(path, root)).unwrap_or_default(),
-            )
+            let missing = if supplement.is_none() { holder.supplement_link() } else { None };
+            let split_files = search.map(|search| search.split_files(path, root)).unwrap_or_default();
+            (Debug::load(holder, supplement.as_ref(), split_files), missing.map(|(_, id)| id))
         } else {
-            None
+            (None, elf.build_id.clone())
         };
         let go = go::Table::read(&elf).map(|table| table.with_inlining(&elf));
         log::info!(
@@ -254,14 +253,8 @@ impl Program {
                         .strip_suffix(name)
                         .is_some_and(|path| path.is_empty() || path.ends_with("::")))
         };
-        let mut found: Vec<_> = self
-            .full_elf()
-            .symbols()
-            .all()
-            .iter()
-            .filter(is_it)
-            .map(|symbol| symbol.addresses.clone())
-            .collect();
+        let symbols = self.full_elf().symbols().all().iter().filter(is_it);
+        let mut found: Vec<_> = symbols.map(|symbol| symbol.addresses.clone()).collect();
         found.dedup();
         found
     }

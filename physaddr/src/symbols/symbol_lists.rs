@@ -47,20 +47,19 @@ impl ListFiles {
         let list = match source {
             _ if checked == request => known,
             ListSource::Kallsyms => known.or_else(|| {
-                let symbols =
-                    std::fs::File::open("/proc/kallsyms").map(SymbolList::kallsyms).unwrap_or_default();
+                let symbols = SymbolList::of_running_kernel();
                 log::info!("/proc/kallsyms: {} symbols with an address", symbols.symbols.len());
                 Some(Rc::new(ListFile { symbols, ..ListFile::default() }))
             }),
             ListSource::PerfMap { pid, uid, started } => {
                 let path = format!("/tmp/perf-{pid}.map");
                 let read = self.perf_map(&path, root, (uid, started), known);
-                read.inspect_err(|objection| {
-                    if checked == 0 {
-                        log::info!("{path} {objection}")
-                    }
-                })
-                .ok()
+                if checked == 0
+                    && let Err(objection) = &read
+                {
+                    log::info!("{path} {objection}");
+                }
+                read.ok()
             }
         };
         self.0.insert(binary, (request, list.clone()));
@@ -134,8 +133,12 @@ impl SymbolList {
         })
     }
 
+    pub fn of_running_kernel() -> Self {
+        std::fs::File::open("/proc/kallsyms").map(Self::kallsyms).unwrap_or_default()
+    }
+
     /// Empty when the reader may not see the addresses.
-    pub fn kallsyms(input: impl Read) -> Self {
+    fn kallsyms(input: impl Read) -> Self {
         let mut list = Self::read(input, |line| {
             let mut fields = line.split_ascii_whitespace();
             let start = hex(fields.next()?).filter(|start| (*start as i64) < 0).map(VirtAddr)?;

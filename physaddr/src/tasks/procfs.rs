@@ -50,12 +50,13 @@ impl Wanted<'_> {
 pub fn regions(pid: u32, wanted: Wanted<'_>) -> io::Result<Reading> {
     let reading = regions_at(&format!("/proc/{pid}/maps"), wanted)?;
     // A leader that has exited shows nothing while its other threads run on.
-    let other = (reading.regions.is_empty() && has_exited(pid))
-        .then(|| threads(pid).into_iter().find(|tid| *tid != pid));
-    match other.flatten() {
-        Some(tid) => regions_at(&format!("/proc/{pid}/task/{tid}/maps"), wanted),
-        None => Ok(reading),
+    if reading.regions.is_empty()
+        && has_exited(pid)
+        && let Some(tid) = threads(pid).into_iter().find(|tid| *tid != pid)
+    {
+        return regions_at(&format!("/proc/{pid}/task/{tid}/maps"), wanted);
     }
+    Ok(reading)
 }
 
 /// The code that the kernel maps into every 64-bit process, as this one has it.
@@ -151,13 +152,8 @@ pub fn threads(pid: u32) -> Vec<u32> {
 /// The last number on a line of `/proc/PID/status`.
 pub fn status_number(pid: u32, field: &str) -> Option<u32> {
     let status = text(pid, "status")?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?
-        .split_whitespace()
-        .last()?
-        .parse()
-        .ok()
+    let numbers = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    numbers.split_whitespace().last()?.parse().ok()
 }
 
 /// By its number in proc(5). The name before these fields can hold anything.

@@ -39,14 +39,8 @@ impl<'a> Record<'a> {
             perf::PERF_RECORD_MMAP | perf::PERF_RECORD_MMAP2 => (second, Change::Map(self.region(body)?)),
             perf::PERF_RECORD_COMM => {
                 let name = String::from_utf8_lossy(until_nul(body)).into();
-                (
-                    second,
-                    if self.misc & perf::PERF_RECORD_MISC_COMM_EXEC != 0 {
-                        Change::Exec(name)
-                    } else {
-                        Change::Name(name)
-                    },
-                )
+                let is_exec = self.misc & perf::PERF_RECORD_MISC_COMM_EXEC != 0;
+                (second, if is_exec { Change::Exec(name) } else { Change::Name(name) })
             }
             perf::PERF_RECORD_FORK => (
                 body.try_get_u32_le().ok()?,
@@ -69,15 +63,9 @@ impl<'a> Record<'a> {
         let mut region = Region {
             addresses: VirtAddr(start)..VirtAddr(start.checked_add(length)?),
             offset: FileOffset(offset),
-            device: 0,
-            inode: 0,
-            generation: 0,
-            name: Rc::default(),
-            build_id: None,
-            shared: false,
             writable: is_data,
             executable: !is_data,
-            hugetlb: false,
+            ..Region::default()
         };
         if is_detailed {
             let mut identity = body.split_off(..24)?;

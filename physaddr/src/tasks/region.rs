@@ -7,7 +7,7 @@ use std::rc::Rc;
 use crate::model::address::{FileOffset, VirtAddr};
 use crate::model::chunk::BackingKind;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Region {
     pub addresses: Range<VirtAddr>,
     pub offset: FileOffset,

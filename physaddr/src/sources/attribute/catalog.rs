@@ -88,17 +88,14 @@ impl Catalog {
 
     pub(super) fn thread(&mut self, space: &mut Space, defined: &mut Defined, tid: u32) -> ThreadId {
         let comm = self.name_of(space, tid);
-        if defined
-            .allocator
-            .is_none_or(|(code_changed_ns, _)| code_changed_ns != space.layout.code_changed_ns)
-        {
+        if defined.allocator_searched_ns != Some(space.layout.code_changed_ns) {
             let libraries = space.layout.code().take(MAX_SEARCHED_LIBRARIES);
             let names: Vec<&str> =
                 libraries.filter_map(|code| code.region.path().file_name()?.to_str()).collect();
-            defined.allocator = Some((space.layout.code_changed_ns, detect_allocator(&names)));
+            defined.allocator = detect_allocator(&names);
+            defined.allocator_searched_ns = Some(space.layout.code_changed_ns);
         }
-        let (known, allocator) =
-            (defined.threads.get(&tid), defined.allocator.and_then(|(_, allocator)| allocator));
+        let (known, allocator) = (defined.threads.get(&tid), defined.allocator);
         let is_same_process = (defined.process.as_ref()).is_some_and(|process| {
             process.container == space.container
                 && process.owner == space.owner
@@ -160,7 +157,12 @@ impl Catalog {
         }
         let id = self.define_site(site);
         // Counts come in no order, and the earliest of a JIT's must be noted. A stalled binary may yet open.
-        defined.sites.extend(key.filter(|_| code.is_some() && !may_change).map(|key| (key, id)));
+        if let Some(key) = key
+            && code.is_some()
+            && !may_change
+        {
+            defined.sites.insert(key, id);
+        }
         id
     }
 
@@ -351,9 +353,7 @@ impl Catalog {
         let near = space.layout.code_near(virt, time_ns).filter(is_its_code);
         let code = near.min_by_key(|code| (code.end.0.abs_diff(virt.0), std::cmp::Reverse(code.since_ns)))?;
         let opened = self.binaries.of_region(space, code);
-        let segments = opened.segments.as_ref()?;
-        let bias = segments.bias(&code.region.addresses, code.region.offset)?;
-        let span = segments.span();
+        let (bias, span) = (opened.bias(code)?, opened.segments.as_ref()?.span());
         let overlaps = data.addresses.start < span.end + bias && span.start + bias < data.addresses.end;
         overlaps.then_some(Image { binary: opened.id, bias: VirtAddr(bias) })
     }

@@ -40,8 +40,9 @@ struct Defined {
     mappings: FxHashMap<Mapping, MappingId>,
     sites: FxHashMap<(VirtAddr, Option<VirtAddr>), SiteId>,
     code_changed_ns: u64,
-    /// With when the code that was searched for it had last changed.
-    allocator: Option<(u64, Option<Allocator>)>,
+    allocator: Option<Allocator>,
+    /// When the code that was searched for the allocator had last changed.
+    allocator_searched_ns: Option<u64>,
 }
 
 pub struct Attributor {
@@ -95,13 +96,8 @@ impl Attributor {
                 }
             }
         }
-        if self
-            .defined
-            .values()
-            .map(|defined| defined.mappings.len().max(defined.regions.len()))
-            .sum::<usize>()
-            > MAX_MAPPINGS
-        {
+        let sizes = self.defined.values().map(|defined| defined.mappings.len().max(defined.regions.len()));
+        if sizes.sum::<usize>() > MAX_MAPPINGS {
             for defined in self.defined.values_mut() {
                 retired.mappings.extend(std::mem::take(&mut defined.mappings).into_values());
                 defined.regions = FxHashMap::default();

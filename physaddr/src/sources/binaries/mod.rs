@@ -59,6 +59,11 @@ pub struct Opened {
 }
 
 impl Opened {
+    /// What is added to the file's addresses, where `code` maps it. `None` if the file could not be read.
+    pub fn bias(&self, code: &Placed) -> Option<u64> {
+        self.segments.as_ref()?.bias(&code.region.addresses, code.region.offset)
+    }
+
     fn new(id: BinaryId, mut files: BinaryFiles, found: Option<Found>) -> Self {
         let (file, segments) = found.map(|found| (found.file, found.segments)).unzip();
         let version = file.as_ref().and_then(|file| file.version());
@@ -250,21 +255,12 @@ impl Binaries {
         {
             return known;
         }
-        let definition = Binary {
-            kind: if found.is_some() { BinaryKind::Elf } else { BinaryKind::Unread },
-            path: region.path().to_string_lossy().into(),
-            build_id: found
-                .as_ref()
-                .and_then(|found| found.build_id.as_deref())
-                .or(recorded_id.as_deref())
-                .map(hex),
-        };
-        let root = space.root.as_deref().cloned();
-        self.add(
-            key,
-            BinaryFiles { definition, root, device: region.device, failure, ..BinaryFiles::default() },
-            found,
-        )
+        let build_id = found.as_ref().and_then(|found| found.build_id.as_deref()).or(recorded_id.as_deref());
+        let kind = if found.is_some() { BinaryKind::Elf } else { BinaryKind::Unread };
+        let definition =
+            Binary { kind, path: region.path().to_string_lossy().into(), build_id: build_id.map(hex) };
+        let (root, device) = (space.root.as_deref().cloned(), region.device);
+        self.add(key, BinaryFiles { definition, root, device, failure, ..BinaryFiles::default() }, found)
     }
 
     fn is_worth_opening_again(&mut self, known: &Opened, space: &Space, placed: &Placed) -> bool {
@@ -360,7 +356,12 @@ impl Binaries {
         })
     }
 
-    fn ask(&mut self, binary: BinaryId, question: Question, charge: impl FnMut(Duration)) -> Option<Reply> {
+    fn ask_and_charge(
+        &mut self,
+        binary: BinaryId,
+        question: Question,
+        charge: impl FnMut(Duration),
+    ) -> Option<Reply> {
         let opened = self.by_id.get(&binary).filter(|opened| !opened.is_unreadable.get())?.clone();
         let request = Request::Ask(binary, opened.files.elf.clone()?, question);
         match self.request(opened.files.device, request, charge) {

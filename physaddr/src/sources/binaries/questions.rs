@@ -15,6 +15,10 @@ use crate::sys::credit::Credit;
 use crate::sys::worker::Cause;
 
 impl Binaries {
+    fn ask(&mut self, binary: BinaryId, question: Question) -> Option<Reply> {
+        self.ask_and_charge(binary, question, |_| {})
+    }
+
     /// For the first of the addresses, as far as the credit lasts. `None` if the binary's file cannot be read.
     pub fn recipes(
         &mut self,
@@ -23,7 +27,9 @@ impl Binaries {
         credit: &mut Credit,
     ) -> Option<Vec<Option<Block>>> {
         let Some(budget) = credit.left() else { return Some(Vec::new()) };
-        match self.ask(binary, Question::Recipes(addresses, budget), |used| _ = credit.charge(used))? {
+        match self
+            .ask_and_charge(binary, Question::Recipes(addresses, budget), |used| _ = credit.charge(used))?
+        {
             Reply::Recipes(blocks) => Some(blocks),
             _ => None,
         }
@@ -31,7 +37,7 @@ impl Binaries {
 
     /// The size and kind of the instruction's access, if it has just one.
     pub fn access_at(&mut self, code: Location) -> Option<(u8, Op)> {
-        let Reply::Access(access) = self.ask(code.binary, Question::AccessAt(code.address), |_| {})? else {
+        let Reply::Access(access) = self.ask(code.binary, Question::AccessAt(code.address))? else {
             return None;
         };
         Some((access.size, op_from_code(access.op)))
@@ -39,9 +45,7 @@ impl Binaries {
 
     /// The instruction that set off a watchpoint, and its kind of access.
     pub fn access_before_trap(&mut self, trap: Location) -> Option<(VirtAddr, Op)> {
-        let Reply::Access(access) =
-            self.ask(trap.binary, Question::AccessBeforeTrap(trap.address), |_| {})?
-        else {
+        let Reply::Access(access) = self.ask(trap.binary, Question::AccessBeforeTrap(trap.address))? else {
             return None;
         };
         Some((access.instruction, op_from_code(access.op)))
@@ -50,28 +54,23 @@ impl Binaries {
     /// `None` unless it has them all.
     pub fn symbols(&mut self, binary: BinaryId, names: &[&str]) -> Option<Vec<VirtAddr>> {
         let question = Question::Symbols(names.iter().map(|name| (*name).to_owned()).collect());
-        if let Reply::Symbols(addresses) = self.ask(binary, question, |_| {})? {
-            Some(addresses)
-        } else {
-            None
-        }
+        let Reply::Symbols(addresses) = self.ask(binary, question)? else { return None };
+        Some(addresses)
     }
 
     /// The C strings at these addresses.
     pub fn strings(&mut self, binary: BinaryId, addresses: Vec<VirtAddr>) -> Vec<String> {
-        if let Some(Reply::Strings(texts)) = self.ask(binary, Question::Strings(addresses), |_| {}) {
-            texts
-        } else {
-            Vec::new()
+        match self.ask(binary, Question::Strings(addresses)) {
+            Some(Reply::Strings(texts)) => texts,
+            _ => Vec::new(),
         }
     }
 
     pub fn unwind_row_at(&mut self, code: Location) -> Option<UnwindRow> {
-        if let Reply::UnwindRow(row) = self.ask(code.binary, Question::UnwindRowAt(code.address), |_| {})? {
-            Some(row)
-        } else {
-            None
-        }
+        let Reply::UnwindRow(row) = self.ask(code.binary, Question::UnwindRowAt(code.address))? else {
+            return None;
+        };
+        Some(row)
     }
 
     /// For a binary that no process has mapped yet.

@@ -27,10 +27,8 @@ impl Converter {
         tracker: &mut Tracker,
         changed_after_ns: u64,
     ) -> Vec<Event> {
-        tracker.prepare(
-            raw.iter().map(|count| (&count.key, count.first_ns, VirtAddr(count.key.virt))),
-            changed_after_ns,
-        );
+        let needs = raw.iter().map(|count| (&count.key, count.first_ns, VirtAddr(count.key.virt)));
+        tracker.prepare(needs, changed_after_ns);
         raw.iter().map(|raw| self.convert(raw, &mut tracker.attributor)).collect()
     }
 

@@ -20,16 +20,15 @@ impl Debug {
         while frames.len() < 64
             && let Ok(Some(frame)) = found.next()
         {
+            let function = frame
+                .function
+                .and_then(|function| Some(demangle(&function.name.to_string_lossy().ok()?).into()));
+            let (file, line) = frame.location.map_or((None, None), |location| (location.file, location.line));
+            let file = file.map(|file| file[..file.floor_char_boundary(4096)].into());
             frames.push(Frame {
-                function: frame
-                    .function
-                    .and_then(|function| Some(demangle(&function.name.to_string_lossy().ok()?).into())),
-                file: frame
-                    .location
-                    .as_ref()
-                    .and_then(|location| location.file)
-                    .map(|file| file[..file.floor_char_boundary(4096)].into()),
-                source_line: frame.location.and_then(|location| location.line).filter(|line| *line != 0),
+                function,
+                file,
+                source_line: line.filter(|line| *line != 0),
                 ..Frame::default()
             });
         }

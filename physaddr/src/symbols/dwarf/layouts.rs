@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimli::{AttributeValue, Reader as _, constants as dw};
+use gimli::{AttributeValue, constants as dw};
 use rustc_hash::FxHashMap;
 
 use super::types::{Shape, Type};
@@ -39,13 +39,11 @@ pub(super) fn language_of(node: &Node) -> Language {
 fn file_of(node: &Node) -> Option<Arc<str>> {
     let AttributeValue::FileIndex(index) = node.entry.attr_value(dw::DW_AT_decl_file)? else { return None };
     let (unit, header) = (&node.unit, node.unit.parsed.line_program.as_ref()?.header());
-    let text =
-        |value| Some(unit.dwarf.attr_string(&unit.parsed, value).ok()?.to_string_lossy().ok()?.into_owned());
     let file = header.file(index)?;
     // The folder shows whether the struct is a runtime's.
-    let path = PathBuf::from(file.directory(header).and_then(text).unwrap_or_default())
-        .join(text(file.path_name())?);
-    Some(path.to_string_lossy().chars().take(1024).collect::<String>().into())
+    let path = PathBuf::from(file.directory(header).and_then(|folder| unit.text(folder)).unwrap_or_default())
+        .join(unit.text(file.path_name())?);
+    Some(path.to_string_lossy().into())
 }
 
 impl Debug {

@@ -55,6 +55,20 @@ impl Unit {
         EntryId { offset: self.start.offset.wrapping_add(offset.0), ..self.start }
     }
 
+    /// A hostile file's strings can be of any length, so this is cut.
+    fn text(&self, value: AttributeValue<Reader>) -> Option<String> {
+        Some(
+            self.dwarf
+                .attr_string(&self.parsed, value)
+                .ok()?
+                .to_string_lossy()
+                .ok()?
+                .chars()
+                .take(256)
+                .collect(),
+        )
+    }
+
     fn language(&self) -> Option<gimli::DwLang> {
         match self.parsed.entry(self.parsed.header.root_offset()).ok()?.attr_value(gimli::DW_AT_language)? {
             AttributeValue::Language(language) => Some(language),
@@ -73,6 +87,11 @@ struct Node {
 impl Node {
     fn number(&self, name: DwAt) -> Option<u64> {
         self.entry.attr(name)?.udata_value()
+    }
+
+    /// The length of an array's dimension, unless it is flexible.
+    fn count(&self) -> Option<u64> {
+        self.number(gimli::DW_AT_count).or_else(|| self.number(gimli::DW_AT_upper_bound)?.checked_add(1))
     }
 
     fn children(&self) -> Vec<Self> {
@@ -131,10 +150,8 @@ impl Debug {
     /// The entry, or the declaration that it completes, which has the attribute.
     fn holder_of(&self, node: &Node, name: DwAt) -> Option<Node> {
         let origin = |node: &Node| {
-            self.node(
-                self.reference(node, gimli::DW_AT_abstract_origin)
-                    .or_else(|| self.reference(node, gimli::DW_AT_specification))?,
-            )
+            let inlined = self.reference(node, gimli::DW_AT_abstract_origin);
+            self.node(inlined.or_else(|| self.reference(node, gimli::DW_AT_specification))?)
         };
         std::iter::successors(Some(node.clone()), origin)
             .take(MAX_HOPS)
@@ -143,9 +160,7 @@ impl Debug {
 
     fn name(&self, node: &Node) -> Option<String> {
         let holder = self.holder_of(node, gimli::DW_AT_name)?;
-        let text =
-            holder.unit.dwarf.attr_string(&holder.unit.parsed, holder.entry.attr_value(gimli::DW_AT_name)?);
-        Some(text.ok()?.to_string_lossy().ok()?.chars().take(256).collect())
+        holder.unit.text(holder.entry.attr_value(gimli::DW_AT_name)?)
     }
 
     fn type_of(&self, node: &Node) -> Option<EntryId> {
@@ -163,11 +178,8 @@ impl Debug {
                 node.entry.tag() == gimli::DW_TAG_namespace
                     && self.name(node).is_some_and(|name| is_library_namespace(&name))
             };
-            top.iter()
-                .zip(ends)
-                .filter(|(node, _)| is_standard(node))
-                .map(|(node, end)| node.entry.offset().0..end)
-                .collect()
+            let standard = top.iter().zip(ends).filter(|(node, _)| is_standard(node));
+            standard.map(|(node, end)| node.entry.offset().0..end).collect()
         });
         spans.iter().any(|span| span.contains(&node.entry.offset().0))
     }

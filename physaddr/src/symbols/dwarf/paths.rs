@@ -18,6 +18,12 @@ struct Descent {
     is_exact: bool,
 }
 
+impl Descent {
+    fn new(steps: Vec<Step>, into: Option<EntryId>, offset: u64) -> Self {
+        Self { steps, into, offset, is_exact: false }
+    }
+}
+
 /// The types that hold an offset, outermost first, each with that offset and the steps that led to it.
 type Path = Vec<(Descent, Option<Rc<Type>>)>;
 
@@ -44,17 +50,12 @@ impl Debug {
                         (*stride, is_exact) = (0, false);
                     }
                 }
-                Some(Descent { steps, into: Some(*element), offset, is_exact: false })
+                Some(Descent::new(steps, Some(*element), offset))
             }
             Shape::Subscripted(element) => {
                 let size = Some(self.resolve(*element)?.size).filter(|size| *size != 0)?;
                 *stride = if stride.is_multiple_of(size) { 0 } else { *stride };
-                Some(Descent {
-                    steps: vec![Step::Subscripts],
-                    into: Some(*element),
-                    offset: offset % size,
-                    is_exact: false,
-                })
+                Some(Descent::new(vec![Step::Subscripts], Some(*element), offset % size))
             }
             Shape::Struct(members) => {
                 let holding = members.iter().filter(|member| self.covers(outer, member, offset));
@@ -104,25 +105,17 @@ impl Debug {
                     member.name.clone().or_else(field_within)
                 };
                 let names: Vec<String> = holding.iter().map(name_of).collect::<Option<_>>()?;
-                (!names.is_empty()).then(|| Descent {
-                    steps: vec![Step::Field(names.join("|").into())],
-                    into: None,
-                    offset: 0,
-                    is_exact: false,
-                })
+                (!names.is_empty()).then(|| Descent::new(vec![Step::Field(names.join("|").into())], None, 0))
             }
         }
     }
 
     fn path(&self, root: EntryId, offset: u64, stride: &mut u64) -> Path {
         let (mut path, mut is_in_library) = (Path::new(), false);
-        let mut next = self.resolve(root).map(|_| Descent {
-            steps: Vec::new(),
-            into: Some(root),
-            offset,
-            is_exact: false,
-        });
-        while let Some(mut step) = next.take().filter(|_| path.len() < MAX_HOPS) {
+        let mut next = self.resolve(root).map(|_| Descent::new(Vec::new(), Some(root), offset));
+        while let Some(mut step) = next.take()
+            && path.len() < MAX_HOPS
+        {
             step.is_exact = *stride == 0;
             let found = step.into.and_then(|id| self.resolve(id));
             next = found.as_ref().and_then(|found| self.descend(found, step.offset, stride));
@@ -157,11 +150,8 @@ impl Debug {
                 .get(position + 1)
                 .is_some_and(|(next, _)| !next.steps.is_empty() || found.name.is_some());
             if (found.name.is_some() || stands_alone) && has_own_members {
-                holders.extend(self.layout_id(found).map(|layout| Holder {
-                    layout,
-                    offset: step.offset,
-                    is_exact: step.is_exact,
-                }));
+                let Descent { offset, is_exact, .. } = *step;
+                holders.extend(self.layout_id(found).map(|layout| Holder { layout, offset, is_exact }));
             }
         }
         holders
@@ -264,12 +254,7 @@ fn into_member(outer: &Type, member: &Member, offset: u64) -> Descent {
         None if outer.is_library => None,
         _ => Some(Step::Field(tuple_index(name).unwrap_or(name).into())),
     });
-    Descent {
-        steps: step.into_iter().collect(),
-        into: Some(member.of_type),
-        offset: offset - member.offset,
-        is_exact: false,
-    }
+    Descent::new(step.into_iter().collect(), Some(member.of_type), offset - member.offset)
 }
 
 /// Rust calls a tuple's members `__0`, `__1` and so on.

@@ -24,6 +24,7 @@ struct Section {
     skeleton: Option<Rc<Unit>>,
 }
 
+#[derive(Default)]
 pub struct Sections {
     all: FrozenVec<Box<Section>>,
     units: RefCell<FxHashMap<EntryId, Rc<Unit>>>,
@@ -56,22 +57,11 @@ impl Sections {
         if let Some(supplement) = supplement.and_then(load) {
             dwarf.set_sup(supplement);
         }
-        let sections = Self {
-            all: FrozenVec::new(),
-            units: RefCell::default(),
-            signatures: RefCell::default(),
-            split_files,
-            package: OnceCell::new(),
-            skeletons: OnceCell::new(),
-            split_units: RefCell::default(),
-        };
+        let sections = Self { split_files, ..Self::default() };
         let dwarf = Arc::new(dwarf);
         sections.add(&dwarf, false, None);
-        sections.add(
-            &dwarf.sup.clone().or_else(|| Dwarf::load(|_| contents(elf, None)).ok().map(Arc::new))?,
-            false,
-            None,
-        );
+        let empty = || Dwarf::load(|_| contents(elf, None)).ok().map(Arc::new);
+        sections.add(&dwarf.sup.clone().or_else(empty)?, false, None);
         sections.add(&dwarf, true, None);
         Some(sections)
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gimli::{Reader as _, constants as dw};
+use gimli::constants as dw;
 
 use super::{Debug, EntryId, Node, Unit};
 use crate::model::layout::Language;
@@ -33,12 +33,8 @@ fn scopes_of(unit: &Unit) -> Option<Vec<Scope>> {
         for specification in abbreviation.attributes() {
             let attribute = entries.read_attribute(*specification).ok()?;
             if attribute.name() == dw::DW_AT_name && abbreviation.has_children() {
-                let name = unit.dwarf.attr_string(&unit.parsed, attribute.value()).ok()?;
                 open.push((depth, scopes.len()));
-                scopes.push(Scope(
-                    offset + 1..usize::MAX,
-                    name.to_string_lossy().ok()?.chars().take(256).collect(),
-                ));
+                scopes.push(Scope(offset + 1..usize::MAX, unit.text(attribute.value())?));
             }
         }
     }
@@ -192,12 +188,7 @@ impl Speller<'_> {
 
 /// Of each dimension. A flexible array's is empty.
 fn counts(array: &Node) -> Vec<String> {
-    let count = |dimension: &Node| {
-        let count = dimension
-            .number(dw::DW_AT_count)
-            .or_else(|| dimension.number(dw::DW_AT_upper_bound)?.checked_add(1));
-        count.map(|count| count.to_string()).unwrap_or_default()
-    };
+    let count = |dimension: &Node| dimension.count().map(|count| count.to_string()).unwrap_or_default();
     array.children().iter().take(MAX_TYPES as usize).map(count).collect()
 }
 

@@ -90,19 +90,13 @@ impl Debug {
             dw::DW_TAG_array_type if is_fortran(&node) => {
                 let count = |dimension: &Node| {
                     let bound = |name: gimli::DwAt| signed(dimension.entry.attr(name)?);
-                    u64::try_from(
-                        bound(dw::DW_AT_upper_bound)?
-                            .checked_sub(bound(dw::DW_AT_lower_bound).unwrap_or(1))?
-                            .checked_add(1)?,
-                    )
-                    .ok()
+                    let (first, last) =
+                        (bound(dw::DW_AT_lower_bound).unwrap_or(1), bound(dw::DW_AT_upper_bound)?);
+                    u64::try_from(last.checked_sub(first)?.checked_add(1)?).ok()
                 };
                 let element = self.resolve_within(inner?, hops)?.size;
-                size = node
-                    .children()
-                    .iter()
-                    .try_fold(element, |size, dimension| size.checked_mul(count(dimension)?))
-                    .unwrap_or(0);
+                let times = |size: u64, dimension: &Node| size.checked_mul(count(dimension)?);
+                size = node.children().iter().try_fold(element, times).unwrap_or(0);
                 Shape::Subscripted(inner?)
             }
             dw::DW_TAG_array_type => {
@@ -110,10 +104,7 @@ impl Debug {
                 let mut strides = Vec::new();
                 for dimension in node.children().iter().rev().take(MAX_HOPS) {
                     strides.insert(0, Some(size).filter(|size| *size != 0)?);
-                    let count = dimension
-                        .number(dw::DW_AT_count)
-                        .or_else(|| dimension.number(dw::DW_AT_upper_bound)?.checked_add(1));
-                    size = size.checked_mul(count.unwrap_or(0))?;
+                    size = size.checked_mul(dimension.count().unwrap_or(0))?;
                 }
                 Shape::Array(inner?, strides)
             }
@@ -147,15 +138,10 @@ impl Debug {
                 && ![dw::DW_AT_bit_size, dw::DW_AT_declaration].iter().any(|name| child.entry.has_attr(*name))
         };
         let member = |child: &Node| {
-            Some(Member {
-                name: self.name(child),
-                // A union's members need not say, and a virtual base class has an expression.
-                offset: child
-                    .entry
-                    .attr(dw::DW_AT_data_member_location)
-                    .map_or(Some(0), |offset| offset.udata_value())?,
-                of_type: self.type_of(child)?,
-            })
+            // A union's members need not say, and a virtual base class has an expression.
+            let place = child.entry.attr(dw::DW_AT_data_member_location);
+            let offset = place.map_or(Some(0), |offset| offset.udata_value())?;
+            Some(Member { name: self.name(child), offset, of_type: self.type_of(child)? })
         };
         children.iter().filter(is_stored).filter_map(member).collect()
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::thread::JoinHandle;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::uprobes::Uprobes;
@@ -161,14 +161,10 @@ impl Probes {
                 Ok(probes) => traced.probes.extend(probes),
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(Search::Done),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    return Err(anyhow!(
-                        "the kernel refused the uprobes of --allocations; add CAP_SYS_ADMIN"
-                    ));
+                    bail!("the kernel refused the uprobes of --allocations; add CAP_SYS_ADMIN")
                 }
                 Err(error) => {
-                    return Err(anyhow!(
-                        "cannot probe the allocator of process {pid} ({error}); drop --allocations"
-                    ));
+                    bail!("cannot probe the allocator of process {pid} ({error}); drop --allocations")
                 }
             }
         }

@@ -76,8 +76,8 @@ impl ProcessNames {
         let age_ns = count.first_ns.saturating_sub(placed.since_ns);
         self.retry_ns = count.first_ns + (age_ns / 2).clamp(MIN_RETRY_NS, MAX_RETRY_NS);
         let opened = binaries.of_region(space, placed);
-        let bias = opened.segments.as_ref()?.bias(&placed.region.addresses, placed.region.offset)?;
-        let (library, tables) = (Library { binary: opened.id, bias }, count.key.tables());
+        let (library, tables) =
+            (Library { binary: opened.id, bias: opened.bias(placed)? }, count.key.tables());
         let process = Running { programs, tables, is_alive: true, library, binaries: RefCell::new(binaries) };
         self.namer = Some((library, (names.attach)(&process)?));
         binaries.jit(space).names_itself.set(true);
