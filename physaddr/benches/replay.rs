@@ -3,16 +3,16 @@
 
 use std::time::{Duration, Instant};
 
+use physaddr::capture::plan::default_frequency;
+use physaddr::capture::sideband::Sideband;
 use physaddr::model::chunk::Chunk;
 use physaddr::model::facts::{AddressSpace, Input, Run, Source};
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
 use physaddr::sources::attribute::Attributor;
 use physaddr::sources::binaries::{Binaries, Origin};
-use physaddr::sources::bpf::counts::Converter;
-use physaddr::sources::bpf::plan::default_frequency;
-use physaddr::sources::bpf::sideband::Sideband;
-use physaddr::sources::bpf::tracker::Tracker;
+use physaddr::sources::live::convert::Converter;
+use physaddr::sources::live::tracker::Tracker;
 use physaddr::tasks::procfs;
 use physaddr_common::abi::{Count, Key, Op};
 use physaddr_common::probe::Probes;
@@ -116,9 +116,9 @@ fn share_of_a_core(accesses_per_sample: u32) -> anyhow::Result<f64> {
     for window in 0..WINDOWS {
         let ring = stream.window(window);
         let started = Instant::now();
-        let counts = converter.convert_all(&ring.clone(), &mut tracker, 0);
+        let events = converter.convert_all(&ring.clone(), &mut tracker, 0);
         let end_ns = (window + 1) * profile.run.window_ns;
-        profile.add(&Chunk { counts, end_ns, ..tracker.attributor.take_chunk(0) });
+        profile.add(&Chunk { events, end_ns, ..tracker.attributor.take_chunk(0) });
         busy += started.elapsed();
     }
     assert_eq!(profile.totals.translated, u64::from(CPUS) * WINDOWS * TICKS_PER_WINDOW);

@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod analysis;
+pub mod capture;
 pub mod cli;
 pub mod driver;
 pub mod elf;
@@ -13,6 +14,7 @@ pub mod machine;
 pub mod model;
 pub mod profile;
 pub mod recipes;
+pub mod runtime;
 pub mod sources;
 pub mod symbols;
 pub mod sys;

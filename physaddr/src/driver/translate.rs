@@ -9,14 +9,14 @@ use serde::Serialize;
 
 use crate::analysis::describe::backing;
 use crate::analysis::report::Backing;
+use crate::capture::programs::Programs;
+use crate::capture::targets::processes_of;
 use crate::machine::Root;
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
 use crate::model::chunk::BackingKind;
 use crate::model::facts::{AddressSpace, MemoryKind};
 use crate::sources::attribute::Attributor;
 use crate::sources::binaries::{Binaries, Origin};
-use crate::sources::bpf::programs::Programs;
-use crate::sources::bpf::targets::processes_of;
 use crate::symbols::Namer;
 use crate::sys::target_files::FileRoot;
 use crate::tasks::procfs;
@@ -102,17 +102,9 @@ pub fn find_symbol(id: u32, name: &str, debug_dirs: &[PathBuf]) -> Result<BTreeS
     let mut found = BTreeSet::new();
     for placed in space.layout.code().filter(|placed| placed.region.has_file()) {
         let opened = binaries.of_region(space, placed);
-        let bias = opened
-            .segments
-            .as_ref()
-            .and_then(|segments| segments.bias(&placed.region.addresses, placed.region.offset));
-        let Some(bias) = bias else { continue };
-        found.extend(
-            namer
-                .find(opened.id, opened.files.clone(), name)
-                .into_iter()
-                .map(|range| (range.start + bias, range.end - range.start)),
-        );
+        let Some(bias) = opened.bias(placed) else { continue };
+        let symbols = namer.find(opened.id, opened.files.clone(), name);
+        found.extend(symbols.into_iter().map(|range| (range.start + bias, range.end - range.start)));
     }
     Ok(found)
 }

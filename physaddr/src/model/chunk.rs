@@ -1,13 +1,12 @@
-//! The stream that every input produces: counts, and the definitions that they refer to.
+//! The stream that every input produces: events, and the definitions that they refer to.
 
 use std::sync::Arc;
 
 use physaddr_common::abi::Op;
-use physaddr_common::probe::Probes;
-use physaddr_common::skip::Skip;
 use serde::{Deserialize, Serialize};
 
-use super::address::{FileOffset, PageSize, PhysAddr, VirtAddr};
+use super::address::{FileOffset, PhysAddr, VirtAddr};
+use super::event::Event;
 use super::names::Names;
 use super::object::Object;
 
@@ -37,27 +36,13 @@ pub struct Process {
 }
 
 /// What manages a process's heap, where a loaded file shows that it is not the C library.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allocator {
     Java,
     Node,
     Jemalloc,
     Tcmalloc,
     Mimalloc,
-}
-
-impl Allocator {
-    pub fn in_file(name: &[u8]) -> Option<Self> {
-        let starts: [(&[u8], Self); 5] = [
-            (b"libjvm.so", Self::Java),
-            (b"libnode.so", Self::Node),
-            (b"libjemalloc", Self::Jemalloc),
-            (b"libtcmalloc", Self::Tcmalloc),
-            (b"libmimalloc", Self::Mimalloc),
-        ];
-        let library = starts.into_iter().find(|(start, _)| name.starts_with(start));
-        library.map(|(_, allocator)| allocator).or((name == b"node").then_some(Self::Node))
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -153,14 +138,6 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-impl Binary {
-    /// The C or C++ library, whose callers matter more than its own lines.
-    pub fn is_runtime(&self) -> bool {
-        let file_name = file_name(&self.path);
-        ["libc.so", "libc-", "libpthread", "libstdc++", "ld-"].iter().any(|name| file_name.starts_with(name))
-    }
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Location {
     pub binary: BinaryId,
@@ -187,6 +164,12 @@ impl Warning {
         Self { code: code.to_owned(), message: message.into() }
     }
 
+    /// Each condition is whether it applies, a code and a message.
+    pub fn those_that_apply(conditions: &[(bool, &str, &str)]) -> Vec<Self> {
+        let applying = conditions.iter().filter(|(applies, ..)| *applies);
+        applying.map(|(_, code, message)| Self::new(code, *message)).collect()
+    }
+
     pub fn trailing_data() -> Self {
         Self::new(
             "trailing-data",
@@ -200,66 +183,6 @@ pub struct CommandRun {
     pub argv: Vec<String>,
     /// `None` if it was still running when sampling ended.
     pub exit_status: Option<i32>,
-}
-
-/// Samples of one access, or of one reason for having none, on one CPU in one window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Count {
-    /// Of the first sighting, from the start of the run.
-    pub time_ns: u64,
-    pub thread: ThreadId,
-    /// Of the access, or where none is known, of the interrupt.
-    pub site: SiteId,
-    /// Of the interrupt, where the access was the call that led to it.
-    pub callee: SiteId,
-    pub mapping: MappingId,
-    pub object: ObjectId,
-    /// The call that allocated the address.
-    pub allocation: SiteId,
-    pub cpu: u16,
-    pub ip: VirtAddr,
-    pub virt: VirtAddr,
-    pub phys: Option<PhysAddr>,
-    pub page_size: Option<PageSize>,
-    /// 0 if unknown.
-    pub size: u8,
-    pub op: Op,
-    pub skip: Option<Skip>,
-    /// Hits of the watchpoints that `--confirm` arms. They are evidence, and not samples.
-    pub confirming: bool,
-    /// From [`super::facts::Run::beside`]. These too are evidence, and not samples.
-    pub is_beside: bool,
-    /// Waits on the futex at this address. `sightings` is their number, and `weight` their time.
-    pub is_wait: bool,
-    pub samples: u32,
-    pub sightings: u32,
-    pub weight: u64,
-    /// For an input with no probes, when in its window it was seen.
-    pub slots: u128,
-    pub probes: Probes,
-    pub latency: u64,
-    pub data_src: u64,
-    pub disjoint_handoffs: u32,
-    pub overlapping_handoffs: u32,
-}
-
-impl Count {
-    /// A perf.data need not say which CPU took a sample.
-    pub const UNKNOWN_CPU: u16 = u16::MAX;
-
-    /// Whether its `samples` and `weight` count.
-    pub fn is_sampled(&self) -> bool {
-        !self.confirming && !self.is_beside && !self.is_wait
-    }
-
-    /// The access destroyed its address, and the addresses here are those of its next run.
-    pub fn has_successor(&self) -> bool {
-        self.skip.is_some() && self.phys.is_some()
-    }
-}
-
-pub fn op_from_code(code: u8) -> Op {
-    [Op::Unknown, Op::Read, Op::Write, Op::Atomic][usize::from(code & 3)]
 }
 
 pub fn op_name(op: Op) -> Option<&'static str> {
@@ -286,7 +209,7 @@ pub struct StackSample {
     pub weight: u64,
 }
 
-/// Definitions that no later count refers to.
+/// Definitions that no later event refers to.
 #[derive(Clone, Debug, Default)]
 pub struct Retired {
     pub processes: Vec<ProcessId>,
@@ -336,5 +259,5 @@ pub struct Chunk {
     /// What the timer's BPF program took for this chunk, by its own clock.
     pub bpf_ns: u64,
     pub is_last: bool,
-    pub counts: Vec<Count>,
+    pub events: Vec<Event>,
 }

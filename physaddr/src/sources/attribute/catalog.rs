@@ -9,12 +9,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Context, Defined};
 use crate::model::address::{FileOffset, VirtAddr};
 use crate::model::chunk::{
-    Allocator, BackingKind, Chunk, FileId, Image, Location, Mapping, MappingId, ObjectId, Process, Site,
-    SiteId, Thread, ThreadId, Warning,
+    BackingKind, Chunk, FileId, Image, Location, Mapping, MappingId, ObjectId, Process, Site, SiteId, Thread,
+    ThreadId, Warning,
 };
 use crate::model::data_name::DataName;
 use crate::model::layout::{Layout, LayoutId};
 use crate::model::object::Object;
+use crate::runtime::detect_allocator;
 use crate::sources::binaries::Binaries;
 use crate::tasks::ids::Ids;
 use crate::tasks::procfs;
@@ -40,6 +41,7 @@ pub enum KernelPart {
 }
 
 /// The definitions that address spaces share.
+#[derive(Default)]
 pub struct Catalog {
     pub binaries: Binaries,
     kernel_mappings: FxHashMap<KernelPart, MappingId>,
@@ -61,22 +63,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub(super) fn new(binaries: Binaries) -> Self {
-        Self {
-            binaries,
-            kernel_mappings: FxHashMap::default(),
-            sites: FxHashMap::default(),
-            filesystems: FxHashMap::default(),
-            sites_by_id: Vec::new(),
-            objects: FxHashMap::default(),
-            layouts: FxHashSet::default(),
-            block_bytes: FxHashMap::default(),
-            shapes: FxHashMap::default(),
-            traps: FxHashMap::default(),
-            has_folded_sites: false,
-            thread_ids: Ids::default(),
-            mapping_ids: Ids::default(),
-            chunk: Chunk::default(),
-        }
+        Self { binaries, ..Self::default() }
     }
 
     pub(super) fn clear(&mut self) {
@@ -101,20 +88,14 @@ impl Catalog {
 
     pub(super) fn thread(&mut self, space: &mut Space, defined: &mut Defined, tid: u32) -> ThreadId {
         let comm = self.name_of(space, tid);
-        if defined
-            .allocator
-            .is_none_or(|(code_changed_ns, _)| code_changed_ns != space.layout.code_changed_ns)
-        {
-            let files = space
-                .layout
-                .code()
-                .take(MAX_SEARCHED_LIBRARIES)
-                .filter_map(|code| code.region.path().file_name());
-            let allocator = files.filter_map(|name| Allocator::in_file(name.as_encoded_bytes())).min();
-            defined.allocator = Some((space.layout.code_changed_ns, allocator));
+        if defined.allocator_searched_ns != Some(space.layout.code_changed_ns) {
+            let libraries = space.layout.code().take(MAX_SEARCHED_LIBRARIES);
+            let names: Vec<&str> =
+                libraries.filter_map(|code| code.region.path().file_name()?.to_str()).collect();
+            defined.allocator = detect_allocator(&names);
+            defined.allocator_searched_ns = Some(space.layout.code_changed_ns);
         }
-        let (known, allocator) =
-            (defined.threads.get(&tid), defined.allocator.and_then(|(_, allocator)| allocator));
+        let (known, allocator) = (defined.threads.get(&tid), defined.allocator);
         let is_same_process = (defined.process.as_ref()).is_some_and(|process| {
             process.container == space.container
                 && process.owner == space.owner
@@ -176,7 +157,12 @@ impl Catalog {
         }
         let id = self.define_site(site);
         // Counts come in no order, and the earliest of a JIT's must be noted. A stalled binary may yet open.
-        defined.sites.extend(key.filter(|_| code.is_some() && !may_change).map(|key| (key, id)));
+        if let Some(key) = key
+            && code.is_some()
+            && !may_change
+        {
+            defined.sites.insert(key, id);
+        }
         id
     }
 
@@ -367,9 +353,7 @@ impl Catalog {
         let near = space.layout.code_near(virt, time_ns).filter(is_its_code);
         let code = near.min_by_key(|code| (code.end.0.abs_diff(virt.0), std::cmp::Reverse(code.since_ns)))?;
         let opened = self.binaries.of_region(space, code);
-        let segments = opened.segments.as_ref()?;
-        let bias = segments.bias(&code.region.addresses, code.region.offset)?;
-        let span = segments.span();
+        let (bias, span) = (opened.bias(code)?, opened.segments.as_ref()?.span());
         let overlaps = data.addresses.start < span.end + bias && span.start + bias < data.addresses.end;
         overlaps.then_some(Image { binary: opened.id, bias: VirtAddr(bias) })
     }

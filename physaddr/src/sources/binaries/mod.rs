@@ -22,6 +22,7 @@ use crate::elf::{Segments, hex};
 use crate::model::chunk::{Binary, BinaryId, BinaryKind, Location, ProcessId};
 use crate::model::names::Wanted;
 use crate::model::tables::Tables;
+use crate::runtime::is_library_binary;
 use crate::symbols::{self, BinaryFiles, ListSource};
 use crate::sys::monotonic_ns;
 use crate::sys::target_files::Version;
@@ -58,6 +59,11 @@ pub struct Opened {
 }
 
 impl Opened {
+    /// What is added to the file's addresses, where `code` maps it. `None` if the file could not be read.
+    pub fn bias(&self, code: &Placed) -> Option<u64> {
+        self.segments.as_ref()?.bias(&code.region.addresses, code.region.offset)
+    }
+
     fn new(id: BinaryId, mut files: BinaryFiles, found: Option<Found>) -> Self {
         let (file, segments) = found.map(|found| (found.file, found.segments)).unzip();
         let version = file.as_ref().and_then(|file| file.version());
@@ -135,8 +141,8 @@ impl Binaries {
         self.by_id.get(&id).is_some_and(|opened| opened.files.definition.kind == BinaryKind::Jit)
     }
 
-    pub fn is_runtime(&self, id: BinaryId) -> bool {
-        self.by_id.get(&id).is_some_and(|opened| opened.files.definition.is_runtime())
+    pub fn is_library(&self, id: BinaryId) -> bool {
+        self.by_id.get(&id).is_some_and(|opened| is_library_binary(&opened.files.definition))
     }
 
     /// Takes in the page of code around `location`, as it was just read from `frame`.
@@ -249,21 +255,12 @@ impl Binaries {
         {
             return known;
         }
-        let definition = Binary {
-            kind: if found.is_some() { BinaryKind::Elf } else { BinaryKind::Unread },
-            path: region.path().to_string_lossy().into(),
-            build_id: found
-                .as_ref()
-                .and_then(|found| found.build_id.as_deref())
-                .or(recorded_id.as_deref())
-                .map(hex),
-        };
-        let root = space.root.as_deref().cloned();
-        self.add(
-            key,
-            BinaryFiles { definition, root, device: region.device, failure, ..BinaryFiles::default() },
-            found,
-        )
+        let build_id = found.as_ref().and_then(|found| found.build_id.as_deref()).or(recorded_id.as_deref());
+        let kind = if found.is_some() { BinaryKind::Elf } else { BinaryKind::Unread };
+        let definition =
+            Binary { kind, path: region.path().to_string_lossy().into(), build_id: build_id.map(hex) };
+        let (root, device) = (space.root.as_deref().cloned(), region.device);
+        self.add(key, BinaryFiles { definition, root, device, failure, ..BinaryFiles::default() }, found)
     }
 
     fn is_worth_opening_again(&mut self, known: &Opened, space: &Space, placed: &Placed) -> bool {
@@ -359,7 +356,12 @@ impl Binaries {
         })
     }
 
-    fn ask(&mut self, binary: BinaryId, question: Question, charge: impl FnMut(Duration)) -> Option<Reply> {
+    fn ask_and_charge(
+        &mut self,
+        binary: BinaryId,
+        question: Question,
+        charge: impl FnMut(Duration),
+    ) -> Option<Reply> {
         let opened = self.by_id.get(&binary).filter(|opened| !opened.is_unreadable.get())?.clone();
         let request = Request::Ask(binary, opened.files.elf.clone()?, question);
         match self.request(opened.files.device, request, charge) {

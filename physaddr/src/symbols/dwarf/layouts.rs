@@ -1,8 +1,9 @@
 //! Reads a struct's whole layout, for `--by type` and for proposals.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimli::{AttributeValue, Reader as _, constants as dw};
+use gimli::{AttributeValue, constants as dw};
 use rustc_hash::FxHashMap;
 
 use super::types::{Shape, Type};
@@ -37,19 +38,12 @@ pub(super) fn language_of(node: &Node) -> Language {
 
 fn file_of(node: &Node) -> Option<Arc<str>> {
     let AttributeValue::FileIndex(index) = node.entry.attr_value(dw::DW_AT_decl_file)? else { return None };
-    let unit = &node.unit;
-    let name = unit.parsed.line_program.as_ref()?.header().file(index)?.path_name();
-    Some(
-        unit.dwarf
-            .attr_string(&unit.parsed, name)
-            .ok()?
-            .to_string_lossy()
-            .ok()?
-            .chars()
-            .take(256)
-            .collect::<String>()
-            .into(),
-    )
+    let (unit, header) = (&node.unit, node.unit.parsed.line_program.as_ref()?.header());
+    let file = header.file(index)?;
+    // The folder shows whether the struct is a runtime's.
+    let path = PathBuf::from(file.directory(header).and_then(|folder| unit.text(folder)).unwrap_or_default())
+        .join(unit.text(file.path_name())?);
+    Some(path.to_string_lossy().into())
 }
 
 impl Debug {

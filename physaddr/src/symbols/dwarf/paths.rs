@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use super::types::{Member, Shape, Type};
-use super::{Debug, EntryId, MAX_HOPS, idioms};
+use super::{Debug, EntryId, MAX_HOPS};
 use crate::model::data_name::{DataName, Step};
 use crate::model::layout::Holder;
+use crate::runtime::library_types;
 
 /// One step into a type.
 struct Descent {
@@ -15,6 +16,12 @@ struct Descent {
     offset: u64,
     /// No unknown index is left in that offset.
     is_exact: bool,
+}
+
+impl Descent {
+    fn new(steps: Vec<Step>, into: Option<EntryId>, offset: u64) -> Self {
+        Self { steps, into, offset, is_exact: false }
+    }
 }
 
 /// The types that hold an offset, outermost first, each with that offset and the steps that led to it.
@@ -43,17 +50,12 @@ impl Debug {
                         (*stride, is_exact) = (0, false);
                     }
                 }
-                Some(Descent { steps, into: Some(*element), offset, is_exact: false })
+                Some(Descent::new(steps, Some(*element), offset))
             }
             Shape::Subscripted(element) => {
                 let size = Some(self.resolve(*element)?.size).filter(|size| *size != 0)?;
                 *stride = if stride.is_multiple_of(size) { 0 } else { *stride };
-                Some(Descent {
-                    steps: vec![Step::Subscripts],
-                    into: Some(*element),
-                    offset: offset % size,
-                    is_exact: false,
-                })
+                Some(Descent::new(vec![Step::Subscripts], Some(*element), offset % size))
             }
             Shape::Struct(members) => {
                 let holding = members.iter().filter(|member| self.covers(outer, member, offset));
@@ -103,25 +105,17 @@ impl Debug {
                     member.name.clone().or_else(field_within)
                 };
                 let names: Vec<String> = holding.iter().map(name_of).collect::<Option<_>>()?;
-                (!names.is_empty()).then(|| Descent {
-                    steps: vec![Step::Field(names.join("|").into())],
-                    into: None,
-                    offset: 0,
-                    is_exact: false,
-                })
+                (!names.is_empty()).then(|| Descent::new(vec![Step::Field(names.join("|").into())], None, 0))
             }
         }
     }
 
     fn path(&self, root: EntryId, offset: u64, stride: &mut u64) -> Path {
         let (mut path, mut is_in_library) = (Path::new(), false);
-        let mut next = self.resolve(root).map(|_| Descent {
-            steps: Vec::new(),
-            into: Some(root),
-            offset,
-            is_exact: false,
-        });
-        while let Some(mut step) = next.take().filter(|_| path.len() < MAX_HOPS) {
+        let mut next = self.resolve(root).map(|_| Descent::new(Vec::new(), Some(root), offset));
+        while let Some(mut step) = next.take()
+            && path.len() < MAX_HOPS
+        {
             step.is_exact = *stride == 0;
             let found = step.into.and_then(|id| self.resolve(id));
             next = found.as_ref().and_then(|found| self.descend(found, step.offset, stride));
@@ -156,11 +150,8 @@ impl Debug {
                 .get(position + 1)
                 .is_some_and(|(next, _)| !next.steps.is_empty() || found.name.is_some());
             if (found.name.is_some() || stands_alone) && has_own_members {
-                holders.extend(self.layout_id(found).map(|layout| Holder {
-                    layout,
-                    offset: step.offset,
-                    is_exact: step.is_exact,
-                }));
+                let Descent { offset, is_exact, .. } = *step;
+                holders.extend(self.layout_id(found).map(|layout| Holder { layout, offset, is_exact }));
             }
         }
         holders
@@ -192,28 +183,14 @@ impl Debug {
         let path = self.path(root, offset, &mut 0);
         types_of(&path)
             .filter(|found| found.is_library)
-            .find_map(|found| idioms::container(found.name.as_deref()?))
-    }
-
-    /// For an object of a class that is known only by its whole name.
-    pub fn name_in_class(&self, class: &str, offset: u64) -> Option<DataName> {
-        // The vtable and the debug information spell a library's arguments differently, and the ABI fixes these two.
-        if let Some(pointer) = class.strip_prefix("std::").and_then(idioms::counted_pointer) {
-            let (_, count) =
-                [(8, "use_count"), (12, "weak_count")].into_iter().find(|(own, _)| *own == offset)?;
-            return Some(pointer.then([Step::Field(count.into())]));
-        }
-        let id = self
-            .class_named(class)
-            .filter(|id| self.resolve(*id).is_some_and(|found| offset < found.size))?;
-        Some(DataName { holders: self.holders(id, offset, 0), ..self.typed_name(id, offset, 0)? })
+            .find_map(|found| library_types::container(found.name.as_deref()?))
     }
 
     /// Whether the bytes are a reference count that its own type does not say the object of.
     pub fn is_count(&self, root: EntryId, offset: u64) -> bool {
         let path = self.path(root, offset, &mut 0);
         types_of(&path).all(|found| found.is_library || !found.is_struct())
-            && steps_of(&path).iter().any(idioms::is_count)
+            && steps_of(&path).iter().any(library_types::is_count)
     }
 
     /// The pointer that is stored at `offset`.
@@ -241,8 +218,9 @@ impl Debug {
                 found.name.as_deref().is_some_and(|name| name.starts_with("_Sp_counted_base<"))
             })
         };
-        let owner = (is_librarys && is_to_count())
-            .then(|| types_of(&path).rev().find_map(|found| idioms::counted_pointer(found.name.as_deref()?)));
+        let owner = (is_librarys && is_to_count()).then(|| {
+            types_of(&path).rev().find_map(|found| library_types::counted_pointer(found.name.as_deref()?))
+        });
         Some(Pointer { pointee, is_descriptor, is_librarys, counts_for: owner.flatten() })
     }
 
@@ -267,21 +245,16 @@ pub struct Pointer {
 }
 
 fn counted_pointer(path: &Path) -> Option<DataName> {
-    idioms::counted_pointer(types_of(path).next().filter(|found| found.is_library)?.name.as_deref()?)
+    library_types::counted_pointer(types_of(path).next().filter(|found| found.is_library)?.name.as_deref()?)
 }
 
 fn into_member(outer: &Type, member: &Member, offset: u64) -> Descent {
     let step = member.name.as_deref().and_then(|name| match &outer.name {
-        Some(library_type) if outer.is_library => idioms::member(library_type, name),
+        Some(library_type) if outer.is_library => library_types::member(library_type, name),
         None if outer.is_library => None,
         _ => Some(Step::Field(tuple_index(name).unwrap_or(name).into())),
     });
-    Descent {
-        steps: step.into_iter().collect(),
-        into: Some(member.of_type),
-        offset: offset - member.offset,
-        is_exact: false,
-    }
+    Descent::new(step.into_iter().collect(), Some(member.of_type), offset - member.offset)
 }
 
 /// Rust calls a tuple's members `__0`, `__1` and so on.

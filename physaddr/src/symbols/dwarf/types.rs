@@ -5,6 +5,7 @@ use std::rc::Rc;
 use gimli::constants as dw;
 
 use super::{Debug, EntryId, MAX_HOPS, Node, Reader};
+use crate::runtime::library_types::{is_library_type, is_library_typedef};
 
 pub struct Member {
     /// `None` for a base class or an anonymous struct.
@@ -69,8 +70,7 @@ impl Debug {
         let shape = match node.entry.tag() {
             dw::DW_TAG_typedef => {
                 let named = self.read_type(inner?, hops.checked_sub(1)?)?;
-                let is_library = named.is_library
-                    || name.as_deref().is_some_and(|name| name.starts_with("pthread_") || name == "sem_t");
+                let is_library = named.is_library || name.as_deref().is_some_and(is_library_typedef);
                 return Some(Type { name: named.name.or(name), is_library, ..named });
             }
             dw::DW_TAG_const_type
@@ -90,19 +90,13 @@ impl Debug {
             dw::DW_TAG_array_type if is_fortran(&node) => {
                 let count = |dimension: &Node| {
                     let bound = |name: gimli::DwAt| signed(dimension.entry.attr(name)?);
-                    u64::try_from(
-                        bound(dw::DW_AT_upper_bound)?
-                            .checked_sub(bound(dw::DW_AT_lower_bound).unwrap_or(1))?
-                            .checked_add(1)?,
-                    )
-                    .ok()
+                    let (first, last) =
+                        (bound(dw::DW_AT_lower_bound).unwrap_or(1), bound(dw::DW_AT_upper_bound)?);
+                    u64::try_from(last.checked_sub(first)?.checked_add(1)?).ok()
                 };
                 let element = self.resolve_within(inner?, hops)?.size;
-                size = node
-                    .children()
-                    .iter()
-                    .try_fold(element, |size, dimension| size.checked_mul(count(dimension)?))
-                    .unwrap_or(0);
+                let times = |size: u64, dimension: &Node| size.checked_mul(count(dimension)?);
+                size = node.children().iter().try_fold(element, times).unwrap_or(0);
                 Shape::Subscripted(inner?)
             }
             dw::DW_TAG_array_type => {
@@ -110,10 +104,7 @@ impl Debug {
                 let mut strides = Vec::new();
                 for dimension in node.children().iter().rev().take(MAX_HOPS) {
                     strides.insert(0, Some(size).filter(|size| *size != 0)?);
-                    let count = dimension
-                        .number(dw::DW_AT_count)
-                        .or_else(|| dimension.number(dw::DW_AT_upper_bound)?.checked_add(1));
-                    size = size.checked_mul(count.unwrap_or(0))?;
+                    size = size.checked_mul(dimension.count().unwrap_or(0))?;
                 }
                 Shape::Array(inner?, strides)
             }
@@ -125,9 +116,7 @@ impl Debug {
         let declared = self.reference(&node, dw::DW_AT_specification).and_then(|id| self.node(id));
         let is_library = matches!(shape, Shape::Struct(_) | Shape::Union(_))
             && (self.is_in_library(declared.as_ref().unwrap_or(&node))
-                || name
-                    .as_deref()
-                    .is_some_and(|name| is_library_name(name) || super::idioms::is_slice(name)));
+                || name.as_deref().is_some_and(is_library_type));
         Some(Type { id, name, size, is_library, shape })
     }
 
@@ -149,15 +138,10 @@ impl Debug {
                 && ![dw::DW_AT_bit_size, dw::DW_AT_declaration].iter().any(|name| child.entry.has_attr(*name))
         };
         let member = |child: &Node| {
-            Some(Member {
-                name: self.name(child),
-                // A union's members need not say, and a virtual base class has an expression.
-                offset: child
-                    .entry
-                    .attr(dw::DW_AT_data_member_location)
-                    .map_or(Some(0), |offset| offset.udata_value())?,
-                of_type: self.type_of(child)?,
-            })
+            // A union's members need not say, and a virtual base class has an expression.
+            let place = child.entry.attr(dw::DW_AT_data_member_location);
+            let offset = place.map_or(Some(0), |offset| offset.udata_value())?;
+            Some(Member { name: self.name(child), offset, of_type: self.type_of(child)? })
         };
         children.iter().filter(is_stored).filter_map(member).collect()
     }
@@ -173,9 +157,4 @@ fn is_fortran(node: &Node) -> bool {
 /// gfortran gives a negative bound in the signed form, and any other in whichever is shortest.
 fn signed(bound: &gimli::Attribute<Reader>) -> Option<i64> {
     bound.udata_value().map(|bound| bound as i64).or_else(|| bound.sdata_value())
-}
-
-/// C has no namespaces, and Go has none in its DWARF: it names a type with its package.
-fn is_library_name(name: &str) -> bool {
-    ["__pthread_", "sync.", "sync/atomic.", "internal/sync."].iter().any(|start| name.starts_with(start))
 }
