@@ -353,7 +353,7 @@ impl Profile {
             place,
             cpu_node,
         };
-        let windows = self.window_scale.at(count.time_ns, self.uses.values_mut().map(|own| &mut own.windows));
+        let windows = self.window_scale.at(event.time_ns, self.uses.values_mut().map(|own| &mut own.windows));
         let tally = Tally { windows, ..tally };
         // Adding to a default that was just inserted would wait for a cache miss.
         self.uses.entry(key).and_modify(|total| *total += tally).or_insert(tally);

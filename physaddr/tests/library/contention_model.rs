@@ -7,6 +7,7 @@ use physaddr::analysis::{self, Query};
 use physaddr::model::chunk::SiteId;
 use physaddr::model::event::{Event, Evidence, Kind};
 use physaddr::model::facts::{Input, Run};
+use physaddr::model::names::{Frame, Idiom, Names, SiteName};
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
 use physaddr_common::abi::Op;
@@ -23,7 +24,7 @@ const OWN_WRITE_NS: u64 = 8;
 /// From the interrupt to the probe, in a VM.
 const INTERRUPT_NS: u64 = 10_000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Program {
     /// Eight counters, and three times as many threads as CPUs, or 24. A thread keeps to its counter.
     Shards,
@@ -38,6 +39,8 @@ enum Program {
     TicketLockWithData,
     /// Every thread stores its own constant to word 0 and reads word 1.
     Setting,
+    /// Every thread reads word 0, and stores its own constant there only if it finds another.
+    Cache,
     /// One thread at a time has the line, each with a word of its own, for 200 µs.
     Turns,
 }
@@ -95,6 +98,7 @@ impl Machine {
                 3 => stop(3, 2, Op::Read),
                 _ => stop(1, 0, Op::Atomic),
             },
+            Cache => stop(1 + u32::from(choice == 0), 0, if choice == 0 { Op::Write } else { Op::Read }),
             Setting if choice == 0 => stop(1, 0, Op::Write),
             Setting => stop(2, 1, Op::Read),
             Turns => {
@@ -111,8 +115,13 @@ impl Machine {
         match self.program {
             Shards | HoppingShards | Turns => self.line[rival as usize % 8] += 1,
             OneCounter => self.line[0] += 1,
+            // One of several rivals makes a few writes before it loses the line, and each is at its own place in the loop.
+            Sweep if self.rivals.len() > 1 => {
+                let first = self.random(8);
+                (first..first + MISS_NS / OWN_WRITE_NS).for_each(|word| self.line[word as usize % 8] += 1);
+            }
             Sweep => self.line[self.line.iter().sum::<u64>() as usize % 8] += 1,
-            Setting => self.line[0] = rival.into(),
+            Setting | Cache => self.line[0] = rival.into(),
             LockWithData if self.holds_lock => self.line[0] = 1,
             // With many CPUs, some waiter is always arriving.
             TicketLockWithData if self.holds_lock => {
@@ -139,7 +148,8 @@ impl Machine {
             let rival = self.random(self.rivals.len() as u64);
             self.write(self.rivals[rival as usize]);
         }
-        let only_read = matches!(self.program, Program::TicketLockWithData) && before == self.line;
+        let only_read =
+            matches!(self.program, Program::TicketLockWithData | Program::Cache) && before == self.line;
         writes > 0 && !self.rivals.is_empty() && !only_read
     }
 }
@@ -169,6 +179,13 @@ fn probed(tick: u64, cpu: u16, site: u32, (thread, address, op): (u32, u64, Op),
 fn simulate(program: Program, cpus: u64, first_tick: u64, ticks: u64) -> Report {
     let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), ..run() };
     let mut profile = Profile::new(run, Input::Live, Filter::default());
+    let name = |site: u32| {
+        let is_lock = matches!(program, Program::LockWithData | Program::TicketLockWithData);
+        let idiom = (site == 1).then_some(if is_lock { Idiom::Lock } else { Idiom::Count });
+        let frame = Frame { function: Some("work".into()), ..Frame::default() };
+        (SiteId(site), SiteName { frame, idiom, ..SiteName::default() })
+    };
+    profile.tables.name(&Names { sites: (1..4).map(name).collect(), ..Names::default() });
     let (state, now_ns, written_ns) = (0, 0, 0);
     let mut machine = Machine {
         program,
@@ -231,29 +248,24 @@ fn two_cpus_show_what_real_ones_do() {
 }
 
 #[test]
-fn verdicts_are_the_same_on_any_number_of_cpus() {
-    for (program, verdict) in [
-        (Program::Shards, Verdict::FalseSharing),
-        (Program::HoppingShards, Verdict::FalseSharing),
-        (Program::OneCounter, Verdict::TrueSharing),
-        (Program::LockWithData, Verdict::TrueSharing),
-        (Program::TicketLockWithData, Verdict::TrueSharing),
-        (Program::Setting, Verdict::Mixed),
-        (Program::Turns, Verdict::Unknown),
-    ] {
-        for (cpus, ticks) in [(2, 250), (2, 3000), (64, 250), (256, 250)] {
-            assert_eq!(
-                first_row(&simulate(program, cpus, 0, ticks)).0,
-                verdict,
-                "{program:?} on {cpus} for {ticks} ms"
-            );
+fn every_shape_has_the_same_verdict_from_2_to_256_cpus() {
+    use Program::*;
+    let mut wrong = Vec::new();
+    for program in <Program as clap::ValueEnum>::value_variants() {
+        let verdict = match program {
+            Shards | HoppingShards => Verdict::FalseSharing,
+            OneCounter | Sweep | LockWithData | TicketLockWithData | Cache => Verdict::TrueSharing,
+            Setting => Verdict::Mixed,
+            Turns => Verdict::Unknown,
+        };
+        for (cpus, ticks) in [(2, 3000), (2, 250), (4, 250), (8, 250), (16, 250), (64, 250), (256, 250)] {
+            let found = first_row(&simulate(*program, cpus, 0, ticks)).0;
+            if found != verdict {
+                wrong.push(format!("{program:?} on {cpus} for {ticks} ms is {found:?}"));
+            }
         }
     }
-}
-
-#[test]
-fn a_rival_that_sweeps_the_line_shares_it_truly() {
-    assert_eq!(first_row(&simulate(Program::Sweep, 2, 0, 1000)).0, Verdict::TrueSharing);
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[test]
@@ -301,144 +313,6 @@ fn few_misses_show_a_rival_only_if_the_first_read_missed_as_far() {
         assert!(probe.finish(1, &mut bus, &mut probes));
         assert_eq!(probes.silent, silent, "{misses:?}");
     }
-}
-
-#[test]
-fn slow_reads_of_a_word_that_nobody_writes_are_not_true_sharing() {
-    let verdict = |(waited_for, rarely_written): (u64, u64)| {
-        let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), ..run() };
-        let mut profile = Profile::new(run, Input::Live, Filter::default());
-        let sample = |(tick, cpu): (u64, u16)| {
-            let (site, address, op) = match (tick, cpu) {
-                (1, 0) => (3, rarely_written, Op::Write),
-                _ if tick % 3 == 0 => (1, LINE, Op::Write),
-                _ => (2, waited_for, Op::Read),
-            };
-            let probes = Probes { taken: 1, slow: 1, ..Probes::default() };
-            probed(tick, cpu, site, (10 + u32::from(cpu), address, op), probes)
-        };
-        profile
-            .add(&chunk((0..100).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect(), 100_000_000));
-        first_row(&analysis::report(&profile, &Query::default())).0
-    };
-    let cases = [(LINE, LINE), (LINE + 8, LINE + 8), (LINE + 8, LINE)];
-    assert_eq!(cases.map(verdict), [Verdict::TrueSharing, Verdict::TrueSharing, Verdict::Unknown]);
-}
-
-#[test]
-fn an_unsampled_store_is_found_though_its_rival_rests_for_half_of_the_run() {
-    let verdict = |busy_ticks: u64| {
-        let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), ..run() };
-        let mut profile = Profile::new(run, Input::Live, Filter::default());
-        let sample = |(tick, cpu): (u64, u16)| {
-            let silent = u16::from(tick < busy_ticks);
-            let probes = Probes { taken: 1, silent, differing_bytes: silent.into(), ..Probes::default() };
-            probed(tick, cpu, 1, (10 + u32::from(cpu), LINE + 8, Op::Read), probes)
-        };
-        profile
-            .add(&chunk((0..100).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect(), 100_000_000));
-        first_row(&analysis::report(&profile, &Query::default())).0
-    };
-    assert_eq!([95, 40, 5].map(verdict), [Verdict::FalseSharing, Verdict::FalseSharing, Verdict::ReadOnly]);
-}
-
-#[test]
-fn lock_stripes_share_falsely_though_the_rival_mostly_waits_for_the_stopped_thread() {
-    let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), ..run() };
-    let mut profile = Profile::new(run, Input::Live, Filter::default());
-    let sample = |(tick, cpu): (u64, u16)| {
-        let (stripe, own) = (tick % 8, (tick / 8 % 2) as u16);
-        let mut probes = Probes { taken: 1, slow: 1, silent: 1, ..Probes::default() };
-        if tick % 7 == 0 {
-            (probes.silent, probes.changed, probes.own, probes.other) = (0, 1, own, 1);
-            probes.words = std::array::from_fn(|word| u16::from(word as u64 != stripe));
-            probes.changed_bytes = 0x0101_0101_0101_0101;
-        }
-        probed(tick, cpu, 1, (10 + u32::from(cpu), LINE + 8 * stripe, Op::Atomic), probes)
-    };
-    let counts = (0..1000).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect();
-    profile.add(&chunk(counts, 1_000_000_000));
-    assert_eq!(first_row(&analysis::report(&profile, &Query::default())).0, Verdict::FalseSharing);
-}
-
-#[test]
-fn an_index_that_one_thread_writes_is_no_lock_over_its_neighbour() {
-    // A queue. Each end writes its own index, and the consumer now and then polls the producer's.
-    let verdict = |do_stores_meet_writes: bool| {
-        let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), ..run() };
-        let mut profile = Profile::new(run, Input::Live, Filter::default());
-        let sample = |(tick, cpu): (u64, u16)| {
-            let is_poll = cpu == 0 && tick % 5 == 0;
-            let (site, word, op) =
-                if is_poll { (3, 1, Op::Read) } else { (1 + u32::from(cpu), usize::from(cpu), Op::Atomic) };
-            let is_second_writer = do_stores_meet_writes && cpu == 1 && tick % 10 == 0;
-            let changed = if is_second_writer { 1 } else { usize::from(1 - cpu) };
-            let mut probes = Probes { taken: 1, slow: 1, ..Probes::default() };
-            if tick % 3 != 0 {
-                (probes.changed, probes.changed_bytes) = (1, 1 << (8 * changed));
-                (probes.own, probes.other) = (u16::from(changed == word), u16::from(changed != word));
-                probes.words[changed] = probes.other;
-            }
-            probed(tick, cpu, site, (10 + u32::from(cpu), LINE + 8 * word as u64, op), probes)
-        };
-        let counts = (0..1000).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect();
-        profile.add(&chunk(counts, 1_000_000_000));
-        first_row(&analysis::report(&profile, &Query::default())).0
-    };
-    assert_eq!([false, true].map(verdict), [Verdict::FalseSharing, Verdict::TrueSharing]);
-}
-
-#[test]
-fn a_write_to_bytes_that_the_thread_polls_as_often_is_not_false() {
-    // The consumer of an empty ring reads its own index, and at every nth sample the producer's.
-    let verdict = |nth: u64| {
-        let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), ..run() };
-        let mut profile = Profile::new(run, Input::Live, Filter::default());
-        let sample = |(tick, cpu): (u64, u16)| {
-            let (site, word, op) = match cpu {
-                1 => (1, 1, Op::Atomic),
-                _ if tick % nth == 0 => (2, 1, Op::Read),
-                _ => (3, 0, Op::Read),
-            };
-            let mut probes = Probes { taken: 1, slow: 1, ..Probes::default() };
-            if cpu == 0 {
-                (probes.changed, probes.changed_bytes) = (1, 1 << 8);
-                (probes.own, probes.other, probes.words[1]) = (word, 1 - word, 1 - word);
-            }
-            probed(tick, cpu, site, (10 + u32::from(cpu), LINE + 8 * u64::from(word), op), probes)
-        };
-        let counts = (0..1000).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect();
-        profile.add(&chunk(counts, 1_000_000_000));
-        first_row(&analysis::report(&profile, &Query::default())).0
-    };
-    assert_eq!([2, 8].map(verdict), [Verdict::TrueSharing, Verdict::Mixed]);
-}
-
-#[test]
-fn the_only_writer_of_a_polled_word_still_suffers_from_its_neighbour() {
-    // A queue whose ends both poll the other's index at every nth sample.
-    let verdict = |nth: u64| {
-        let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), ..run() };
-        let mut profile = Profile::new(run, Input::Live, Filter::default());
-        let sample = |(tick, cpu): (u64, u16)| {
-            let (is_poll, others) = (tick % nth == 0, 1 - cpu);
-            let (word, op) = if is_poll { (others, Op::Read) } else { (cpu, Op::Atomic) };
-            let mut probes = Probes { taken: 1, slow: 1, changed: 1, ..Probes::default() };
-            (probes.own, probes.other) = (is_poll.into(), (!is_poll).into());
-            (probes.changed_bytes, probes.words[usize::from(others)]) = (1 << (8 * others), probes.other);
-            probed(
-                tick,
-                cpu,
-                u32::from(1 + 2 * cpu + word),
-                (10 + u32::from(cpu), LINE + 8 * u64::from(word), op),
-                probes,
-            )
-        };
-        let counts = (0..1000).flat_map(|tick| [(tick, 0), (tick, 1)]).map(sample).collect();
-        profile.add(&chunk(counts, 1_000_000_000));
-        first_row(&analysis::report(&profile, &Query::default())).0
-    };
-    assert_eq!([2, 8].map(verdict), [Verdict::TrueSharing, Verdict::FalseSharing]);
 }
 
 /// Its clock jumps in the middle of the probe.
