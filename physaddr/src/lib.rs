@@ -4,15 +4,19 @@
 //! What is promised is the command line, its JSON, the metrics and the recording format.
 #![doc(hidden)]
 
+pub mod advice;
 pub mod analysis;
 pub mod cli;
+pub mod diff;
 pub mod driver;
 pub mod elf;
+pub mod gate;
 pub mod isa;
 pub mod machine;
 pub mod model;
 pub mod profile;
 pub mod recipes;
+pub mod report;
 pub mod sources;
 pub mod symbols;
 pub mod sys;
