@@ -1,39 +1,37 @@
-//! `--by field`: one row for a field, over every object that has it.
+//! The time on each field, over every object that has it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use physaddr_common::abi::Op;
 
-use super::describe::{accesses, backing, data_name, row_with};
-use super::report::{Backing, FieldRow, Key, Row};
-use super::sharing::Verdict;
-use super::sharing::{JudgedLine, Lines};
-use super::thresholds::MIN_PERCENT_OF_CONTESTED_FIELD;
+use super::backing::Backing;
+use super::names::{data_name, function_or_code};
+use super::sharing::{Lines, Verdict};
 use crate::model::chunk::SiteId;
+use crate::model::data_name::DataName;
 use crate::profile::Profile;
 use crate::profile::coverage::Time;
 use crate::profile::line::{LineNumber, Tally, Use};
 
-/// A field of a million objects would otherwise list a million accesses.
-const MAX_ACCESSES: usize = 1000;
+/// A field is falsely shared if this much of its use is, since one contended object among many quiet ones matters.
+const MIN_PERCENT_OF_CONTENDED_FIELD: u64 = 10;
 
 #[derive(Default)]
 pub struct Field<'a> {
     pub name: Arc<str>,
-    is_named: bool,
+    pub is_named: bool,
     pub tally: Tally,
     pub unaddressed: Time,
-    uses: Vec<(&'a Use, &'a Tally)>,
-    lines: BTreeSet<LineNumber>,
+    pub uses: Vec<(&'a Use, &'a Tally)>,
+    pub lines: BTreeSet<LineNumber>,
     sightings: BTreeMap<Verdict, u64>,
 }
 
 impl Field<'_> {
-    /// A finding shows even if most of the field's objects are not contested.
     pub fn verdict(&self) -> Verdict {
         let finding = self.sightings.iter().find(|(verdict, sightings)| {
-            verdict.is_finding() && **sightings * 100 >= self.tally.sightings * MIN_PERCENT_OF_CONTESTED_FIELD
+            verdict.is_finding() && **sightings * 100 >= self.tally.sightings * MIN_PERCENT_OF_CONTENDED_FIELD
         });
         // Some of its lines may be only read, but then the field is not.
         let is_written = self.uses.iter().any(|(key, _)| matches!(key.op, Op::Write | Op::Atomic));
@@ -47,72 +45,64 @@ impl Field<'_> {
     pub fn weight(&self) -> u64 {
         self.tally.weight.saturating_add(self.unaddressed.weight)
     }
+}
 
-    pub fn row(mut self, profile: &Profile) -> Row {
-        let verdict = self.verdict();
-        self.uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.sightings)));
-        self.uses.truncate(MAX_ACCESSES);
-        let data = self.is_named.then(|| self.name.clone());
-        let field = FieldRow {
-            data,
-            name: self.name,
-            lines: self.lines.len(),
-            verdict,
-            accesses: accesses(profile, &self.uses),
-        };
-        row_with(profile, self.tally, self.unaddressed, Key::Field(field))
+/// A row's name, and whether that is the data's own.
+type RowName = (Arc<str>, bool);
+
+/// Unnamed data goes by its mapping and by the function that uses it, which stay the same between runs.
+fn row_name(
+    profile: &Profile,
+    site: SiteId,
+    name: Option<&Arc<DataName>>,
+    place: Option<Backing>,
+) -> RowName {
+    if let Some(name) = name {
+        return (name.without_indices().to_string().into(), true);
     }
-}
-
-/// Unnamed data goes by its kind of mapping and by the function that uses it, which hold between runs.
-fn name_by_use(profile: &Profile, site: SiteId, place: Option<Backing>) -> Arc<str> {
-    let frame = &profile.tables.site_names[site].frame;
     let place = place.map(|backing| Backing { inode: None, offset: None, ..backing });
-    format!("{} in {}", Backing::label(place.as_ref()), frame.function.as_ref().unwrap_or(&frame.code)).into()
+    let function = function_or_code(&profile.tables.site_names[site].frame);
+    (format!("{} in {function}", Backing::label(place.as_ref())).into(), false)
 }
 
-/// The name of the use's row, and whether that is the data's own.
-pub fn name_of(profile: &Profile, key: &Use) -> (Arc<str>, bool) {
-    let by_use = || name_by_use(profile, key.site, backing(&profile.tables.mappings[key.mapping], key.virt));
-    data_name(profile, key)
-        .map_or_else(|| (by_use(), false), |name| (name.without_indices().to_string().into(), true))
+pub fn name_of(profile: &Profile, key: &Use) -> RowName {
+    row_name(profile, key.site, data_name(profile, key), Backing::around(profile, key, 1))
+}
+
+fn entry<'a, 'b>(
+    fields: &'b mut BTreeMap<Arc<str>, Field<'a>>,
+    (name, is_named): RowName,
+) -> &'b mut Field<'a> {
+    fields.entry(name.clone()).or_insert_with(|| Field { name, is_named, ..Field::default() })
 }
 
 /// Samples with no address go to the field that their instruction was seen on, or else that its types name.
 fn add_unaddressed<'a>(profile: &Profile, lines: &Lines<'a>, fields: &mut BTreeMap<Arc<str>, Field<'a>>) {
     let sites = profile.coverage.sites.iter().filter(|(_, site)| site.unaddressed.samples > 0);
-    let mut seen: BTreeMap<SiteId, BTreeSet<(Arc<str>, bool)>> =
-        sites.map(|(id, _)| (*id, BTreeSet::new())).collect();
+    let mut seen: BTreeMap<SiteId, BTreeSet<RowName>> = sites.map(|(id, _)| (*id, BTreeSet::new())).collect();
     for (key, _) in lines.uses.iter().filter(|(key, _)| key.line != LineNumber::FOLDED) {
         seen.entry(key.site).and_modify(|names| _ = names.insert(name_of(profile, key)));
     }
     for (site, mut names) in seen {
-        let by_type = profile.tables.site_names[site]
-            .data
-            .as_ref()
-            .map(|name| (name.without_indices().to_string().into(), true));
-        let (name, is_named) = (names.pop_first().filter(|_| names.is_empty()).or(by_type))
-            .unwrap_or_else(|| (name_by_use(profile, site, None), false));
-        let field =
-            fields.entry(name.clone()).or_insert_with(|| Field { name, is_named, ..Field::default() });
-        field.unaddressed += profile.coverage.sites[&site].unaddressed;
+        let name = match names.pop_first() {
+            Some(only) if names.is_empty() => only,
+            _ => row_name(profile, site, profile.tables.site_names[site].data.as_ref(), None),
+        };
+        entry(fields, name).unaddressed += profile.coverage.sites[&site].unaddressed;
     }
 }
 
 /// Hottest first. With `has_all_samples`, those with no address count too.
 pub fn of<'a>(profile: &Profile, lines: &Lines<'a>, has_all_samples: bool) -> Vec<Field<'a>> {
     let mut fields = BTreeMap::<Arc<str>, Field<'a>>::new();
-    let mut add = |line: &JudgedLine<'_>, key: &'a Use, tally: &'a Tally| {
-        let (name, is_named) = name_of(profile, key);
-        let field =
-            fields.entry(name.clone()).or_insert_with(|| Field { name, is_named, ..Field::default() });
-        field.tally += *tally;
-        field.uses.push((key, tally));
-        field.lines.insert(key.line);
-        *field.sightings.entry(line.verdict).or_default() += tally.sightings;
-    };
     for line in &lines.judged {
-        lines.uses_of(line).iter().for_each(|(key, tally)| add(line, key, tally));
+        for (key, tally) in lines.uses_of(line) {
+            let field = entry(&mut fields, name_of(profile, key));
+            field.tally += **tally;
+            field.uses.push((key, tally));
+            field.lines.insert(key.line);
+            *field.sightings.entry(line.verdict).or_default() += tally.sightings;
+        }
     }
     if has_all_samples && profile.knows_all_code() {
         add_unaddressed(profile, lines, &mut fields);

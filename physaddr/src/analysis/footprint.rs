@@ -3,7 +3,13 @@
 //! With few samples no line repeats, and larger blocks are counted in place of lines. Those are taken to be in use
 //! throughout, so the estimate is then of the span.
 
-use super::thresholds::footprint::*;
+/// With this many blocks seen twice, the estimate's standard error is about a fifth.
+const MIN_DOUBLES: u64 = 24;
+/// If at most one block in this many was seen only once, few blocks were missed.
+const MIN_SEEN_PER_SINGLE: u64 = 4;
+/// This many repeats bound the footprint to within this factor. Chance breaks that bound in under one run of 200.
+const MIN_DOUBLES_FOR_BOUND: u64 = 6;
+const MAX_SPAN_PER_BOUND: f64 = 4.0;
 
 /// An address space or a file, and a place in it.
 pub type Position = (u64, u64);
@@ -18,8 +24,9 @@ struct Estimate {
 fn estimate(counts: impl Iterator<Item = u64>, shift: u32) -> Estimate {
     let (mut seen, mut singles, mut doubles) = (0u64, 0u64, 0u64);
     for count in counts {
-        (seen, singles, doubles) =
-            (seen + 1, singles + u64::from(count == 1), doubles + u64::from(count == 2));
+        seen += 1;
+        singles += u64::from(count == 1);
+        doubles += u64::from(count == 2);
     }
     let unseen = (singles * singles.saturating_sub(1)) as f64 / (2 * (doubles + 1)) as f64;
     Estimate {

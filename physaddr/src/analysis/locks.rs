@@ -1,30 +1,61 @@
-//! `--by lock`: finds the locks among a profile's lines, with their time and their callers.
+//! Finds the locks among a profile's lines, with their time and their callers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use physaddr_common::abi::Op;
+use serde::Serialize;
 
-use super::callers::{is_in_library, telling_name};
-use super::describe::{backing, data_name, row};
-use super::report::{Backing, Caller, Key, LockRow, Row};
-use super::sharing::LOCK_BYTES;
-use super::sharing::bytes_of;
-use super::sharing::{JudgedLine, Lines};
-use super::thresholds::diagnoses::MAX_LOCK_WORD_DISTANCE;
+use super::backing::Backing;
+use super::names::{data_name, function_or_code, is_in_library, name_in_user_code};
+use super::sharing::{JudgedLine, LOCK_BYTES, Lines, Uses, bytes_of};
 use crate::model::chunk::SiteId;
 use crate::model::facts::Source;
 use crate::model::names::{Frame, Idiom, is_library};
 use crate::model::vocabulary::{is_lock, is_lock_function};
 use crate::profile::Profile;
 use crate::profile::coverage::Time;
-use crate::profile::line::{Tally, Use};
+use crate::profile::line::{LineNumber, Tally, Use};
+
+/// Atomic words with no name that lie this close are taken for one lock, as those of glibc's `rwlock`.
+const MAX_LOCK_WORD_DISTANCE: u8 = 16;
+
+/// What a lock or a counter is called.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WordName {
+    pub text: Arc<str>,
+    /// Only for a word with no name, since the heaps of two processes can give it one label.
+    pub unnamed_line: Option<LineNumber>,
+}
+
+impl WordName {
+    /// What `uses`, which are all of one word, call it. Failing that, the place of `start` in its mapping.
+    pub fn of<'a>(
+        profile: &Profile,
+        uses: impl Iterator<Item = &'a (&'a Use, &'a Tally)>,
+        start: &Use,
+    ) -> Self {
+        let named = uses.filter_map(|(key, tally)| Some((name_in_user_code(profile, key)?, tally.sightings)));
+        let (text, unnamed_line) = match named.max_by_key(|(name, sightings)| (!name.is_pointee, *sightings))
+        {
+            Some((name, _)) => (name.without_indices().to_string(), None),
+            None => (Backing::label(Backing::around(profile, start, 1).as_ref()), Some(start.line)),
+        };
+        Self { text: text.into(), unnamed_line }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Caller {
+    #[serde(flatten)]
+    pub frame: Frame,
+    pub share: f64,
+}
 
 /// All the locks with one name, or one that has none.
 #[derive(Default)]
 pub struct Lock<'a, 'b> {
-    pub name: Arc<str>,
-    pub is_named: bool,
+    pub name: WordName,
     /// If not, it is some other futex, such as a condition variable's.
     pub is_lock: bool,
     pub uses: Vec<(&'a Use, &'a Tally)>,
@@ -40,27 +71,21 @@ fn is_lock_code(profile: &Profile, site: SiteId) -> bool {
 /// Whether the use shows its bytes to be a lock's own word.
 fn is_lock_word(profile: &Profile, key: &Use) -> bool {
     if profile.waits.contains_key(key) {
-        return profile
-            .stacks_at(key)
-            .iter()
-            .map(|(site, _)| *site)
-            .chain([key.site])
-            .any(|site| is_lock_code(profile, site));
+        let deeper = profile.stacks_at(key).iter().map(|(site, _)| *site);
+        return deeper.chain([key.site]).any(|site| is_lock_code(profile, site));
     }
     key.op == Op::Atomic
-        && (is_lock_code(profile, key.site) || data_name(profile, key).is_some_and(|name| is_lock(&name)))
+        && (is_lock_code(profile, key.site) || data_name(profile, key).is_some_and(|name| is_lock(name)))
 }
 
-/// Whether the line could have a lock, before any names are known.
-pub fn is_candidate(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> bool {
-    lines.uses_of(line).iter().any(|(key, _)| key.op == Op::Atomic || profile.waits.contains_key(key))
+pub fn thread_count(profile: &Profile, uses: &Uses<'_>) -> usize {
+    uses.iter().map(|(key, _)| profile.tables.threads[key.thread].tid).collect::<BTreeSet<u32>>().len()
 }
 
 /// Locks first, the most time first.
 pub fn on<'a, 'b>(profile: &Profile, lines: &Lines<'a>, chosen: &[&'b JudgedLine<'a>]) -> Vec<Lock<'a, 'b>> {
-    // Unnamed locks in two processes' heaps can have one label, so those also go by their line.
-    let mut locks = BTreeMap::<(Arc<str>, Option<u32>), Lock<'a, 'b>>::new();
-    for line in chosen.iter().filter(|line| is_candidate(profile, lines, line)) {
+    let mut locks = BTreeMap::<WordName, Lock<'a, 'b>>::new();
+    for line in chosen {
         let (uses, bytes) = (lines.uses_of(line), |key: &Use| bytes_of(key, profile.line_size));
         let mut words = BTreeMap::<u8, (&Use, bool)>::new();
         for (key, _) in uses {
@@ -69,42 +94,24 @@ pub fn on<'a, 'b>(profile: &Profile, lines: &Lines<'a>, chosen: &[&'b JudgedLine
                 words.entry(bytes(key).offset).or_insert((key, false)).1 |= is_word;
             }
         }
-        let own_name = |word: &Use| {
-            let named = uses.iter().filter(|(key, _)| bytes(key).overlaps(bytes(word)));
-            let named = named.filter_map(|(key, tally)| Some((telling_name(profile, key)?, tally.sightings)));
-            let (name, _) = named.max_by_key(|(name, sightings)| (!name.is_pointee, *sightings))?;
-            Some((name.without_indices().to_string().into(), None))
-        };
         let name_of = |word: &Use| {
-            let is_near = |first: &&Use| {
-                u64::from(bytes(word).offset.abs_diff(bytes(first).offset)) < MAX_LOCK_WORD_DISTANCE
-            };
+            let is_near =
+                |first: &&Use| bytes(word).offset.abs_diff(bytes(first).offset) < MAX_LOCK_WORD_DISTANCE;
             let first = words.values().map(|(key, _)| *key).find(is_near).unwrap_or(word);
-            // Go's semaphore follows its mutex's state, and only the runtime uses it.
-            let is_beside = bytes(word).offset - bytes(first).offset < 8 && is_in_library(profile, word.site);
-            let borrowed = || own_name(first).filter(|_| is_beside);
-            own_name(word).or_else(borrowed).unwrap_or_else(|| {
-                let place = backing(&profile.tables.mappings[first.mapping], first.virt);
-                (Backing::label(place.as_ref()).into(), Some(line.line.number.0))
-            })
+            WordName::of(profile, uses.iter().filter(|(key, _)| bytes(key).overlaps(bytes(word))), first)
         };
-        let names: BTreeMap<u8, (Arc<str>, Option<u32>)> =
+        let names: BTreeMap<u8, WordName> =
             words.iter().map(|(offset, (word, _))| (*offset, name_of(word))).collect();
         for (key, tally) in uses {
             let own = bytes(key);
             let Some((offset, (word, is_lock))) = words.range(..=own.offset).next_back() else { continue };
-            if !(own.offset == *offset
-                || own.overlaps(bytes(word))
-                || (is_lock_code(profile, key.site) && own.offset - offset < LOCK_BYTES))
-            {
+            let is_other_word = is_lock_code(profile, key.site) && own.offset - offset < LOCK_BYTES;
+            if own.offset != *offset && !own.overlaps(bytes(word)) && !is_other_word {
                 continue;
             }
-            let id = &names[offset];
-            let lock = locks.entry(id.clone()).or_insert_with(|| Lock {
-                name: id.0.clone(),
-                is_named: id.1.is_none(),
-                ..Lock::default()
-            });
+            let name: &WordName = &names[offset];
+            let lock =
+                locks.entry(name.clone()).or_insert_with(|| Lock { name: name.clone(), ..Lock::default() });
             lock.is_lock |= *is_lock;
             lock.uses.push((key, tally));
             lock.tally += **tally;
@@ -125,13 +132,9 @@ pub fn on<'a, 'b>(profile: &Profile, lines: &Lines<'a>, chosen: &[&'b JudgedLine
 /// The first frame that is neither a library's nor the lock's own. `None` if the stack does not reach one.
 fn caller_at(profile: &Profile, site: SiteId) -> Option<&Frame> {
     let name = &profile.tables.site_names[site];
-    let is_caller = |frame: &&Frame| {
-        !is_library(frame)
-            && !frame
-                .function
-                .as_deref()
-                .is_some_and(|name| is_lock_function(name) || name.contains("pthread_"))
-    };
+    let is_locks_own = |name: &str| is_lock_function(name) || name.contains("pthread_");
+    let is_caller =
+        |frame: &&Frame| !is_library(frame) && !frame.function.as_deref().is_some_and(is_locks_own);
     let is_own = !is_in_library(profile, site) && (name.frame.function.is_some() || name.stack.is_empty());
     is_own.then_some(&name.frame).into_iter().chain(&name.stack).find(is_caller)
 }
@@ -143,11 +146,10 @@ impl Lock<'_, '_> {
         let mut all = 0.0;
         for (key, tally) in &self.uses {
             // Only the timer's weights are times.
-            let asleep = profile
-                .waits
-                .get(key)
-                .filter(|_| profile.run.source == Source::Timer)
-                .map_or(0, |waits| waits.weight);
+            let asleep: u64 = match profile.waits.get(key) {
+                Some(waits) if profile.run.source == Source::Timer => waits.weight,
+                _ => 0,
+            };
             let (time, own) = (tally.weight as f64 + asleep as f64, [(key.site, 1)]);
             let stacks = if caller_at(profile, key.site).is_some() { &own } else { profile.stacks_at(key) };
             let seen: f64 = stacks.iter().map(|(_, weight)| *weight as f64).sum();
@@ -155,7 +157,7 @@ impl Lock<'_, '_> {
             for (frame, weight) in
                 stacks.iter().filter_map(|(site, weight)| Some((caller_at(profile, *site)?, *weight)))
             {
-                let place = (frame.function.as_ref().unwrap_or(&frame.code), &frame.file, frame.source_line);
+                let place = (function_or_code(frame), &frame.file, frame.source_line);
                 times.entry(place).or_insert((frame, 0.0)).1 += time * weight as f64 / seen.max(1.0);
             }
         }
@@ -164,30 +166,5 @@ impl Lock<'_, '_> {
             timed.map(|(frame, time)| Caller { frame: frame.clone(), share: time / all }).collect();
         callers.sort_by(|a, b| b.share.total_cmp(&a.share));
         callers
-    }
-
-    pub fn threads(&self, profile: &Profile) -> usize {
-        self.uses
-            .iter()
-            .map(|(key, _)| profile.tables.threads[key.thread].tid)
-            .collect::<BTreeSet<u32>>()
-            .len()
-    }
-
-    pub fn row(&self, profile: &Profile) -> Row {
-        let pids: BTreeSet<u32> =
-            self.uses.iter().map(|(key, _)| profile.tables.process_of(key.thread).pid).collect();
-        let lock = LockRow {
-            data: self.is_named.then(|| self.name.clone()),
-            name: self.name.clone(),
-            is_lock: self.is_lock,
-            lines: self.lines.len(),
-            processes: pids.len(),
-            threads: self.threads(profile),
-            waits: profile.run.times_waits.then_some(self.waits.samples),
-            wait_ns: profile.run.times_waits.then_some(self.waits.weight),
-            callers: self.callers(profile),
-        };
-        row(profile, self.tally, Key::Lock(lock))
     }
 }

@@ -5,17 +5,15 @@ use anyhow::Result;
 use super::Status;
 use super::options::{DebugArgs, GateArgs, PlainOutputArgs};
 use super::present::gate_status;
-use crate::analysis::Query;
-use crate::analysis::diff::{self, Change, Summary};
-use crate::analysis::gate::{Outcome, gate};
-use crate::analysis::report::By;
 use crate::analysis::sharing::Lines;
+use crate::diff::{self, Change, Summary};
 use crate::driver::input::FileInput;
-use crate::driver::naming::LateNames;
 use crate::driver::output::keep_apart;
 use crate::driver::warn;
+use crate::gate::gate;
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
+use crate::report::{By, Query};
 use crate::view;
 
 #[derive(clap::Args)]
@@ -40,34 +38,22 @@ pub fn run(args: Args) -> Result<Status> {
     [&args.old, &args.new]
         .into_iter()
         .try_for_each(|input| keep_apart(input, args.output.output.as_deref()))?;
-    let query = Query {
-        by: By::Field,
-        rows: 1,
-        wants_diagnoses: true,
-        ignore: args.gate.ignore.clone(),
-        ..Query::default()
-    };
-    let read = |path: &Path| -> Result<(Profile, Option<LateNames>)> {
+    let query = Query { by: By::Field, wants_diagnoses: true, ..Query::default() };
+    let read = |path: &Path| -> Result<Profile> {
         let mut input = FileInput::open(path, &args.debug.debug_dir)?;
-        Ok((input.read_profile(Filter::default())?, input.into_late_names()))
-    };
-    let ((old, old_names), (new, new_names)) = (read(&args.old)?, read(&args.new)?);
-    let [old_lines, new_lines] = [(&old, old_names), (&new, new_names)].map(|(profile, names)| {
-        let lines = Lines::of(profile);
-        if let Some(names) = names {
-            names.fill(profile, &lines, &query);
+        let mut profile = input.read_profile(Filter::default())?;
+        if let Some(names) = input.into_late_names() {
+            names.fill(&mut profile, &query);
         }
-        lines
-    });
-    let [old, new] = Summary::of_both([(&old, &old_lines), (&new, &new_lines)], &args.gate.ignore);
+        Ok(profile)
+    };
+    let (old, new) = (read(&args.old)?, read(&args.new)?);
+    let [old, new] =
+        Summary::of_both([(&old, &Lines::of(&old)), (&new, &Lines::of(&new))], &args.gate.ignore);
     let mut diff = diff::compare(&old, &new);
     let changes = diff.rows.iter().filter(|row| row.change != Change::None).count();
     diff.rows.truncate(if args.rows == 0 { usize::MAX } else { args.rows.max(changes) });
-    warn(&diff.warnings);
+    warn(&Vec::from_iter(diff.warnings.iter().map(view::notes::diff_warning)));
     args.output.write(&diff, |out| view::diff::write(out, &diff))?;
-    let (findings, diagnoses) = (&new.findings_since(&old), &new.diagnoses_since(&old));
-    Ok(gate_status(gate(
-        &Outcome { findings, diagnoses, blindness: new.blindness, thinness: new.thinness },
-        &args.gate.fail_on,
-    )))
+    Ok(gate_status(&gate(&new.findings_since(&old), &new.causes_since(&old), new.doubt, &args.gate.fail_on)))
 }

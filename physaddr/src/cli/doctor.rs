@@ -28,7 +28,7 @@ pub fn run(args: Args) -> Result<Status> {
         checks.extend(answers);
     }
     let json = serde_json::json!({
-        "schema": crate::analysis::report::SCHEMA, "can_sample": can_sample, "self_test_passed": is_right, "rows": checks
+        "schema": crate::report::SCHEMA, "can_sample": can_sample, "self_test_passed": is_right, "rows": checks
     });
     args.output.write(&json, |out| {
         for check in &checks {

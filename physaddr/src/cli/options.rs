@@ -10,13 +10,13 @@ use clap::{Args, ValueEnum};
 use physaddr_common::abi::MAX_CGROUPS;
 
 use super::parse::{self, ChannelMasks, Numbers};
-use crate::analysis::gate::Limit;
-use crate::analysis::report::By;
 use crate::analysis::sharing::Verdict;
 use crate::driver::input;
+use crate::gate::Limit;
 use crate::machine::{Root, cgroups};
 use crate::model::address::PhysAddr;
 use crate::model::facts::MemoryKind;
+use crate::report::By;
 use crate::sources::bpf::plan::{CommandOutput, Plan, Rate, SourceChoice, StandIn, Target};
 use crate::view::Format;
 
@@ -217,8 +217,7 @@ pub struct DebugArgs {
 
 #[derive(Args, Default)]
 pub struct GateArgs {
-    /// Exit with 3 on a diagnosis of at least PERCENT, or with 4 if the run could not tell. KIND is false-sharing,
-    /// hot-counter, lock, cache-misses, small-pages or remote-memory
+    #[arg(help = format!("Exit with 3 on a diagnosis of at least PERCENT, or with 4 if the run could not tell. KIND is one of {}", parse::kinds()))]
     #[arg(long, value_name = "KIND[:PERCENT]", value_parser = parse::fail_on, value_delimiter = ',')]
     pub fail_on: Vec<Limit>,
     /// Names of data that --fail-on passes over; * and ? match

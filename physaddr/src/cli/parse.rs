@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use crate::analysis::diagnoses::Kind;
-use crate::analysis::gate::Limit;
+use crate::gate::Limit;
 use crate::machine::parse_list;
 use crate::model::address::{PhysAddr, VirtAddr};
 use crate::model::facts::json_name;
@@ -193,6 +193,10 @@ pub fn channel_bits(text: &str) -> Parsed<ChannelMasks> {
         .ok_or_else(|| "give up to 8 terms of address bits from 6 to 51, like 8^12,9^13".into())
 }
 
+pub fn kinds() -> String {
+    Vec::from_iter(Kind::value_variants().iter().map(json_name)).join(", ")
+}
+
 pub fn fail_on(text: &str) -> Parsed<Limit> {
     let lowered = text.trim().to_ascii_lowercase().replace(['_', ' '], "-");
     let (kind, percent) = lowered.split_once([':', '=']).unwrap_or((&lowered, "0"));
@@ -203,10 +207,7 @@ pub fn fail_on(text: &str) -> Parsed<Limit> {
         percent.trim_end_matches(['%', '-']).parse().ok().filter(|own| (0.0..=100.0).contains(own));
     match (Kind::value_variants().iter().find(is_meant), percent) {
         (Some(kind), Some(percent)) => Ok(Limit { kind: *kind, min_share: percent / 100.0 }),
-        _ => {
-            let kinds: Vec<String> = Kind::value_variants().iter().map(json_name).collect();
-            Err(format!("give KIND, or KIND:PERCENT from 0 to 100, with one of {}", kinds.join(", ")))
-        }
+        _ => Err(format!("give KIND, or KIND:PERCENT from 0 to 100, with one of {}", kinds())),
     }
 }
 

@@ -5,21 +5,20 @@ use anyhow::{Result, bail};
 use super::Status;
 use super::options::ViewArgs;
 use crate::Usage;
-use crate::analysis::diagnoses::{self, Kind};
-use crate::analysis::gate::{Gate, Limit, Outcome, gate};
-use crate::analysis::report::By;
+use crate::analysis::diagnoses::{self, Cause, Kind};
 use crate::analysis::sharing::Lines;
-use crate::analysis::{self, Query};
 use crate::driver::naming::LateNames;
 use crate::driver::output::Output;
 use crate::driver::{excerpts, live, say, warn};
+use crate::gate::{Gate, Limit, gate};
 use crate::model::chunk::{CommandRun, Warning};
 use crate::model::facts::{AddressSpace, Input};
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
+use crate::report::{self, By, NameScope, Query};
 use crate::sources::bpf::plan::CommandOutput;
 use crate::view::live::Browser;
-use crate::view::{self, Format, Style};
+use crate::view::{self, Extras, Format, Style};
 
 const DEFAULT_ROWS: usize = 20;
 const LIVE_ROWS: usize = 200;
@@ -46,9 +45,7 @@ impl Presenter {
             bail!(Usage("a pprof profile is binary; give -o FILE, or redirect stdout".into()));
         }
         let extension = args.output.as_deref().and_then(|path| path.extension()?.to_str());
-        if let Some(format) =
-            extension.filter(|name| args.format == Format::Table && ["html", "json", "csv"].contains(name))
-        {
+        if let (Format::Table, Some(format @ ("html" | "json" | "csv"))) = (args.format, extension) {
             say(&format!("warning: -o writes a table whatever the file's name; add --format {format}"));
         }
         let (by, rows) = match args.format {
@@ -79,7 +76,11 @@ impl Presenter {
                 rows: args.rows.unwrap_or(rows),
                 verdict: args.verdict,
                 ignore: args.gate.ignore.clone(),
-                names_everything: matches!(args.format, Format::Pprof | Format::Html),
+                names: if matches!(args.format, Format::Pprof | Format::Html) {
+                    NameScope::Everything
+                } else {
+                    NameScope::View
+                },
                 wants_diagnoses: leads_with_diagnoses
                     || is_gated
                     || args.live
@@ -113,36 +114,35 @@ impl Presenter {
         if let Some(cause) = futile_filter(&profile) {
             profile.warn(Warning::new("filter-matches-nothing", cause));
         }
-        let lines = Lines::of(&profile);
         self.style.leads_with_diagnoses &= diagnoses::can_diagnose(&profile);
         let wants_lines = self.style.per_thread || profile.filter.filters_by_address();
-        if self.style.leads_with_diagnoses && !wants_lines && analysis::is_heat_flat(&profile, &lines) {
+        if self.style.leads_with_diagnoses && !wants_lines && report::is_heat_flat(&profile) {
             self.query.by = By::Type;
         }
         if let Some(names) = names {
-            names.fill(&profile, &lines, &self.query);
+            names.fill(&mut profile, &self.query);
+        }
+        let (profile, lines) = (&profile, Lines::of(&profile));
+        // Lines that are shared falsely are worth listing, however cold. The names for types include theirs.
+        if self.style.leads_with_diagnoses && !lines.findings.is_empty() {
+            self.query.by = By::Line;
         }
         if log::log_enabled!(log::Level::Info) {
-            analysis::unnamed::explain(&profile, &lines, &self.query)
-                .iter()
-                .for_each(|line| log::info!("{line}"));
+            view::unnamed::explain(profile, &lines, &self.query).iter().for_each(|line| log::info!("{line}"));
         }
-        let report = analysis::lazy_report(&profile, &lines, &self.query);
-        warn(&report.warnings);
-        let excerpts = if self.style.format == Format::Html {
-            excerpts::around(&report.diagnoses)
-        } else {
-            Default::default()
-        };
-        self.output.write(|out| view::write(out, &profile, &lines, &report, self.style, &excerpts))?;
-        let outcome = Outcome {
-            findings: &report.findings,
-            diagnoses: &report.diagnoses,
-            blindness: report.blindness,
-            thinness: report.thinness,
-        };
-        let gate = gate_status(gate(&outcome, &self.fail_on));
-        Ok(command_status(profile.command.as_ref().filter(|_| profile.input == Input::Live)).unwrap_or(gate))
+        let report = report::lazy_report(profile, &lines, &self.query);
+        warn(&Vec::from_iter(report.warnings.iter().map(view::notes::warning)));
+        let mut extras = Extras::default();
+        if self.style.format == Format::Html {
+            extras.excerpts = excerpts::around(&report.diagnoses);
+            extras.other_views = report::other_views(profile, &lines, &self.query);
+        }
+        self.output.write(|out| view::write(out, profile, &report, self.style, &extras))?;
+        let causes: Vec<Cause> =
+            report.diagnoses.iter().flat_map(|row| row.diagnosis.causes()).cloned().collect();
+        let gate: Status = gate_status(&gate(&report.findings, &causes, report.doubt, &self.fail_on));
+        let command = if profile.input == Input::Live { profile.command.as_ref() } else { None };
+        Ok(command_status(command).unwrap_or(gate))
     }
 }
 
@@ -162,17 +162,12 @@ fn futile_filter(profile: &Profile) -> Option<String> {
     }
 }
 
-pub fn gate_status(gate: Gate) -> Status {
+pub fn gate_status(gate: &Gate) -> Status {
+    view::notes::gate(gate).inspect(|text| say(text));
     match gate {
         Gate::Passed => Status::Done,
-        Gate::Matched(finding) => {
-            say(&format!("--fail-on matched: {finding}"));
-            Status::Matched
-        }
-        Gate::CannotTell(cause) => {
-            say(&format!("--fail-on could not tell: {cause}"));
-            Status::CannotTell
-        }
+        Gate::Matched { .. } => Status::Matched,
+        Gate::CannotTell(_) => Status::CannotTell,
     }
 }
 

@@ -6,7 +6,6 @@ use anyhow::Result;
 use super::Status;
 use super::options::{SamplingArgs, TargetArgs, ViewArgs};
 use super::present::{Presenter, command_status};
-use crate::analysis::report::By;
 use crate::driver::live::{self, Feed};
 use crate::driver::output::keep_apart;
 use crate::driver::recorder::Recorder;
@@ -14,6 +13,7 @@ use crate::driver::sampling::Sampling;
 use crate::driver::{block_on, once};
 use crate::model::facts::Input;
 use crate::profile::Profile;
+use crate::report::By;
 use crate::sources::bpf::plan::CommandOutput;
 
 pub const DEFAULT_DURATION: Duration = Duration::from_secs(5);

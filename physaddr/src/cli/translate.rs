@@ -2,7 +2,7 @@ use anyhow::Result;
 
 use super::options::PlainOutputArgs;
 use super::{Status, parse};
-use crate::analysis::report::Backing;
+use crate::analysis::backing::Backing;
 use crate::driver::translate::{Translation, translate};
 use crate::model::address::VirtAddr;
 use crate::model::facts::json_name;

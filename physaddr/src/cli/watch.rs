@@ -8,9 +8,9 @@ use super::present::Presenter;
 use super::top::DEFAULT_DURATION;
 use super::{Status, parse};
 use crate::Usage;
-use crate::analysis::report::By;
 use crate::driver::{block_on, once, translate};
 use crate::model::address::VirtAddr;
+use crate::report::By;
 use crate::sources::bpf::plan::{Plan, Target, Watchpoint};
 use crate::view::Format;
 

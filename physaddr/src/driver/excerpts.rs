@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use crate::analysis::diagnoses::Diagnosis;
+use crate::report::DiagnosisRow;
 use crate::tasks::invoker::Invoker;
 use crate::view::Excerpts;
 
@@ -49,8 +49,8 @@ fn read(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-pub fn around(diagnoses: &[Diagnosis]) -> Excerpts {
-    let frames = diagnoses.iter().flat_map(|diagnosis| &diagnosis.code);
+pub fn around(diagnoses: &[DiagnosisRow]) -> Excerpts {
+    let frames = diagnoses.iter().flat_map(|row| &row.diagnosis.main.hotspot.code);
     let places: Vec<(Arc<str>, u32)> =
         frames.filter_map(|frame| frame.file.clone().zip(frame.source_line)).collect();
     let (sender, found) = mpsc::channel();

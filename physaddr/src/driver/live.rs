@@ -9,13 +9,11 @@ use anyhow::{Context, Result, bail};
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 
 use super::input::FileInput;
-use super::naming::Naming;
+use super::naming::{self, Naming};
 use super::sampling::{Interrupts, Sampling};
 use crate::Usage;
-use crate::analysis::report::Report;
-use crate::analysis::sharing::Lines;
-use crate::analysis::{self, Query};
 use crate::profile::Profile;
+use crate::report::{self, Query, Report};
 use crate::view::live::{Browser, Reaction, draw};
 
 const KEY_INTERVAL: Duration = Duration::from_millis(30);
@@ -29,17 +27,16 @@ pub enum Feed {
 impl Feed {
     /// A report with the names that are known by now. Those that it lacks are asked for, if `naming` is free.
     fn report(&mut self, profile: &Profile, query: &Query, naming: &mut Naming) -> Report {
-        let lines = Lines::of(profile);
         let binaries = match self {
             Self::Capture(sampling) => Some(sampling.capture.binaries()),
             Self::File(input) => input.binaries(),
         };
-        if let Some(binaries) = binaries.filter(|_| !naming.is_busy) {
-            naming.submit(
-                binaries.naming_request(&profile.tables, &analysis::wanted_names(profile, &lines, query)),
-            );
+        if !naming.is_busy
+            && let Some(binaries) = binaries
+        {
+            naming.submit(naming::request(profile, query, binaries));
         }
-        analysis::report_of(profile, &lines, query)
+        report::report(profile, query)
     }
 }
 
@@ -148,7 +145,7 @@ pub async fn browse(
             lacks_names |= naming.is_busy;
             report = feed.report(profile, &browser.query, &mut naming);
         } else if has_new_names {
-            report = analysis::report(profile, &browser.query);
+            report = report::report(profile, &browser.query);
         }
         if is_stale || has_new_names {
             browser.follow(&report);

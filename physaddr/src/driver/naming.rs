@@ -7,12 +7,18 @@ use std::sync::{Arc, mpsc};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::progress::Progress;
-use crate::analysis::sharing::Lines;
-use crate::analysis::{self, Query};
 use crate::model::names::Names;
 use crate::profile::Profile;
+use crate::report::{NameScope, Query, wanted_names};
 use crate::sources::binaries::Binaries;
 use crate::symbols::{Namer, Request};
+
+/// For the names that `query` needs and the profile lacks.
+pub fn request(profile: &Profile, query: &Query, binaries: &mut Binaries) -> Request {
+    // Symbols are enough to tell a lock's code from a counter's, and cost far less than DWARF.
+    let is_symbols_only = query.names == NameScope::Atomics;
+    Request { is_symbols_only, ..binaries.naming_request(&profile.tables, &wanted_names(profile, query)) }
+}
 
 /// For a run that has ended.
 pub struct LateNames {
@@ -22,13 +28,12 @@ pub struct LateNames {
 
 impl LateNames {
     /// Gives the profile the names that `query` shows.
-    pub fn fill(mut self, profile: &Profile, lines: &Lines<'_>, query: &Query) {
+    pub fn fill(mut self, profile: &mut Profile, query: &Query) {
         let progress = Progress::on_stderr();
         progress.show("reading names…");
-        let request =
-            self.binaries.naming_request(&profile.tables, &analysis::wanted_names(profile, lines, query));
+        let request = request(profile, query, &mut self.binaries);
         drop(self.binaries);
-        profile.tables.add_missing(self.namer.name(&request));
+        profile.tables.name(&self.namer.name(&request));
     }
 }
 
@@ -83,7 +88,9 @@ impl Drop for Naming {
     /// An idle thread ends its worker at once. A busy one's is killed when physaddr exits.
     fn drop(&mut self) {
         self.requests = mpsc::channel().0;
-        if let Some(thread) = self.thread.take().filter(|_| !self.is_busy) {
+        if !self.is_busy
+            && let Some(thread) = self.thread.take()
+        {
             let _ = thread.join();
         }
     }

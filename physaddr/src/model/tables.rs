@@ -1,12 +1,10 @@
 //! The definitions and names that chunks have brought so far.
 
-use std::cell::OnceCell;
 use std::hash::Hash;
 use std::ops::Index;
 use std::sync::Arc;
 
-use elsa::FrozenMap;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::chunk::{
     Binary, BinaryId, Chunk, Location, Mapping, MappingId, ObjectId, Process, ProcessId, Site, SiteId,
@@ -56,24 +54,6 @@ impl<Id: Hash + Eq, T> Index<Id> for Table<Id, T> {
     }
 }
 
-/// A site that has none reads as the default.
-#[derive(Default)]
-pub struct SiteNames {
-    known: FrozenMap<SiteId, Box<SiteName>, FxBuildHasher>,
-    unknown: SiteName,
-}
-
-impl Index<SiteId> for SiteNames {
-    type Output = SiteName;
-
-    fn index(&self, id: SiteId) -> &SiteName {
-        self.known.get(&id).unwrap_or(&self.unknown)
-    }
-}
-
-/// A line's number, an offset in it, and a size.
-type LineBytes = (u32, u8, u8);
-
 #[derive(Default)]
 pub struct Tables {
     pub processes: Table<ProcessId, Process>,
@@ -83,13 +63,10 @@ pub struct Tables {
     pub sites: Table<SiteId, Site>,
     pub objects: Table<ObjectId, Object>,
     pub block_bytes: Table<SiteId, u64>,
-    pub site_names: SiteNames,
-    pub object_names: FrozenMap<ObjectId, Box<Arc<DataName>>, FxBuildHasher>,
-    pub variable_names: FrozenMap<Location, Box<Arc<DataName>>, FxBuildHasher>,
-    pub layouts: FrozenMap<LayoutId, Box<Arc<Layout>>, FxBuildHasher>,
-    /// The name on which all named accesses to some bytes agree. Analysis works it out when it first needs it, and any
-    /// new counts or names clear it.
-    pub lent_names: OnceCell<FxHashMap<LineBytes, Option<Arc<DataName>>>>,
+    pub site_names: Table<SiteId, SiteName>,
+    pub object_names: FxHashMap<ObjectId, Arc<DataName>>,
+    pub variable_names: FxHashMap<Location, Arc<DataName>>,
+    pub layouts: FxHashMap<LayoutId, Arc<Layout>>,
 }
 
 impl Tables {
@@ -106,36 +83,10 @@ impl Tables {
 
     /// These replace any that it has.
     pub fn name(&mut self, names: &Names) {
-        self.site_names
-            .known
-            .as_mut()
-            .extend(names.sites.iter().map(|(id, name)| (*id, Box::new(name.clone()))));
-        let variables = names.variables.iter().map(|(variable, name)| (*variable, Box::new(name.clone())));
-        self.variable_names.as_mut().extend(variables);
-        self.object_names
-            .as_mut()
-            .extend(names.objects.iter().map(|(id, name)| (*id, Box::new(name.clone()))));
-        self.layouts
-            .as_mut()
-            .extend(names.layouts.iter().map(|(id, layout)| (*id, Box::new(layout.clone()))));
-        self.lent_names.take();
-    }
-
-    /// Takes only those that it lacks. Which names a report needs is known once its lines are judged, and by then
-    /// those borrow the profile.
-    pub fn add_missing(&self, names: Names) {
-        for (id, name) in names.sites {
-            self.site_names.known.insert(id, name.into());
-        }
-        for (id, name) in names.objects {
-            self.object_names.insert(id, Box::new(name));
-        }
-        for (id, layout) in names.layouts {
-            self.layouts.insert(id, Box::new(layout));
-        }
-        for (variable, name) in names.variables {
-            self.variable_names.insert(variable, Box::new(name));
-        }
+        self.site_names.define(&names.sites);
+        self.variable_names.extend(names.variables.iter().cloned());
+        self.object_names.extend(names.objects.iter().cloned());
+        self.layouts.extend(names.layouts.iter().cloned());
     }
 
     pub fn process_of(&self, thread: ThreadId) -> &Process {

@@ -1,1 +1,268 @@
+//! The answer to one query, which every output shows: its rows, findings and diagnoses.
 
+mod findings;
+mod groups;
+mod lines;
+mod notes;
+mod query;
+mod rows;
+mod types;
+mod wanted;
+
+use std::collections::BTreeMap;
+
+use clap::ValueEnum;
+use physaddr_common::skip::Standing;
+use serde::Serialize;
+
+pub use self::findings::{DiagnosisRow, Finding, findings};
+pub use self::notes::{Hint, Warning};
+pub use self::query::{By, NameScope, Query};
+pub use self::rows::{Access, Key, LazyRows, LineRow, Row, Rows, TypeProposal};
+pub use self::wanted::{is_heat_flat, wanted_names};
+pub use crate::analysis::backing::Backing; // SHIM: crate::analysis::backing::Backing
+use crate::analysis::doubt::Doubt;
+use crate::analysis::sharing::{JudgedLine, Lines};
+use crate::analysis::{fields, locks};
+use crate::model::chunk::CommandRun;
+use crate::model::facts::{AddressSpace, Input, Source};
+use crate::profile::Profile;
+use crate::profile::line::{Tally, Use};
+
+pub const SCHEMA: u32 = 1;
+const ROWS_OF_OTHER_VIEW: usize = 10;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report<R = Vec<Row>> {
+    pub schema: u32,
+    pub source: Source,
+    /// A PMU ran, as the source or beside it.
+    #[serde(skip)]
+    pub has_pmu: bool,
+    #[serde(skip)]
+    pub has_allocations: bool,
+    pub input: Input,
+    pub duration_s: f64,
+    pub frequency: Option<u64>,
+    pub by: By,
+    pub line_size: u64,
+    pub address_space: AddressSpace,
+    pub command: Option<CommandRun>,
+    pub warnings: Vec<Warning>,
+    pub samples: Samples,
+    pub weight: u64,
+    pub weight_unit: &'static str,
+    pub capture: Transfer,
+    /// Before `-n` cut them.
+    pub row_count: usize,
+    pub rows: R,
+    pub findings: Vec<Finding>,
+    pub diagnoses: Vec<DiagnosisRow>,
+    /// What would give better names.
+    pub hints: Vec<Hint>,
+    /// No filter has left out the samples that have no address.
+    #[serde(skip)]
+    pub has_all_samples: bool,
+    #[serde(skip)]
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Samples {
+    pub total: u64,
+    pub translated: u64,
+    /// Two parts of `skipped`: the access is known and its address is not; and the instruction is uncertain.
+    pub unaddressed: u64,
+    pub unresolved: u64,
+    pub lost: u64,
+    pub folded: u64,
+    pub skipped: BTreeMap<&'static str, u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Transfer {
+    pub event_count: Option<u64>,
+    pub ring_records: u64,
+    pub kernel_bytes: u64,
+    pub bpf_ns: Option<u64>,
+    pub kernel_samples: Option<u64>,
+}
+
+/// For a profile that has its names, and is shown once.
+pub fn report(profile: &Profile, query: &Query) -> Report {
+    report_of(profile, &Lines::of(profile), query)
+}
+
+pub fn report_of<'a>(profile: &'a Profile, lines: &'a Lines<'a>, query: &Query) -> Report {
+    assemble(profile, lines, query, |rows| (0..rows.count).map(rows.make).collect())
+}
+
+/// As [`report`], for an output that goes through the rows one by one.
+pub fn lazy_report<'a>(profile: &'a Profile, lines: &'a Lines<'a>, query: &Query) -> Report<LazyRows<'a>> {
+    assemble(profile, lines, query, |rows| rows)
+}
+
+/// The first rows of each view that the profile can fill, except for `query`'s own if that lists names.
+pub fn other_views<'a>(profile: &'a Profile, lines: &'a Lines<'a>, query: &Query) -> Vec<Report> {
+    let is_of_use = |by: &By| match by {
+        By::Channel => !profile.filter.channel_masks.is_empty(),
+        By::Allocation => has_allocations(profile),
+        _ => *by != query.by || by.is_placement(),
+    };
+    let query = |by: By| Query { by, rows: ROWS_OF_OTHER_VIEW, ..Query::default() };
+    By::value_variants()
+        .iter()
+        .copied()
+        .filter(is_of_use)
+        .map(|by| report_of(profile, lines, &query(by)))
+        .collect()
+}
+
+fn has_allocations(profile: &Profile) -> bool {
+    profile.tables.block_bytes.iter().next().is_some()
+}
+
+fn assemble<'a, R>(
+    profile: &'a Profile,
+    lines: &'a Lines<'a>,
+    query: &Query,
+    finish: impl FnOnce(LazyRows<'a>) -> R,
+) -> Report<R> {
+    let (findings, totals) = (findings(profile, lines, &query.ignore), &profile.totals);
+    let diagnoses =
+        if query.needs_diagnoses() { findings::diagnoses(profile, lines, &query.ignore) } else { Vec::new() };
+    let (rows, row_count) = rows(profile, lines, query, &diagnoses);
+    let (folded, folded_warning) = notes::folding(profile, lines, query);
+    let mut warnings: Vec<Warning> = profile.warnings.iter().cloned().map(Warning::OfRun).collect();
+    warnings.extend(folded_warning.into_iter().chain(notes::omission(profile, query.by)));
+    match query.by {
+        By::Channel if profile.run.address_space == AddressSpace::GuestPhysical => {
+            warnings.push(Warning::GuestChannels)
+        }
+        By::Allocation if !has_allocations(profile) => warnings.push(Warning::NoAllocations),
+        _ => {}
+    }
+    Report {
+        schema: SCHEMA,
+        source: profile.run.source,
+        has_pmu: profile.run.has_pmu(),
+        has_allocations: has_allocations(profile),
+        input: profile.input,
+        duration_s: (profile.duration_ns as f64 / 1e6).round() / 1e3,
+        frequency: profile.run.frequency,
+        by: query.by,
+        line_size: profile.line_size,
+        address_space: profile.run.address_space,
+        command: profile.command.clone(),
+        warnings,
+        samples: Samples {
+            total: totals.samples(),
+            translated: totals.translated,
+            unaddressed: totals.skipped_as(Standing::Unaddressed),
+            unresolved: totals.skipped_as(Standing::Unresolved),
+            lost: totals.lost,
+            folded,
+            skipped: totals.skipped.iter().map(|(reason, samples)| (reason.name(), *samples)).collect(),
+        },
+        weight: totals.weight,
+        weight_unit: profile.run.source.weight_unit(),
+        capture: Transfer {
+            event_count: totals.event_count,
+            kernel_samples: totals.kernel_samples,
+            ring_records: totals.ring_records,
+            kernel_bytes: totals.kernel_bytes,
+            bpf_ns: (totals.bpf_ns != 0).then_some(totals.bpf_ns),
+        },
+        row_count,
+        rows: finish(rows),
+        hints: notes::hints(profile, lines, query, &findings),
+        findings,
+        diagnoses,
+        has_all_samples: query.has_all_samples(profile),
+        doubt: Doubt::of(profile, lines),
+    }
+}
+
+/// Also gives their number before the query's limit.
+fn rows<'a>(
+    profile: &'a Profile,
+    lines: &'a Lines<'a>,
+    query: &Query,
+    diagnoses: &[DiagnosisRow],
+) -> (LazyRows<'a>, usize) {
+    let chosen = query.chosen(lines);
+    if query.by == By::Line {
+        let all = chosen.len();
+        let make = Box::new(move |index: usize| {
+            let line = lines::line_row(profile, lines, chosen[index]);
+            Row::new(profile, chosen[index].tally, Key::Line(Box::new(line)))
+        });
+        return (LazyRows { count: all.min(query.limit()), make }, all);
+    }
+    let (rows, all) = grouped_rows(profile, lines, &chosen, query, diagnoses);
+    (LazyRows { count: rows.len(), make: Box::new(move |index| rows[index].clone()) }, all)
+}
+
+fn grouped_rows<'a>(
+    profile: &Profile,
+    lines: &Lines<'a>,
+    chosen: &[&JudgedLine<'a>],
+    query: &Query,
+    diagnoses: &[DiagnosisRow],
+) -> (Vec<Row>, usize) {
+    // A line that moved may have passed the address filters only for a while.
+    let is_shown = |(key, _): &&(&Use, &Tally)| !key.place.is_hidden;
+    let filtered: Option<Vec<(&Use, &Tally)>> = match query.verdict {
+        Some(_) => {
+            Some(chosen.iter().flat_map(|line| lines.uses_of(line)).filter(is_shown).copied().collect())
+        }
+        None => {
+            profile.filter.filters_by_address().then(|| lines.uses.iter().filter(is_shown).copied().collect())
+        }
+    };
+    let uses = filtered.as_deref().unwrap_or(&lines.uses);
+    let has_all_samples = query.has_all_samples(profile);
+    let mut rows = match query.by {
+        By::Line | By::Field => {
+            let mut fields = fields::of(profile, lines, has_all_samples);
+            fields.retain(|field| query.takes(field.verdict()));
+            let count = fields.len();
+            return (
+                fields
+                    .into_iter()
+                    .take(query.limit())
+                    .map(|field| lines::field_row(profile, field))
+                    .collect(),
+                count,
+            );
+        }
+        By::Type => return types::rows(profile, uses, query, diagnoses),
+        By::Lock => {
+            // A futex that is only slept on has no samples.
+            let all: Vec<&JudgedLine<'_>> =
+                lines.judged.iter().filter(|line| query.takes(line.verdict)).collect();
+            let locks = locks::on(profile, lines, &all);
+            return (
+                locks.iter().take(query.limit()).map(|lock| groups::lock(profile, lock)).collect(),
+                locks.len(),
+            );
+        }
+        By::Function => groups::functions(profile, uses, has_all_samples),
+        By::Process => groups::processes(profile, uses),
+        By::Mapping => groups::mappings(profile, uses),
+        By::Region => groups::regions(profile, uses),
+        By::Page => groups::pages(profile, lines, chosen),
+        By::PageSize => groups::page_sizes(profile, uses),
+        By::Node => groups::nodes(profile, uses),
+        By::Memory => groups::memory_kinds(profile, uses),
+        By::Channel => groups::channels(profile, uses),
+        By::Allocation => groups::allocations(profile, uses),
+    };
+    rows.sort_by_key(|row| std::cmp::Reverse(row.weight));
+    let count = rows.len();
+    // A matrix with cells missing would misstate the remote share.
+    if query.by != By::Node {
+        rows.truncate(query.limit());
+    }
+    (rows, count)
+}

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::Value;
 
 use super::text::plain;
-use crate::analysis::report::{By, Report, Rows};
+use crate::report::{By, Report, Rows};
 
 const BACKING: &str = "backing.kind backing.path backing.inode backing.offset";
 const ACCESS: &str = "pid tid comm container virt line_offset size op samples sightings weight data function file source_line code \
@@ -52,7 +52,9 @@ fn columns(report: &Report<impl Rows>) -> Vec<String> {
     // Last, so that no earlier column moves.
     if report.by == By::Line {
         columns.extend(CONTENTION.split(' ').map(|name| format!("contention.{name}")));
-        columns.extend(pmu_columns().filter(|_| report.has_pmu && !report.source.is_hardware()));
+        if report.has_pmu && !report.source.is_hardware() {
+            columns.extend(pmu_columns());
+        }
     }
     columns.extend(report.by.counts_unaddressed().then(|| "unaddressed".to_owned()));
     columns.extend((report.by == By::Function).then(|| "cpu_samples".to_owned()));

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::advice;
 use super::grid::{Grid, data_label, short_container, users};
 use super::text::{counted, grouped, or_dash, percent, place, plain, short_function};
-pub use crate::analysis::evidence::contention;
-use crate::analysis::report::{Access, Caller, LineRow, Report, Rows};
+use crate::analysis::backing::Backing;
+use crate::analysis::locks::Caller;
 use crate::model::data_name::DataName;
+use crate::report::{Access, LineRow, Report, Rows};
 
 /// In a library's function, the caller is what the user needs to see.
 fn code(access: &Access) -> String {
@@ -58,7 +60,7 @@ pub fn evidence(
                 format!("{} {} in {}", first.comm, first.tid, short_container(container))
             }
             (true, None) => format!("{} {}", first.comm, first.tid),
-            (false, _) => format!("×{}", users(&members)),
+            (false, _) => format!("×{}", users(members.iter().copied())),
         };
         let share = match weigh(&members).0 {
             0 => "seen".to_owned(),
@@ -86,7 +88,7 @@ pub fn callers(callers: &[Caller]) -> Grid {
 }
 
 pub fn title(line: &LineRow) -> String {
-    plain(&format!("{} in {}", line.verdict.words(), data_label(line)))
+    plain(&format!("{} in {}", advice::verdict(line.verdict), data_label(line)))
 }
 
 /// Where the line is mapped, and what watchpoints or the PMU said of it.
@@ -100,8 +102,7 @@ pub fn facts(line: &LineRow, line_size: u64) -> String {
         [first, second] => format!("{first} and {second}"),
         several => counted(several.len(), "address", "addresses"),
     };
-    let mut facts =
-        vec![format!("{} at {mapped}", crate::analysis::report::Backing::label(line.backing.as_ref()))];
+    let mut facts = vec![format!("{} at {mapped}", Backing::label(line.backing.as_ref()))];
     let mut calls: Vec<String> = Vec::new();
     for call in line.accesses.iter().filter_map(|access| access.allocation.as_ref().map(place)) {
         calls.extend((!calls.contains(&call) && calls.len() < 3).then_some(call));

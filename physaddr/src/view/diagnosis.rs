@@ -1,82 +1,214 @@
-//! A diagnosis as text, for the table and the live view.
+//! The words for each kind of diagnosis: its name, its evidence and its fixes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::grid::{Grid, users};
-use super::text::{place, plain, wrap};
-use super::{detail, layout};
-use crate::analysis::diagnoses::{Diagnosis, Kind};
-use crate::analysis::report::{Backing, Key, Report, Row, Rows};
-use crate::analysis::sharing::Verdict;
+use super::text::{counted, percent, place, plain, short_function, sized, wrap};
+use super::{advice, detail, layout};
+use crate::advice::diagnosis::Fix;
+use crate::advice::layout::contended::{ANNOTATION, FLAG, PACKAGE};
+use crate::analysis::backing::Backing;
+use crate::analysis::diagnoses::{Cause, Diagnosis, Evidence, Kind};
+use crate::model::names::Idiom;
+use crate::report::{DiagnosisRow, LineRow, Report, Rows};
 
 const MAX_NAMES: usize = 4;
 const MAX_ACCESSES: usize = 8;
 
-pub fn title(diagnosis: &Diagnosis) -> String {
-    let mut names: Vec<&str> = diagnosis.data.iter().take(MAX_NAMES).map(|name| &**name).collect();
-    names.extend((diagnosis.data.len() > MAX_NAMES).then_some("…"));
-    let link = match diagnosis.kind {
-        Kind::FalseSharing | Kind::SmallPages | Kind::RemoteMemory => " in",
-        Kind::CacheMisses => " on",
-        Kind::HotCounter | Kind::Lock => "",
+/// The kind's name, and the word between that and its data's.
+fn name_and_link(kind: Kind) -> (&'static str, &'static str) {
+    match kind {
+        Kind::FalseSharing => ("false sharing", " in "),
+        Kind::HotCounter => ("hot counter", " "),
+        Kind::Lock => ("contended lock", " "),
+        Kind::CacheMisses => ("cache misses", " on "),
+        Kind::SmallPages => ("small pages", " in "),
+        Kind::RemoteMemory => ("remote memory", " in "),
+    }
+}
+
+pub fn name(kind: Kind) -> &'static str {
+    name_and_link(kind).0
+}
+
+/// `line` is the cause's hottest, if it is of contention.
+fn sentences(cause: &Cause, line: Option<&LineRow>) -> Vec<String> {
+    let threads = |count: usize| counted(count, "thread", "threads");
+    let (probes, mut said) = (line.and_then(advice::contention), Vec::<String>::new());
+    match &cause.evidence {
+        Evidence::FalseSharing => {
+            said.push(
+                probes.unwrap_or("CPUs were seen on different bytes of the line at the same time.".into()),
+            );
+            if let more @ 1.. = cause.hotspot.lines.len().saturating_sub(1) {
+                said.push(format!("The same code shares {}.", counted(more, "more line", "more lines")));
+            }
+        }
+        Evidence::HotCounter(counter) => {
+            said.push(format!("Updated atomically by {}.", threads(counter.threads)));
+            said.extend(probes);
+        }
+        Evidence::Lock(lock) => {
+            said.push(format!("Taken by {}.", threads(lock.threads)));
+            if lock.has_only_readers {
+                said.push("It is a reader-writer lock that only readers were seen to take, and each of them writes its count.".into());
+            }
+            if lock.is_truly_shared {
+                said.extend(probes);
+            }
+            if lock.waits.samples > 0 {
+                let (seconds, waits) = (lock.waits.weight as f64 / 1e9, lock.waits.samples as usize);
+                said.push(format!(
+                    "They slept on it for {seconds:.2} s in all, in {}.",
+                    counted(waits, "wait", "waits")
+                ));
+            } else if !lock.is_truly_shared {
+                said.push("Its line had often just been on another CPU.".into());
+            }
+            if !lock.neighbours.is_empty() {
+                said.push(format!("On its line too: {}.", lock.neighbours.join(", ")));
+            }
+        }
+        Evidence::CacheMisses(misses) => {
+            let caches: Vec<String> = misses.caches.iter().copied().map(sized).collect();
+            let held = if caches.is_empty() {
+                String::new()
+            } else {
+                format!("; the caches hold {}", caches.join(", "))
+            };
+            said.push(format!("The accesses are spread over about {}{held}.", sized(misses.footprint_bytes)));
+            let each = misses
+                .function
+                .as_ref()
+                .map_or("Each".into(), |name| format!("In {}, each", short_function(name)));
+            match misses.idiom {
+                Some(Idiom::Chain) => said.push(format!("{each} load waits for the one before.")),
+                Some(Idiom::Stride(step)) => {
+                    said.push(format!("{each} round steps {} bytes further.", step.unsigned_abs()))
+                }
+                _ => {}
+            }
+            if let Some((layout, _)) = &cause.hotspot.layout
+                && !misses.used_together.is_empty()
+            {
+                let names: Vec<&str> =
+                    misses.used_together.iter().map(|at| &*layout.members[*at].name).collect();
+                said.push(format!("{} are used together, and lie on different lines.", names.join(" and ")));
+            }
+        }
+        Evidence::SmallPages(pages) => {
+            let (bytes, page) = (sized(pages.footprint_bytes), pages.page_bytes >> 10);
+            said.push(format!(
+                "The time is spread over about {bytes} of {page}K pages, which is more than a TLB covers."
+            ));
+        }
+        Evidence::RemoteMemory(memory) => {
+            let share = percent(memory.remote_share);
+            said.push(format!(
+                "{share} of its time is from a CPU on another node than the memory's, cache hits included."
+            ));
+        }
+    }
+    said
+}
+
+fn fix(fix: &Fix) -> String {
+    let within = |function: &Option<Arc<str>>| {
+        function.as_ref().map_or(String::new(), |name| format!(" in {}", short_function(name)))
     };
-    let whose = diagnosis.line.as_ref().map(|(line, accesses)| {
-        let mapping = line
-            .backing
-            .as_ref()
-            .map(Backing::name)
-            .filter(|name| !names.iter().any(|own| own.starts_with(name)));
-        let parts: Vec<String> =
-            mapping.into_iter().chain([users(&accesses.iter().collect::<Vec<_>>())]).collect();
-        format!(" ({})", parts.join(", "))
-    });
-    plain(&format!("{}{link} {}{}", diagnosis.kind.words(), names.join(", "), whose.unwrap_or_default()))
+    match fix {
+        Fix::Separate(line) => advice::for_line(line).unwrap_or_default(),
+        Fix::AllocateAligned => "On the heap that takes aligned_alloc, since malloc aligns only to 16 bytes.".into(),
+        Fix::EnableContended => format!("{ANNOTATION} is in {PACKAGE}, and needs {FLAG}."),
+        Fix::SeeEarlierLayout => "An earlier diagnosis has a layout for this struct that serves both.".into(),
+        Fix::MeasurePadding => "The share is where time lands, not a cost: padding may gain anything from nothing upward.".into(),
+        Fix::DoNotPad => "Padding will not help.".into(),
+        Fix::FewerSystemCalls => advice::FEWER_SYSTEM_CALLS.into(),
+        Fix::BatchOrShardLock(function) => format!("Take it less often{}, by doing a batch of work each time; or split its data into shards with a lock each.", within(function)),
+        Fix::BorrowPointer(function) => format!("Each copy of the pointer writes this count. Borrow it{} in place of a copy, or give each thread an object of its own.", within(function)),
+        Fix::CountPerThread(function) => format!("Give each thread a counter of its own, and sum them to read; or count locally{}, and add in batches.", within(function)),
+        Fix::SnapshotOrShardLock => "Publish a snapshot of its data through an atomic pointer, so that readers take no lock; or shard the lock, so that each thread reads under its own.".into(),
+        Fix::MeasureWaits => "--waits adds the time asleep on it.".into(),
+        Fix::MoveBeside { first, others } => format!("Move {} beside {first}.", others.join(" and ")),
+        Fix::OrderChain => "Nothing can prefetch a chain: keep its nodes in order of use, or follow several chains at once.".into(),
+        Fix::DenseArray => "Keep what the loop reads in a dense array of its own, or do more in each pass over it.".into(),
+        Fix::ShrinkOrPrefetch => "Make the data smaller, use it in order of address, or prefetch it some accesses ahead.".into(),
+        Fix::UseHugePages(pages) => format!("Use huge pages: {}.", advice::huge_pages(*pages)),
+        Fix::AlsoUseHugePages(pages) => format!("It is on small pages; for huge ones, {}.", advice::huge_pages(*pages)),
+        Fix::MoveToNode(remote) => format!("It {}.", advice::remote(*remote)),
+    }
+}
+
+fn headline(kind: Kind, data: &[Arc<str>]) -> String {
+    let ((name, link), more) = (name_and_link(kind), if data.len() > MAX_NAMES { ", …" } else { "" });
+    format!("{name}{link}{}{more}", data[..data.len().min(MAX_NAMES)].join(", "))
+}
+
+/// The names of the data of its main cause, and of any other cause of that kind.
+pub fn data(diagnosis: &Diagnosis) -> Vec<Arc<str>> {
+    let alike = diagnosis.causes().filter(|cause| cause.kind == diagnosis.main.kind);
+    let mut seen = BTreeSet::<&Arc<str>>::new();
+    alike.flat_map(|cause| &cause.hotspot.data).filter(|name| seen.insert(name)).cloned().collect()
+}
+
+pub fn title(row: &DiagnosisRow) -> String {
+    let data: Vec<Arc<str>> = data(&row.diagnosis);
+    let mut title: String = headline(row.diagnosis.main.kind, &data);
+    if let Some((line, accesses)) = &row.line {
+        let is_new = |mapping: &String| !data.iter().take(MAX_NAMES).any(|name| name.starts_with(mapping));
+        let mapping = line.backing.as_ref().map(Backing::name).filter(is_new);
+        title += &format!(" ({})", Vec::from_iter(mapping.into_iter().chain([users(accesses)])).join(", "));
+    }
+    plain(&title)
+}
+
+pub fn evidence(DiagnosisRow { diagnosis, line, .. }: &DiagnosisRow) -> String {
+    let mut said: Vec<String> = sentences(&diagnosis.main, line.as_ref().map(|(line, _)| line));
+    for Cause { kind, hotspot, .. } in diagnosis.others.iter().filter(|own| own.kind != diagnosis.main.kind) {
+        let (share, what) = (percent(hotspot.share), headline(*kind, &hotspot.data));
+        said.push(format!("{share} of the time is on a second cause in the same line: {what}."));
+    }
+    said.join(" ")
+}
+
+/// Causes with the same fixes have them once.
+pub fn advice(DiagnosisRow { diagnosis, advice, .. }: &DiagnosisRow) -> String {
+    let mut said: Vec<String> = Vec::new();
+    for (number, (cause, fixes)) in diagnosis.causes().zip(&advice.fixes).enumerate() {
+        if !advice.fixes[..number].contains(fixes) {
+            said.extend(
+                (number > 0).then(|| format!("As for the {}:", headline(cause.kind, &cause.hotspot.data))),
+            );
+            said.extend(fixes.iter().map(fix));
+        }
+    }
+    said.join(" ")
 }
 
 /// Who uses the data. Its headings are empty.
-pub fn code(diagnosis: &Diagnosis, report: &Report<impl Rows>) -> Grid {
-    match &diagnosis.line {
-        _ if !diagnosis.callers.is_empty() => detail::callers(&diagnosis.callers),
-        Some((_, accesses)) => detail::evidence(accesses, report, false, MAX_ACCESSES).0,
-        None => {
+pub fn code(row: &DiagnosisRow, report: &Report<impl Rows>) -> Grid {
+    match (&row.diagnosis.main.evidence, &row.line) {
+        (Evidence::Lock(lock), _) if !lock.callers.is_empty() => detail::callers(&lock.callers),
+        (_, Some((_, accesses))) => detail::evidence(accesses, report, false, MAX_ACCESSES).0,
+        (_, None) => {
             let (mut grid, mut said) = (Grid::new(&["~"]), BTreeSet::<String>::new());
-            diagnosis
-                .code
-                .iter()
-                .map(place)
-                .filter(|text| said.insert(text.clone()))
-                .for_each(|text| grid.push([text]));
+            let places = row.diagnosis.main.hotspot.code.iter().map(place);
+            places.filter(|text| said.insert(text.clone())).for_each(|text| grid.push([text]));
             grid
         }
     }
 }
 
 /// All but the title.
-pub fn body(diagnosis: &Diagnosis, report: &Report<impl Rows>, width: usize) -> Vec<String> {
+pub fn body(row: &DiagnosisRow, report: &Report<impl Rows>, width: usize) -> Vec<String> {
     let inset = |line: &String| format!("  {line}");
-    let mut lines: Vec<String> = wrap(&plain(&diagnosis.evidence), width);
-    lines.extend(code(diagnosis, report).lines(width.saturating_sub(2)).iter().skip(1).map(inset));
-    lines.extend(wrap(&plain(&diagnosis.advice), width));
-    if let Some(proposal) = &diagnosis.proposal {
+    let mut lines: Vec<String> = wrap(&plain(&evidence(row)), width);
+    lines.extend(code(row, report).lines(width.saturating_sub(2)).iter().skip(1).map(inset));
+    lines.extend(wrap(&plain(&advice(row)), width));
+    if let Some(proposal) = &row.advice.proposal {
         lines.extend(wrap(&layout::heading(proposal), width));
         lines.extend(layout::source(proposal).iter().map(inset));
     }
     lines
-}
-
-/// For a report that has none.
-pub fn absence(report: &Report<impl Rows>) -> String {
-    let is_truly_shared =
-        |row: &Row| matches!(&row.key, Key::Line(line) if line.verdict == Verdict::TrueSharing);
-    match (report.thinness, report.blindness) {
-        (None, _) if report.rows.each().next().is_some_and(|row| is_truly_shared(&row)) => {
-            "No diagnosis, but the hottest line is truly shared, by no lock or counter that is known. See #1."
-                .to_owned()
-        }
-        (Some(cause), _) => format!("No diagnosis: {cause}."),
-        (None, Some(cause)) => {
-            format!("No diagnosis: no cache misses stand out. Sharing could not have shown: {cause}.")
-        }
-        (None, None) => "No diagnosis: no false sharing, lock, counter or cache misses stand out.".to_owned(),
-    }
 }

@@ -5,10 +5,14 @@ use std::io::{self, Write};
 use super::grid::Grid;
 use super::table::WIDTH;
 use super::text::{counted, or_dash, percent};
-use crate::analysis::diff::{Change, Diff, DiffRow, Side};
+use super::{advice, diagnosis};
+use crate::diff::{Change, Diff, DiffRow, FieldShare};
+
+fn verdict(field: Option<FieldShare>) -> &'static str {
+    field.map_or("", |field| advice::verdict(field.verdict))
+}
 
 fn change_in_words(row: &DiffRow) -> String {
-    let verdict = |side: Option<Side>| side.map_or("", |side| side.verdict.words());
     match row.change {
         Change::NewFinding => format!("new {}", verdict(row.new)),
         Change::FindingGone => format!("{} is gone", verdict(row.old)),
@@ -40,25 +44,16 @@ pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
     let mut diagnoses = Grid::new(&["DIAGNOSIS", "~DATA", ">OLD", ">NEW"]);
     for diagnosis in &diff.diagnoses {
         let [old, new] = [diagnosis.old, diagnosis.new].map(|share| or_dash(share.map(percent)));
-        diagnoses.push([diagnosis.kind.words().to_owned(), diagnosis.data.join(", "), old, new]);
+        diagnoses.push([diagnosis::name(diagnosis.kind).to_owned(), diagnosis.data.join(", "), old, new]);
     }
     if !diff.diagnoses.is_empty() {
         writeln!(out, "{}\n", diagnoses.lines(WIDTH).join("\n"))?;
     }
     let mut grid = Grid::new(&["~NAME", ">OLD", "", ">NEW", "", "CHANGE"]);
     for row in &diff.rows {
-        let cells = |side: Option<Side>| {
-            side.map_or(["-".to_owned(), String::new()], |side| {
-                [percent(side.share), side.verdict.words().to_owned()]
-            })
-        };
-        grid.push(
-            [row.name.to_string()]
-                .into_iter()
-                .chain(cells(row.old))
-                .chain(cells(row.new))
-                .chain([change_in_words(row)]),
-        );
+        let [old, new] = [row.old, row.new].map(|field| or_dash(field.map(|field| percent(field.share))));
+        let [was, is] = [row.old, row.new].map(|field| verdict(field).to_owned());
+        grid.push([row.name.to_string(), old, was, new, is, change_in_words(row)]);
     }
     grid.lines(WIDTH).iter().try_for_each(|line| writeln!(out, "{line}"))
 }

@@ -4,12 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use unicode_width::UnicodeWidthStr;
 
+use super::advice;
 use super::text::{counted, fit, grouped, or_dash, percent, place, plain, short_function};
-use crate::analysis::report::{Access, Backing, By, Key, LineRow, Report, Row, Rows, TypeField};
+use crate::advice::pages::PageAdvice;
+use crate::analysis::backing::Backing;
+use crate::analysis::samples::MemberHeat;
 use crate::model::chunk::file_name;
 use crate::model::data_name::DataName;
 use crate::model::facts::json_name;
 use crate::model::names::Frame;
+use crate::report::{Access, By, Key, LineRow, Report, Row, Rows};
 
 const MAX_LISTED: usize = 3;
 
@@ -74,10 +78,15 @@ impl Grid {
     }
 }
 
-pub fn users(accesses: &[&Access]) -> String {
-    let containers: BTreeSet<_> = accesses.iter().filter_map(|access| access.container.as_ref()).collect();
-    let [pids, tids] = [|access: &&Access| access.pid, |access: &&Access| access.tid]
-        .map(|id| accesses.iter().map(id).collect::<BTreeSet<u32>>().len());
+pub fn users<'a>(accesses: impl IntoIterator<Item = &'a Access>) -> String {
+    let (mut containers, mut pids, mut tids) =
+        (BTreeSet::new(), BTreeSet::<u32>::new(), BTreeSet::<u32>::new());
+    for access in accesses {
+        containers.extend(&access.container);
+        pids.insert(access.pid);
+        tids.insert(access.tid);
+    }
+    let (pids, tids) = (pids.len(), tids.len());
     match (containers.len(), pids) {
         (_, 0) => "-".to_owned(),
         (2.., _) => counted(containers.len(), "container", "containers"),
@@ -131,46 +140,36 @@ pub fn short_container(id: &str) -> &str {
 
 fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
     let samples = grouped(row.samples + row.unaddressed.flatten().unwrap_or(0));
-    let name =
-        |backing: &Option<Backing>| backing.as_ref().map_or_else(|| "[unknown]".to_owned(), Backing::name);
-    let gist = |advice: &Option<String>| {
-        advice.as_deref().and_then(|advice| advice.split(':').next()).unwrap_or_default().to_owned()
-    };
-    let all_users = |accesses: &[Access]| users(&accesses.iter().collect::<Vec<_>>());
+    let name = |backing: &Option<Backing>| Backing::name_or_unknown(backing.as_ref());
+    let gist = |advice: &PageAdvice| advice.0.first().map_or("", advice::keyword).to_owned();
     match &row.key {
         Key::Line(line) => {
             let phys = or_dash(line.phys) + if line.moved { " moved" } else { "" };
+            let verdict = advice::verdict(line.verdict).into();
             vec![
                 phys,
                 or_dash(line.page_size),
                 or_dash(line.node),
-                line.verdict.words().into(),
+                verdict,
                 data_label(line),
-                all_users(&line.accesses),
+                users(&line.accesses),
             ]
         }
         Key::Field(field) => vec![
             field.name.to_string(),
             grouped(field.lines as u64),
-            field.verdict.words().into(),
-            all_users(&field.accesses),
+            advice::verdict(field.verdict).into(),
+            users(&field.accesses),
         ],
         Key::Type(own) => {
-            let mut fields: Vec<&TypeField> = own.fields.iter().filter(|field| field.share > 0.0).collect();
+            let mut fields: Vec<&MemberHeat> = own.fields.iter().filter(|field| field.share > 0.0).collect();
             fields.sort_by(|a, b| b.share.total_cmp(&a.share));
             let several = if own.processes > 1 { format!(" ×{}", own.processes) } else { String::new() };
-            vec![
-                format!("{}{several}", own.name),
-                or_dash(own.size.map(grouped)),
-                grouped(own.lines as u64),
-                fields.iter().take(MAX_LISTED).map(|field| &*field.name).collect::<Vec<_>>().join(", "),
-                own.functions
-                    .iter()
-                    .take(MAX_LISTED)
-                    .map(|name| short_function(name))
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            ]
+            let fields: Vec<&str> = fields.iter().take(MAX_LISTED).map(|field| &*field.name).collect();
+            let code: Vec<String> =
+                own.functions.iter().take(MAX_LISTED).map(|name| short_function(name)).collect();
+            let (size, lines) = (or_dash(own.size.map(grouped)), grouped(own.lines as u64));
+            vec![format!("{}{several}", own.name), size, lines, fields.join(", "), code.join(", ")]
         }
         Key::Lock(lock) => vec![
             format!("{}{}", lock.name, if lock.is_lock { "" } else { " (no lock)" }),
@@ -183,14 +182,9 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
             or_dash(lock.callers.first().map(|caller| place(&caller.frame))),
         ],
         Key::Function { function, file, binary, cpu_samples } => {
-            vec![
-                or_dash(
-                    cpu_samples.map(|samples| percent(samples as f64 / report.samples.total.max(1) as f64)),
-                ),
-                short_function(function.as_deref().unwrap_or("[unnamed]")),
-                file_name(file.as_deref().unwrap_or(binary)).into(),
-                samples,
-            ]
+            let cpu = cpu_samples.map(|samples| percent(samples as f64 / report.samples.total.max(1) as f64));
+            let function = short_function(function.as_deref().unwrap_or("[unnamed]"));
+            vec![or_dash(cpu), function, file_name(file.as_deref().unwrap_or(binary)).into(), samples]
         }
         Key::Process { pid, comm, container } => vec![
             pid.to_string(),
@@ -199,24 +193,12 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
             samples,
         ],
         Key::Mapping { backing, pid, virt, huge_share, remote_share, advice } => {
-            vec![
-                name(backing),
-                virt.to_string(),
-                or_dash(*pid),
-                or_dash(huge_share.map(percent)),
-                or_dash(remote_share.map(percent)),
-                gist(advice),
-            ]
+            let [huge, remote] = [huge_share, remote_share].map(|share| or_dash(share.map(percent)));
+            vec![name(backing), virt.to_string(), or_dash(*pid), huge, remote, gist(advice)]
         }
         Key::Region { backing, pid, virt, page_size, distinct_pages, advice } => {
-            vec![
-                name(backing),
-                virt.to_string(),
-                pid.to_string(),
-                or_dash(*page_size),
-                distinct_pages.to_string(),
-                gist(advice),
-            ]
+            let pages = distinct_pages.to_string();
+            vec![name(backing), virt.to_string(), pid.to_string(), or_dash(*page_size), pages, gist(advice)]
         }
         Key::Page { phys, page_size, backing } => {
             vec![or_dash(*phys), or_dash(*page_size), Backing::label(backing.as_ref()), samples]
@@ -226,17 +208,9 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
         Key::Memory { memory, tier } => vec![or_dash(memory.map(json_name)), or_dash(*tier), samples],
         Key::Channel { channel } => vec![or_dash(*channel), samples],
         Key::Allocation { function, file, source_line, code, bytes } => {
-            let frame = code.clone().map(|code| Frame {
-                function: function.clone(),
-                file: file.clone(),
-                source_line: *source_line,
-                code,
-            });
-            vec![
-                frame.as_ref().map_or("[no traced block]".into(), place),
-                or_dash(bytes.map(grouped)),
-                samples,
-            ]
+            let (function, file, source_line) = (function.clone(), file.clone(), *source_line);
+            let call = code.clone().map(|code| place(&Frame { function, file, source_line, code }));
+            vec![call.unwrap_or("[no traced block]".into()), or_dash(bytes.map(grouped)), samples]
         }
     }
 }
@@ -273,17 +247,11 @@ pub fn node_matrix(report: &Report<impl Rows>) -> (Grid, Option<f64>) {
     let mut grid =
         Grid { headings: ["CPU NODE".to_owned()].into_iter().chain(columns).collect(), rows: Vec::new() };
     for cpu_node in cpu_nodes {
-        grid.push(
-            [or_dash(cpu_node)].into_iter().chain(
-                nodes.iter().map(|node| percent(cells.get(&(cpu_node, *node)).copied().unwrap_or(0.0))),
-            ),
-        );
+        let shares = nodes.iter().map(|node| percent(cells.get(&(cpu_node, *node)).copied().unwrap_or(0.0)));
+        grid.push([or_dash(cpu_node)].into_iter().chain(shares));
     }
     let known = || cells.iter().filter(|((cpu_node, node), _)| cpu_node.is_some() && node.is_some());
-    let remote =
-        known().filter(|((cpu_node, node), _)| cpu_node != node).fold(0.0, |sum, (_, share)| sum + share);
-    (
-        grid,
-        Some(known().map(|(_, share)| share).sum::<f64>()).filter(|all| *all > 0.0).map(|all| remote / all),
-    )
+    let remote = known().filter(|((cpu, memory), _)| cpu != memory).fold(0.0, |sum, (_, share)| sum + share);
+    let all: f64 = known().map(|(_, share)| share).sum();
+    (grid, (all > 0.0).then(|| remote / all))
 }

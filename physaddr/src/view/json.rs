@@ -1,11 +1,73 @@
-//! `--format json`.
+//! `--format json`. Rows serialise themselves, except for the values that JSON has as words, which are here.
 
 use std::io::{self, Write};
 
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
+use serde_json::{Value, json};
 
 use super::text::is_unsafe;
+use super::{advice, diagnosis, notes, syntax};
+use crate::advice::layout::{Placed, Proposal};
+use crate::advice::line::LineAdvice;
+use crate::advice::pages::PageAdvice;
+use crate::analysis::diagnoses::{Cause, Evidence};
+use crate::diff;
+use crate::report::{self, DiagnosisRow, Hint, TypeProposal};
+
+/// Has each type serialised as what its function gives.
+macro_rules! serialise_as {
+    ($($type:ty => $function:expr,)*) => {$(
+        impl Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                $function(self).serialize(out)
+            }
+        }
+    )*};
+}
+
+serialise_as! {
+    LineAdvice => advice::for_line,
+    PageAdvice => advice::for_pages,
+    Hint => notes::hint,
+    report::Warning => notes::warning,
+    diff::Warning => notes::diff_warning,
+    DiagnosisRow => diagnosis,
+    TypeProposal => type_proposal,
+}
+
+fn proposal(proposal: &Proposal) -> Value {
+    let layout = &proposal.layout;
+    let field = |placed: &Placed| {
+        let member = &layout.members[placed.position];
+        json!({ "name": member.name, "offset": placed.offset, "size": member.size })
+    };
+    let source: String = syntax::lines(proposal).into_iter().map(|(line, _)| line + "\n").collect();
+    json!({
+        "type": layout.name, "file": layout.file, "source_line": layout.source_line, "old_size": layout.size,
+        "size": proposal.size, "fields": Vec::from_iter(proposal.members.iter().map(field)), "source": source,
+    })
+}
+
+fn type_proposal(own: &TypeProposal) -> Value {
+    let whole: Value = own.0.as_ref().map(proposal).into();
+    json!({ "proposal": whole["fields"], "proposed_size": whole["size"], "proposed_source": whole["source"] })
+}
+
+fn diagnosis(row: &DiagnosisRow) -> Value {
+    let own = &row.diagnosis;
+    let cause = |cause: &Cause| json!({ "kind": cause.kind, "share": cause.hotspot.share, "data": cause.hotspot.data });
+    let mut value = json!({
+        "kind": own.main.kind, "share": own.share(), "samples": own.causes().map(|own| own.hotspot.samples).sum::<u64>(),
+        "data": diagnosis::data(own), "code": own.main.hotspot.code, "evidence": diagnosis::evidence(row),
+        "advice": diagnosis::advice(row), "proposal": row.advice.proposal.as_ref().map(proposal),
+        "ignored": own.causes().all(|cause| cause.ignored), "causes": Vec::from_iter(own.causes().map(cause)),
+    });
+    if let Evidence::CacheMisses(misses) = &own.main.evidence {
+        value["footprint_bytes"] = misses.footprint_bytes.into();
+    }
+    value
+}
 
 /// JSON lets some control characters stand unescaped, and a terminal would obey them.
 struct Escaping;

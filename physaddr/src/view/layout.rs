@@ -1,9 +1,10 @@
 //! A struct as text: as it is, with its heat in the margin, and as it should be.
 
 use super::grid::Grid;
+use super::syntax::{self, brackets, declare};
 use super::text::{counted, grouped, percent, plain};
-use crate::analysis::proposal::{Proposal, brackets, declare};
-use crate::analysis::report::TypeField;
+use crate::advice::layout::Proposal;
+use crate::analysis::samples::MemberHeat;
 use crate::model::chunk::file_name;
 use crate::model::layout::Layout;
 
@@ -28,19 +29,17 @@ fn abridge<T>(lines: Vec<(T, bool)>, gap: impl Fn(usize) -> T) -> Vec<T> {
 }
 
 /// In the manner of pahole. `fields` are the layout's members. The lines are those of an object that starts on one.
-pub fn with_heat(layout: &Layout, fields: &[TypeField], line_size: u64) -> Grid {
+pub fn with_heat(layout: &Layout, fields: &[MemberHeat], line_size: u64) -> Grid {
     let [first, last] = brackets(layout, "");
     let note = |text: String| vec![format!("    // {text}")];
+    let bytes = |count: u64| counted(count as usize, "byte", "bytes");
     let mut rows: Vec<(Vec<String>, bool)> = vec![(vec![first], true)];
     let (mut end, mut line) = (0u64, 0u64);
     for (member, field) in
         layout.in_memory_order().into_iter().filter_map(|at| Some((&layout.members[at], fields.get(at)?)))
     {
         if member.offset > end {
-            rows.push((
-                note(format!("a hole of {}", counted((member.offset - end) as usize, "byte", "bytes"))),
-                false,
-            ));
+            rows.push((note(format!("a hole of {}", bytes(member.offset - end))), false));
         }
         if std::mem::replace(&mut line, member.offset / line_size) != line {
             rows.push((note(format!("--- line {line} starts at {} ---", line * line_size)), false));
@@ -59,10 +58,7 @@ pub fn with_heat(layout: &Layout, fields: &[TypeField], line_size: u64) -> Grid 
         ));
     }
     if layout.size > end {
-        rows.push((
-            note(format!("{} of padding", counted((layout.size - end) as usize, "byte", "bytes"))),
-            false,
-        ));
+        rows.push((note(format!("{} of padding", bytes(layout.size - end))), false));
     }
     rows.push((vec![last, String::new(), layout.size.to_string()], true));
     let mut grid = Grid::new(&["~", ">OFFSET", ">SIZE", ">SHARE", "WRITERS"]);
@@ -74,23 +70,19 @@ pub fn with_heat(layout: &Layout, fields: &[TypeField], line_size: u64) -> Grid 
 
 /// What to change, and how its size changes.
 pub fn heading(proposal: &Proposal) -> String {
-    let name = if proposal.name.is_empty() { "the struct" } else { &proposal.name };
-    let place = proposal
-        .file
-        .as_deref()
-        .zip(proposal.source_line)
-        .map(|(file, line)| format!(" at {}:{line}", file_name(file)));
-    let size = match proposal.size == proposal.old_size {
+    let layout: &Layout = &proposal.layout;
+    let name = if layout.name.is_empty() { "the struct" } else { &layout.name };
+    let place = layout.file.as_deref().zip(layout.source_line);
+    let place = place.map(|(file, line)| format!(" at {}:{line}", file_name(file)));
+    let size = match proposal.size == layout.size {
         true => format!("still {} bytes", grouped(proposal.size)),
-        false => format!("from {} to {} bytes", grouped(proposal.old_size), grouped(proposal.size)),
+        false => format!("from {} to {} bytes", grouped(layout.size), grouped(proposal.size)),
     };
     plain(&format!("Lay out {name}{} like this ({size}):", place.unwrap_or_default()))
 }
 
 pub fn source(proposal: &Proposal) -> Vec<String> {
-    let lines = proposal
-        .source
-        .iter()
-        .map(|(line, has_changed)| (plain(&line.replacen('\t', "    ", 1)), *has_changed));
+    let lines = syntax::lines(proposal).into_iter();
+    let lines = lines.map(|(line, has_changed)| (plain(&line.replacen('\t', "    ", 1)), has_changed));
     abridge(lines.collect(), |count| format!("    // … {count} more, in their order"))
 }

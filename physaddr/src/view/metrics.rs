@@ -5,9 +5,8 @@ use std::fmt::Write;
 
 use super::grid::short_container;
 use super::text::plain;
-use crate::analysis::sharing::Lines;
-use crate::analysis::sharing::Verdict;
-use crate::analysis::{diagnoses, findings};
+use crate::analysis::diagnoses::{Cause, Kind};
+use crate::analysis::sharing::{Lines, Verdict};
 use crate::model::chunk::Process;
 use crate::model::facts::json_name;
 use crate::profile::Profile;
@@ -78,7 +77,14 @@ impl Metrics {
     }
 
     /// Adds one interval's profile, and drops the workloads that have not run for `expiry_ns`.
-    pub fn add(&mut self, profile: &Profile, lines: &Lines<'_>, now_ns: u64, expiry_ns: u64) {
+    pub fn add(
+        &mut self,
+        profile: &Profile,
+        lines: &Lines<'_>,
+        causes: &[Cause],
+        now_ns: u64,
+        expiry_ns: u64,
+    ) {
         self.workloads.retain(|_, workload| now_ns.saturating_sub(workload.seen_ns) < expiry_ns);
         let (totals, tables) = (&profile.totals, &profile.tables);
         self.source = json_name(profile.run.source);
@@ -97,15 +103,15 @@ impl Metrics {
             *workload.seconds.entry((SAMPLED, String::new())).or_default() += seconds(*samples);
             // An alert's rate needs the series to exist before it first grows.
             workload.seconds.entry((BY_VERDICT, json_name(Verdict::FalseSharing))).or_default();
-            for kind in <diagnoses::Kind as clap::ValueEnum>::value_variants() {
+            for kind in <Kind as clap::ValueEnum>::value_variants() {
                 workload.seconds.entry((BY_DIAGNOSIS, json_name(kind))).or_default();
             }
         }
-        for diagnosis in diagnoses::of(profile, lines, &findings::of(profile, lines, &[]), &[]) {
-            for (process, samples) in diagnosis.samples_by_process {
-                let workload = self.workload(&tables.processes[process], now_ns);
-                *workload.seconds.entry((BY_DIAGNOSIS, json_name(diagnosis.kind))).or_default() +=
-                    seconds(samples);
+        for cause in causes {
+            for (process, samples) in &cause.hotspot.samples_by_process {
+                let workload = self.workload(&tables.processes[*process], now_ns);
+                *workload.seconds.entry((BY_DIAGNOSIS, json_name(cause.kind))).or_default() +=
+                    seconds(*samples);
             }
         }
         let judged = lines
@@ -127,21 +133,18 @@ impl Metrics {
     pub fn render(&self, cost: &Cost) -> String {
         let mut text = String::new();
         for (index, (name, label, help)) in FAMILIES.into_iter().enumerate() {
-            let series = self.workloads.iter().flat_map(|((workload, container, pod), own)| {
-                own.seconds.iter().filter(move |((family, _), _)| *family == index).map(
-                    move |((_, value), seconds)| {
-                        (
-                            labels(&[
-                                ("workload", workload),
-                                ("container_id", container),
-                                ("uid", pod),
-                                (label, value),
-                            ]),
-                            *seconds,
-                        )
-                    },
-                )
-            });
+            let mut series: Vec<(String, f64)> = Vec::new();
+            for ((workload, container, pod), own) in &self.workloads {
+                for ((_, value), seconds) in own.seconds.iter().filter(|((family, _), _)| *family == index) {
+                    let pairs = [
+                        ("workload", &**workload),
+                        ("container_id", container),
+                        ("uid", pod),
+                        (label, value),
+                    ];
+                    series.push((labels(&pairs), *seconds));
+                }
+            }
             family(&mut text, name, help, series);
         }
         let skipped =

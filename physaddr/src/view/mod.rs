@@ -1,8 +1,9 @@
-//! One file for each output. All are pure functions of a report or a profile.
+//! All English about a result, and one file for each output. Nothing here runs an analysis.
 
+pub mod advice;
 mod csv;
 pub mod detail;
-mod diagnosis;
+pub mod diagnosis;
 pub mod diff;
 pub mod grid;
 mod html;
@@ -10,54 +11,34 @@ pub mod json;
 mod layout;
 pub mod live;
 pub mod metrics;
+pub mod notes;
 mod pprof;
 pub mod script;
+mod style;
 pub mod summary;
+mod syntax;
 mod table;
 pub mod text;
+pub mod unnamed;
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::Arc;
 
-use crate::analysis::report::{Report, Rows};
-use crate::analysis::sharing::Lines;
+pub use self::style::{Excerpts, Extras, Format, Style};
 use crate::profile::Profile;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    #[default]
-    Table,
-    Json,
-    Csv,
-    Html,
-    Pprof,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Style {
-    pub format: Format,
-    pub per_thread: bool,
-    pub colour: bool,
-    pub leads_with_diagnoses: bool,
-}
-
-/// The numbered lines of source around a file's hot line.
-pub type Excerpts = BTreeMap<(Arc<str>, u32), Vec<(u32, String)>>;
+use crate::report::{Report, Rows};
 
 pub fn write(
     out: &mut dyn Write,
     profile: &Profile,
-    lines: &Lines<'_>,
     report: &Report<impl Rows>,
     style: Style,
-    excerpts: &Excerpts,
+    extras: &Extras,
 ) -> io::Result<()> {
     match style.format {
         Format::Table => table::write(out, report, style),
         Format::Json => json::write(out, report),
         Format::Csv => csv::write(out, report),
-        Format::Html => html::write(out, profile, lines, report, excerpts),
+        Format::Html => html::write(out, profile, report, extras),
         Format::Pprof => pprof::write(out, profile, report),
     }
 }

@@ -6,11 +6,12 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::text::plain;
-use crate::analysis::report::{Backing, Key, Report, Rows};
+use crate::analysis::backing::Backing;
 use crate::model::data_name::DataName;
 use crate::model::facts::json_name;
 use crate::model::names::Frame;
 use crate::profile::Profile;
+use crate::report::{Key, Report, Rows};
 
 /// The parts of pprof's `profile.proto` that are used here, by their field numbers.
 #[derive(Message)]

@@ -1,8 +1,8 @@
 //! The lines above every view: what was measured, and what that means.
 
 use super::text::{grouped, percent};
-use crate::analysis::report::{By, Report, Rows};
 use crate::model::facts::{AddressSpace, Source};
+use crate::report::{By, Report, Rows};
 
 pub fn measured(report: &Report<impl Rows>) -> String {
     let name = match report.source {
@@ -47,23 +47,21 @@ pub fn meaning(report: &Report<impl Rows>) -> String {
         AddressSpace::GuestPhysical => "Addresses are guest-physical.",
         AddressSpace::Virtual => "The file has no physical addresses.",
     };
-    let is_unverified = report.warnings.iter().any(|warning| warning.code == "source-unverified");
+    let is_unverified = report.warnings.iter().any(|warning| warning.code() == "source-unverified");
+    let mut text = format!("{shares} {addresses}");
     // A few samples lose their address in any program.
-    let unaddressed = Some(report.samples.unaddressed as f64 / report.samples.total.max(1) as f64)
-        .filter(|share| *share >= 0.01 && report.source != Source::Faults)
-        .map(|share| format!(" {} are on memory with no address.", percent(share)));
-    format!(
-        "{shares} {addresses}{}{}",
-        unaddressed.unwrap_or_default(),
-        if is_unverified { " This source is not yet verified on hardware." } else { "" }
-    )
+    let unaddressed = report.samples.unaddressed as f64 / report.samples.total.max(1) as f64;
+    if unaddressed >= 0.01 && report.source != Source::Faults {
+        text += &format!(" {} are on memory with no address.", percent(unaddressed));
+    }
+    text + if is_unverified { " This source is not yet verified on hardware." } else { "" }
 }
 
 /// Why a view has no rows.
-pub fn emptiness(report: &Report<impl Rows>) -> &'static str {
+pub fn no_rows(report: &Report<impl Rows>) -> &'static str {
     match (report.samples.total, report.samples.translated) {
         (0, _) if report.source == Source::Watch => "Nothing accessed those bytes.",
-        _ if report.warnings.iter().any(|warning| warning.code == "filter-matches-nothing") => {
+        _ if report.warnings.iter().any(|warning| warning.code() == "filter-matches-nothing") => {
             "No row passes the filters."
         }
         (0, _) => "No samples: the target hardly ran. Sample for longer, or raise -F.",

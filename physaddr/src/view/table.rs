@@ -4,10 +4,12 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style as Ink};
 
+use super::style::Style;
 use super::text::{counted, fit, percent, plain, wrap};
-use super::{Style, detail, diagnosis, grid, layout, summary};
-use crate::analysis::report::{By, Key, LineRow, Report, Row, Rows};
+use super::{advice, detail, diagnosis, grid, layout, notes, summary};
 use crate::analysis::sharing::Verdict;
+use crate::model::facts::json_name;
+use crate::report::{By, Key, LineRow, Report, Rows};
 
 pub const WIDTH: usize = 100;
 const INDENT: &str = "    ";
@@ -29,7 +31,7 @@ pub fn write(out: &mut dyn Write, report: &Report<impl Rows>, style: Style) -> i
     }
     writeln!(table.out)?;
     match report.by {
-        _ if report.rows.count() == 0 => table.paragraph(summary::emptiness(report), "")?,
+        _ if report.rows.count() == 0 => table.paragraph(summary::no_rows(report), "")?,
         By::Node => table.matrix()?,
         _ => table.rows()?,
     }
@@ -46,17 +48,9 @@ pub fn write(out: &mut dyn Write, report: &Report<impl Rows>, style: Style) -> i
     }
     for (index, hint) in report.hints.iter().enumerate() {
         write!(table.out, "{}", if index == 0 { "\n" } else { "" })?;
-        table.paragraph(&format!("hint: {hint}"), "")?;
+        table.paragraph(&format!("hint: {}", notes::hint(hint)), "")?;
     }
     Ok(())
-}
-
-fn verdict_of(row: &Row) -> Option<Verdict> {
-    match &row.key {
-        Key::Line(line) => Some(line.verdict),
-        Key::Field(field) => Some(field.verdict),
-        _ => None,
-    }
 }
 
 impl<R: Rows> Table<'_, R> {
@@ -76,11 +70,11 @@ impl<R: Rows> Table<'_, R> {
         let report = self.report;
         if report.diagnoses.is_empty() {
             writeln!(self.out)?;
-            return self.paragraph(&diagnosis::absence(report), "");
+            return self.paragraph(&notes::no_diagnosis(report), "");
         }
         for (number, own) in (1..).zip(report.diagnoses.iter().take(MAX_FINDINGS)) {
             writeln!(self.out)?;
-            let mut margin = format!("{number} {:>4}  ", percent(own.share));
+            let mut margin = format!("{number} {:>4}  ", percent(own.diagnosis.share()));
             for part in wrap(&diagnosis::title(own), WIDTH - MARGIN.len() - 1) {
                 self.line(&(std::mem::replace(&mut margin, MARGIN.into()) + &part), Ink::new().bold())?;
             }
@@ -111,14 +105,14 @@ impl<R: Rows> Table<'_, R> {
         let report = self.report;
         for (index, row) in report.rows.each().enumerate() {
             if let Key::Type(own) = &row.key
-                && let Some(shape) =
-                    own.layout.as_ref().filter(|_| index < MAX_FINDINGS || own.proposal.is_some())
+                && let Some(shape) = &own.layout
+                && (index < MAX_FINDINGS || own.proposal.0.is_some())
             {
                 self.heading(index, &own.name)?;
                 self.indented(
                     &layout::with_heat(shape, &own.fields, report.line_size).lines(WIDTH - INDENT.len()),
                 )?;
-                if let Some(proposal) = &own.whole_proposal {
+                if let Some(proposal) = &own.proposal.0 {
                     self.paragraph(&layout::heading(proposal), INDENT)?;
                     self.indented(&layout::source(proposal))?;
                 }
@@ -147,7 +141,7 @@ impl<R: Rows> Table<'_, R> {
         let widths = grid.widths(grid::rows(report), WIDTH);
         self.line(&grid.line(&grid.titles(), &widths), Ink::new().bold())?;
         for (index, row) in report.rows.each().enumerate() {
-            let ink = match verdict_of(&row) {
+            let ink = match row.verdict() {
                 Some(verdict) if verdict.is_finding() => AnsiColor::Red.on_default(),
                 Some(Verdict::TrueSharing) => AnsiColor::Yellow.on_default(),
                 _ => Ink::new(),
@@ -177,31 +171,33 @@ impl<R: Rows> Table<'_, R> {
     fn details(&mut self) -> io::Result<()> {
         let report = self.report;
         let number_of = |is_wanted: &dyn Fn(&LineRow) -> bool| {
-            let position =
-                report.rows.each().position(|row| matches!(&row.key, Key::Line(line) if is_wanted(line)));
-            position.map(|index| index + 1)
+            Some(
+                1 + report
+                    .rows
+                    .each()
+                    .position(|row| matches!(&row.key, Key::Line(line) if is_wanted(line)))?,
+            )
         };
         let has_led = self.style.leads_with_diagnoses && !self.style.per_thread;
         let is_diagnosed = |line: &LineRow| {
             let mut diagnosed = report.diagnoses.iter().filter_map(|diagnosis| diagnosis.line.as_ref());
-            has_led && diagnosed.any(|(own, _)| (own.phys, &own.backing) == (line.phys, &line.backing))
+            has_led && diagnosed.any(|(own, _)| own.is_same_line(line))
         };
         let shows_findings = !has_led
             && !report.findings.is_empty()
             && (report.by == By::Field
                 || report.row_count > report.rows.count()
                 || number_of(&|line| line.verdict.is_finding()).is_some());
-        for finding in report.findings.iter().filter(|_| shows_findings).take(MAX_FINDINGS) {
-            let Key::Line(hottest) = &finding.hottest.key else { continue };
-            let number = number_of(&|line| (line.phys, &line.backing) == (hottest.phys, &hottest.backing));
-            let spread = (finding.lines > 1).then(|| {
-                format!(
+        for finding in report.findings.iter().take(if shows_findings { MAX_FINDINGS } else { 0 }) {
+            let spread: String = match finding.lines - 1 {
+                0 => String::new(),
+                more => format!(
                     ", and on {} ({} in all)",
-                    counted(finding.lines - 1, "more line", "more lines"),
+                    counted(more, "more line", "more lines"),
                     percent(finding.share)
-                )
-            });
-            self.detail(number, hottest, &spread.unwrap_or_default())?;
+                ),
+            };
+            self.detail(number_of(&|line| line.is_same_line(&finding.hottest)), &finding.hottest, &spread)?;
         }
         let is_per_thread = self.style.per_thread;
         for (index, row) in
@@ -210,7 +206,7 @@ impl<R: Rows> Table<'_, R> {
             if let Key::Line(line) = &row.key
                 && !line.verdict.is_finding()
                 && !is_diagnosed(line)
-                && (index == 0 || line.advice.is_some() || is_per_thread)
+                && (index == 0 || advice::for_line(&line.advice).is_some() || is_per_thread)
             {
                 self.detail(Some(index + 1), line, "")?;
             }
@@ -221,14 +217,12 @@ impl<R: Rows> Table<'_, R> {
     fn detail(&mut self, number: Option<usize>, line: &LineRow, spread: &str) -> io::Result<()> {
         writeln!(self.out)?;
         let label = number.map_or_else(|| "*".to_owned(), |number| format!("#{number}"));
-        let title = if line.verdict == Verdict::Unknown
-            || line.verdict == Verdict::Private
-            || line.verdict == Verdict::ReadOnly
+        let title: String = if matches!(line.verdict, Verdict::Unknown | Verdict::Private | Verdict::ReadOnly)
         {
             plain(&format!(
                 "{} ({})",
                 grid::data_label(line),
-                crate::model::facts::json_name(line.verdict_reason).replace('-', " ")
+                json_name(line.verdict_reason).replace('-', " ")
             ))
         } else {
             detail::title(line)
@@ -239,28 +233,24 @@ impl<R: Rows> Table<'_, R> {
         self.paragraph(&detail::facts(line, self.report.line_size), INDENT)?;
         let most = if self.style.per_thread { usize::MAX } else { MAX_EVIDENCE };
         let (evidence, omitted) = detail::evidence(&line.accesses, self.report, self.style.per_thread, most);
-        evidence
-            .lines(WIDTH - INDENT.len())
-            .iter()
-            .skip(1)
-            .try_for_each(|row| writeln!(self.out, "{INDENT}{row}"))?;
+        self.indented(&evidence.lines(WIDTH - INDENT.len())[1..])?;
         if omitted > 0 {
             self.paragraph(&format!("… and {omitted} more; --per-thread lists all"), INDENT)?;
         }
-        detail::contention(line).iter().chain(&line.advice).try_for_each(|text| self.paragraph(text, INDENT))
+        let mut texts = advice::contention(line).into_iter().chain(advice::for_line(&line.advice));
+        texts.try_for_each(|text| self.paragraph(&text, INDENT))
     }
 
     fn advice(&mut self) -> io::Result<()> {
         let mut numbers_by_advice: Vec<(String, Vec<String>)> = Vec::new();
         for (index, row) in self.report.rows.each().enumerate() {
-            let (Key::Mapping { advice: Some(advice), .. } | Key::Region { advice: Some(advice), .. }) =
-                &row.key
-            else {
-                continue;
-            };
-            match numbers_by_advice.iter_mut().find(|(known, _)| known == advice) {
-                Some((_, numbers)) => numbers.push(format!("#{}", index + 1)),
-                None => numbers_by_advice.push((advice.clone(), vec![format!("#{}", index + 1)])),
+            if let Key::Mapping { advice, .. } | Key::Region { advice, .. } = &row.key
+                && let Some(text) = advice::for_pages(advice)
+            {
+                match numbers_by_advice.iter_mut().find(|(known, _)| *known == text) {
+                    Some((_, numbers)) => numbers.push(format!("#{}", index + 1)),
+                    None => numbers_by_advice.push((text, vec![format!("#{}", index + 1)])),
+                }
             }
         }
         for (advice, numbers) in numbers_by_advice {

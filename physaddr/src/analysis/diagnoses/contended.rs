@@ -1,262 +1,179 @@
 //! True sharing with a known cause: a lock, or a counter that is updated atomically.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use physaddr_common::abi::Op;
 use rustc_hash::FxHashSet;
 
-use super::{Diagnosis, Kind, MAX_FRAMES};
-use crate::analysis::callers::telling_name;
-use crate::analysis::charges::Charge;
-use crate::analysis::describe::{accesses, backing, data_name, line_row};
-use crate::analysis::evidence;
-use crate::analysis::locks::{self, Lock};
-use crate::analysis::report::{Backing, Key};
-use crate::analysis::sharing::MIN_EVENTS;
-use crate::analysis::sharing::{JudgedLine, Lines, Uses};
-use crate::analysis::sharing::{Verdict, bytes_of};
-use crate::analysis::thresholds::diagnoses::*;
-use crate::model::chunk::{BackingKind, ThreadId};
+use super::hotspot::{Hotspot, MAX_LISTED};
+use crate::analysis::locks::{self, Caller, Lock, WordName, thread_count};
+use crate::analysis::names::{data_name, name_in_user_code};
+use crate::analysis::read_locks::has_only_readers;
+use crate::analysis::sharing::{JudgedLine, Lines, MIN_EVENTS, Uses, Verdict, bytes_of};
+use crate::model::chunk::ThreadId;
 use crate::model::facts::Source;
-use crate::model::names::Idiom;
-use crate::model::text::{counted, short_function};
+use crate::model::names::{Frame, Idiom};
 use crate::model::vocabulary::{is_count, is_reference_count};
 use crate::profile::Profile;
+use crate::profile::coverage::Time;
 use crate::profile::line::{Tally, Use};
 
-const KERNEL_ADVICE: &str = "It is the kernel's own. Make the system calls that lead there less often, or on an object for each thread.";
+/// Fewer samples or waits may be one stall.
+pub const MIN_CONTENDED_SAMPLES: u64 = 10;
+/// Of its processes' samples. Fixing a colder lock or counter gains nothing that a user could measure.
+const MIN_CONTENDED_SHARE: f64 = 0.02;
+/// A lock counts whatever its verdict if threads sleep on it for this share of the CPU time.
+const MIN_WAIT_SHARE: f64 = 0.05;
+/// A lock's waiters sleep, so probes may see no write. It is contended if this many find its line on another CPU.
+const MIN_RATE_OF_TAKEN_LOCK: f64 = 0.2;
 
-fn is_kernels(profile: &Profile, uses: &Uses<'_>) -> bool {
-    uses.iter().all(|(key, _)| profile.tables.mappings[key.mapping].kind == Some(BackingKind::Kernel))
+#[derive(Clone, Debug)]
+pub struct ContendedLock {
+    pub threads: usize,
+    pub waits: Time,
+    /// Its hottest line is.
+    pub is_truly_shared: bool,
+    pub has_only_readers: bool,
+    /// The other data on that line.
+    pub neighbours: Vec<String>,
+    pub callers: Vec<Caller>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HotCounter {
+    pub threads: usize,
+    pub is_reference_count: bool,
 }
 
 fn is_truly_shared(line: &JudgedLine<'_>) -> bool {
     matches!(line.verdict, Verdict::TrueSharing | Verdict::Mixed)
 }
 
-/// The lines on which a lock or a counter could be contended.
-pub fn candidates<'a, 'b>(profile: &Profile, lines: &'b Lines<'a>) -> Vec<&'b JudgedLine<'a>> {
-    let is_possible = |line: &&JudgedLine<'_>| {
-        let has_waits = lines.uses_of(line).iter().any(|(key, _)| profile.waits.contains_key(key));
-        is_truly_shared(line)
-            || has_waits
-            || (line.verdict == Verdict::Unknown && f64::from(line.tally.slow_loads) >= MIN_EVENTS)
-    };
-    lines.judged.iter().filter(|line| locks::is_candidate(profile, lines, line)).filter(is_possible).collect()
+/// The lines on which a lock or a counter could be contended, and the locks on them.
+pub struct Candidates<'a, 'b> {
+    profile: &'b Profile,
+    lines: &'b Lines<'a>,
+    chosen: Vec<&'b JudgedLine<'a>>,
+    locks: Vec<Lock<'a, 'b>>,
 }
 
-/// The atomic uses of the hot candidates. Naming only these is enough to tell a lock from a counter.
-pub fn atomic_uses<'a>(profile: &Profile, lines: &Lines<'a>) -> Vec<&'a Use> {
-    let hot =
-        candidates(profile, lines).into_iter().filter(|line| line.tally.samples >= MIN_CONTENDED_SAMPLES);
-    hot.flat_map(|line| lines.uses_of(line)).map(|(key, _)| *key).filter(|key| key.op == Op::Atomic).collect()
-}
+impl<'a, 'b> Candidates<'a, 'b> {
+    pub fn of(profile: &'b Profile, lines: &'b Lines<'a>) -> Self {
+        let could_be_contended = |line: &&JudgedLine<'_>| {
+            is_truly_shared(line)
+                || lines.uses_of(line).iter().any(|(key, _)| profile.waits.contains_key(key))
+                || (line.verdict == Verdict::Unknown && f64::from(line.tally.slow_loads) >= MIN_EVENTS)
+        };
+        let chosen: Vec<&JudgedLine<'a>> = lines.judged.iter().filter(could_be_contended).collect();
+        Self { profile, lines, locks: locks::on(profile, lines, &chosen), chosen }
+    }
 
-/// The diagnoses of locks and counters, and the uses whose time those account for.
-pub fn of<'a>(profile: &Profile, lines: &Lines<'a>) -> (Vec<Diagnosis>, FxHashSet<&'a Use>) {
-    let (candidates, mut diagnoses, mut claimed) =
-        (candidates(profile, lines), Vec::new(), FxHashSet::default());
-    let locks: Vec<Lock<'a, '_>> = locks::on(profile, lines, &candidates);
-    for lock in locks.iter().filter(|lock| lock.is_lock) {
-        if let Some(diagnosis) = of_lock(profile, lines, lock) {
-            diagnoses.push(diagnosis);
-            claimed.extend(lock.uses.iter().map(|(key, _)| *key));
+    pub fn locks(&self) -> Vec<(Hotspot, ContendedLock)> {
+        let locks = self.locks.iter().filter(|lock| lock.is_lock);
+        let mut found: Vec<(Hotspot, ContendedLock)> = locks.filter_map(|lock| self.diagnose(lock)).collect();
+        // The kernel's queue for a futex is contended because the user's lock is, and has no fix of its own.
+        if found.iter().any(|(hotspot, _)| !hotspot.is_in_kernel) {
+            let is_futex =
+                |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.contains("futex"));
+            found.retain(|(hotspot, _)| !(hotspot.is_in_kernel && hotspot.code.iter().all(is_futex)));
         }
+        found
     }
-    // The kernel's queue for a futex is contended because the lock is, and has no fix of its own.
-    let is_futex_queue = |own: &Diagnosis| {
-        own.advice == KERNEL_ADVICE
-            && own
-                .code
-                .iter()
-                .all(|frame| frame.function.as_deref().is_some_and(|name| name.contains("futex")))
-    };
-    if diagnoses.iter().any(|own| own.advice != KERNEL_ADVICE) {
-        diagnoses.retain(|own| !is_futex_queue(own));
-    }
-    let in_locks: FxHashSet<&Use> = locks.iter().flat_map(|lock| &lock.uses).map(|(key, _)| *key).collect();
-    for ((name, _), counter) in counters(profile, lines, &candidates, &in_locks) {
-        if let Some(diagnosis) = of_counter(profile, lines, name, &counter) {
-            diagnoses.push(diagnosis);
-            claimed.extend(counter.uses.iter().map(|(key, _)| *key));
-        }
-    }
-    (diagnoses, claimed)
-}
 
-/// With what the probes saw on the hottest line.
-fn begin(
-    profile: &Profile,
-    lines: &Lines<'_>,
-    kind: Kind,
-    name: Arc<str>,
-    uses: &Uses<'_>,
-    hottest: &JudgedLine<'_>,
-) -> Diagnosis {
-    let charges: Vec<Charge<'_>> =
-        uses.iter().map(|(key, tally)| Charge::of_use(profile, key, tally)).collect();
-    let mut diagnosis = Diagnosis::of(profile, kind, vec![name], &charges);
-    let tids: BTreeSet<u32> = uses.iter().map(|(key, _)| profile.tables.threads[key.thread].tid).collect();
-    let verb = if kind == Kind::Lock { "Taken" } else { "Updated atomically" };
-    diagnosis.evidence = format!("{verb} by {}.", counted(tids.len(), "thread", "threads"));
-    if let Key::Line(line) = line_row(profile, lines, hottest).key {
-        diagnosis.evidence.extend(
-            evidence::contention(&line).filter(|_| is_truly_shared(hottest)).map(|seen| format!(" {seen}")),
-        );
-        let on_line: Vec<(&Use, &Tally)> =
-            uses.iter().filter(|(key, _)| key.line == hottest.line.number).copied().collect();
-        diagnosis.line = Some((line, accesses(profile, &on_line)));
+    fn has_enough_time(&self, hotspot: &Hotspot) -> bool {
+        hotspot.samples >= MIN_CONTENDED_SAMPLES
+            && hotspot.share_of_processes(self.profile) >= MIN_CONTENDED_SHARE
     }
-    diagnosis
-}
 
-fn is_costly(profile: &Profile, diagnosis: &Diagnosis) -> bool {
-    diagnosis.samples >= MIN_CONTENDED_SAMPLES && diagnosis.own_share(profile) >= MIN_CONTENDED_SHARE
-}
+    /// Whether probes saw another CPU write the use's own bytes.
+    fn is_changed(&self, key: &Use) -> bool {
+        self.profile.changes.get(key).is_some_and(|changes| changes.own as f64 >= MIN_EVENTS)
+    }
 
-/// A truly shared line is not enough, since the sharing may be of the lock's neighbour.
-fn is_contended(profile: &Profile, lock: &Lock<'_, '_>) -> bool {
-    let has_two_takers = |uses: &Uses<'_>| {
-        let mut first_taker = BTreeMap::<u8, ThreadId>::new();
-        uses.iter().filter(|(key, _)| key.op == Op::Atomic).any(|(key, _)| {
-            *first_taker.entry(bytes_of(key, profile.line_size).offset).or_insert(key.thread) != key.thread
+    /// A truly shared line is not enough, since the sharing may be of the lock's neighbour.
+    fn is_contended(&self, lock: &Lock<'_, '_>) -> bool {
+        let has_two_takers = |uses: &Uses<'_>| {
+            let mut first_taker = BTreeMap::<u8, ThreadId>::new();
+            uses.iter().filter(|(key, _)| key.op == Op::Atomic).any(|(key, _)| {
+                let offset: u8 = bytes_of(key, self.profile.line_size).offset;
+                *first_taker.entry(offset).or_insert(key.thread) != key.thread
+            })
+        };
+        let is_often_away =
+            f64::from(lock.tally.slow_loads) >= MIN_RATE_OF_TAKEN_LOCK * f64::from(lock.tally.probes);
+        lock.uses.chunk_by(|a, b| a.0.line == b.0.line).zip(&lock.lines).any(|(uses, line)| {
+            if is_truly_shared(line) {
+                has_two_takers(uses) || uses.iter().any(|(key, _)| self.is_changed(key))
+            } else {
+                is_often_away && has_two_takers(uses)
+            }
         })
-    };
-    let is_changed = |(key, _): &(&Use, &Tally)| {
-        profile.changes.get(key).is_some_and(|changes| changes.own as f64 >= MIN_EVENTS)
-    };
-    let is_often_away =
-        f64::from(lock.tally.slow_loads) >= MIN_RATE_OF_TAKEN_LOCK * f64::from(lock.tally.probes);
-    lock.uses.chunk_by(|a, b| a.0.line == b.0.line).zip(&lock.lines).any(|(uses, line)| {
-        if is_truly_shared(line) {
-            has_two_takers(uses) || uses.iter().any(is_changed)
-        } else {
-            is_often_away && has_two_takers(uses)
+    }
+
+    fn diagnose(&self, lock: &Lock<'_, '_>) -> Option<(Hotspot, ContendedLock)> {
+        let (profile, hottest) = (self.profile, lock.lines.first()?);
+        // Only the timer's weights are times.
+        let cpu_ns =
+            if profile.run.source == Source::Timer { profile.totals.weight } else { profile.duration_ns };
+        let mut hotspot = Hotspot::on_lines(profile, vec![lock.name.text.clone()], &lock.lines, &lock.uses);
+        hotspot.asleep_share = lock.waits.weight as f64 / cpu_ns.max(1) as f64;
+        let is_slept_on =
+            hotspot.asleep_share >= MIN_WAIT_SHARE && lock.waits.samples >= MIN_CONTENDED_SAMPLES;
+        let is_busy = lock.tally.samples >= MIN_CONTENDED_SAMPLES && self.has_enough_time(&hotspot);
+        if !(is_slept_on || (is_busy && self.is_contended(lock))) {
+            return None;
         }
-    })
-}
+        let others = self.lines.uses_of(hottest).iter().filter(|(key, _)| !hotspot.uses.contains(key));
+        let names = others.filter_map(|(key, _)| name_in_user_code(profile, key));
+        let mut neighbours: BTreeSet<String> = names.map(|name| name.without_indices().to_string()).collect();
+        neighbours.remove(&*lock.name.text);
+        let callers: Vec<Caller> = lock.callers(profile).into_iter().take(MAX_LISTED).collect();
+        if !callers.is_empty() {
+            hotspot.code = callers.iter().map(|caller| caller.frame.clone()).collect();
+        }
+        let evidence = ContendedLock {
+            threads: thread_count(profile, &lock.uses),
+            waits: lock.waits,
+            is_truly_shared: is_truly_shared(hottest),
+            has_only_readers: has_only_readers(profile, &lock.uses),
+            neighbours: neighbours.into_iter().take(MAX_LISTED).collect(),
+            callers,
+        };
+        Some((hotspot, evidence))
+    }
 
-fn of_lock(profile: &Profile, lines: &Lines<'_>, lock: &Lock<'_, '_>) -> Option<Diagnosis> {
-    // Only the timer's weights are times.
-    let cpu_ns =
-        if profile.run.source == Source::Timer { profile.totals.weight } else { profile.duration_ns } as f64;
-    let wait_share = lock.waits.weight as f64 / cpu_ns.max(1.0);
-    let is_slept_on = wait_share >= MIN_WAIT_SHARE && lock.waits.samples >= MIN_CONTENDED_SAMPLES;
-    let is_contended = is_contended(profile, lock);
-    if !is_slept_on && (!is_contended || lock.tally.samples < MIN_CONTENDED_SAMPLES) {
-        return None;
-    }
-    let mut diagnosis = begin(profile, lines, Kind::Lock, lock.name.clone(), &lock.uses, lock.lines[0]);
-    if !is_slept_on && !is_costly(profile, &diagnosis) {
-        return None;
-    }
-    if lock.waits.samples > 0 {
-        let waits = counted(lock.waits.samples as usize, "wait", "waits");
-        diagnosis.evidence +=
-            &format!(" They slept on it for {:.2} s in all, in {waits}.", lock.waits.weight as f64 / 1e9);
-    } else if !is_truly_shared(lock.lines[0]) {
-        diagnosis.evidence += " Its line had often just been on another CPU.";
-    }
-    let own: FxHashSet<&Use> = lock.uses.iter().map(|(key, _)| *key).collect();
-    let is_other = |(key, _): &&(&Use, &Tally)| !own.contains(key);
-    let beside = lines
-        .uses_of(lock.lines[0])
-        .iter()
-        .filter(is_other)
-        .filter_map(|(key, _)| telling_name(profile, key));
-    let mut beside: BTreeSet<String> = beside.map(|name| name.without_indices().to_string()).collect();
-    beside.remove(&*lock.name);
-    if !beside.is_empty() {
-        diagnosis.evidence +=
-            &format!(" On its line too: {}.", Vec::from_iter(beside.into_iter().take(MAX_FRAMES)).join(", "));
-    }
-    diagnosis.callers = lock.callers(profile);
-    diagnosis.callers.truncate(MAX_FRAMES);
-    if !diagnosis.callers.is_empty() {
-        diagnosis.code = diagnosis.callers.iter().map(|caller| caller.frame.clone()).collect();
-    }
-    let first = diagnosis.callers.first().and_then(|caller| caller.frame.function.as_deref());
-    let place = first.map(|function| format!(" in {}", short_function(function))).unwrap_or_default();
-    let padding = if is_truly_shared(lock.lines[0]) { "Padding will not help. " } else { "" };
-    diagnosis.advice = format!(
-        "{padding}Take it less often{place}, by doing a batch of work each time; or split its data into shards with a lock each.{}",
-        if profile.run.times_waits { "" } else { " --waits adds the time asleep on it." }
-    );
-    if is_kernels(profile, &lock.uses) {
-        diagnosis.advice = KERNEL_ADVICE.into();
-    }
-    diagnosis.rank += wait_share;
-    Some(diagnosis)
-}
-
-struct Counter<'a, 'b> {
-    uses: Vec<(&'a Use, &'a Tally)>,
-    hottest: &'b JudgedLine<'a>,
-}
-
-/// By name, and those with none by their line too.
-fn counters<'a, 'b>(
-    profile: &Profile,
-    lines: &Lines<'a>,
-    candidates: &[&'b JudgedLine<'a>],
-    in_locks: &FxHashSet<&Use>,
-) -> BTreeMap<(Arc<str>, Option<u32>), Counter<'a, 'b>> {
-    let counts = |key: &Use| match profile.tables.site_names[key.site].idiom {
-        _ if key.op != Op::Atomic || in_locks.contains(key) => false,
-        Some(idiom) => idiom == Idiom::Count,
-        None => data_name(profile, key).is_some_and(|name| is_count(&name)),
-    };
-    let mut counters = BTreeMap::new();
-    for line in candidates.iter().filter(|line| is_truly_shared(line)) {
-        let (uses, bytes) = (lines.uses_of(line), |key: &Use| bytes_of(key, profile.line_size));
-        let offsets: BTreeSet<u8> =
-            uses.iter().filter(|(key, _)| counts(key)).map(|(key, _)| bytes(key).offset).collect();
-        for offset in offsets {
-            let own: Vec<(&Use, &Tally)> =
-                uses.iter().filter(|(key, _)| bytes(key).offset == offset).copied().collect();
-            let has_rival = |(key, _): &(&Use, &Tally)| {
-                key.thread != own[0].0.thread
-                    || profile.changes.get(key).is_some_and(|changes| changes.own as f64 >= MIN_EVENTS)
-            };
-            let named =
-                own.iter().filter_map(|(key, tally)| Some((telling_name(profile, key)?, tally.sightings)));
-            let id = match named.max_by_key(|(name, sightings)| (!name.is_pointee, *sightings)) {
-                Some((name, _)) => (name.without_indices().to_string().into(), None),
-                None => {
-                    let place = backing(&profile.tables.mappings[own[0].0.mapping], own[0].0.virt);
-                    (Backing::label(place.as_ref()).into(), Some(line.line.number.0))
+    pub fn counters(&self) -> Vec<(Hotspot, HotCounter)> {
+        let profile = self.profile;
+        let in_locks: FxHashSet<&Use> =
+            self.locks.iter().flat_map(|lock| &lock.uses).map(|(key, _)| *key).collect();
+        let counts = |key: &Use| match profile.tables.site_names[key.site].idiom {
+            _ if key.op != Op::Atomic || in_locks.contains(key) => false,
+            Some(idiom) => idiom == Idiom::Count,
+            None => data_name(profile, key).is_some_and(|name| is_count(name)),
+        };
+        let offset_of = |key: &Use| bytes_of(key, profile.line_size).offset;
+        let mut counters = BTreeMap::<WordName, (Vec<&JudgedLine<'a>>, Vec<(&Use, &Tally)>)>::new();
+        for line in self.chosen.iter().filter(|line| is_truly_shared(line)) {
+            let uses = self.lines.uses_of(line);
+            let offsets: BTreeSet<u8> =
+                uses.iter().filter(|(key, _)| counts(key)).map(|(key, _)| offset_of(key)).collect();
+            for offset in offsets {
+                let own: Vec<(&Use, &Tally)> =
+                    uses.iter().filter(|(key, _)| offset_of(key) == offset).copied().collect();
+                let first: &Use = own[0].0;
+                if own.iter().any(|(key, _)| key.thread != first.thread || self.is_changed(key)) {
+                    let (lines, uses) = counters.entry(WordName::of(profile, own.iter(), first)).or_default();
+                    lines.push(line);
+                    uses.extend(own);
                 }
-            };
-            if own.iter().any(has_rival) {
-                let counter = counters.entry(id).or_insert(Counter { uses: Vec::new(), hottest: line });
-                counter.uses.extend(own);
             }
         }
+        let found = counters.into_iter().map(|(name, (lines, uses))| {
+            let mut names = uses.iter().filter_map(|(key, _)| data_name(profile, key));
+            let is_reference_count = names.any(|name| is_reference_count(name));
+            let evidence = HotCounter { threads: thread_count(profile, &uses), is_reference_count };
+            (Hotspot::on_lines(profile, vec![name.text], &lines, &uses), evidence)
+        });
+        found.filter(|(hotspot, _)| self.has_enough_time(hotspot)).collect()
     }
-    counters
-}
-
-fn of_counter(
-    profile: &Profile,
-    lines: &Lines<'_>,
-    name: Arc<str>,
-    counter: &Counter<'_, '_>,
-) -> Option<Diagnosis> {
-    let mut diagnosis = begin(profile, lines, Kind::HotCounter, name, &counter.uses, counter.hottest);
-    let mut names = counter.uses.iter().filter_map(|(key, _)| data_name(profile, key));
-    let first = diagnosis.code.first().and_then(|frame| frame.function.as_deref());
-    let place = first.map(|function| format!(" in {}", short_function(function))).unwrap_or_default();
-    diagnosis.advice = if is_kernels(profile, &counter.uses) {
-        KERNEL_ADVICE.into()
-    } else if names.any(|name| is_reference_count(&name)) {
-        format!(
-            "Each copy of the pointer writes this count. Borrow it{place} in place of a copy, or give each thread an object of its own."
-        )
-    } else {
-        format!(
-            "Padding will not help. Give each thread a counter of its own, and sum them to read; or count locally{place}, and add in batches."
-        )
-    };
-    is_costly(profile, &diagnosis).then_some(diagnosis)
 }

@@ -4,276 +4,213 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::FxBuildHasher;
 
-use super::{Diagnosis, Kind, MAX_FRAMES};
-use crate::analysis::charges::{Charge, Subject, by_subject, ranked};
+use super::hotspot::{Hotspot, MAX_LISTED};
+use crate::analysis::cold::{self, MIN_MISS_SAMPLES};
 use crate::analysis::footprint::{self, Position};
-use crate::analysis::placement::{huge_page_setting, remote_mappings};
-use crate::analysis::proposal::{Wishes, propose};
-use crate::analysis::sharing::{Lines, Uses};
-use crate::analysis::thresholds::diagnoses::*;
-use crate::model::chunk::{BackingKind, ProcessId, SiteId};
+use crate::analysis::huge_pages::{self, HugePages};
+use crate::analysis::placement::{MappingKey, PageUsage, Remote, small_page_bytes};
+use crate::analysis::samples::{DataGroup, DataSamples, grouped, ranked, total};
+use crate::analysis::sharing::Lines;
 use crate::model::layout::Layout;
 use crate::model::names::Idiom;
-use crate::model::text::{percent, short_function, sized};
 use crate::profile::Profile;
 use crate::profile::line::{LineNumber, Tally, Use};
 
-type Timed<'a> = (&'a Use, &'a Tally);
+/// Every program misses sometimes, so data needs this share of its processes' samples.
+const MIN_MISS_SHARE: f64 = 0.05;
+/// Other pages or another node save only a part of each miss, so those need more.
+const MIN_PLACEMENT_SHARE: f64 = 0.1;
+/// A larger last cache is shared with dozens of cores, and often with other guests. Also for one of unknown size.
+const MAX_CACHE_BYTES: u64 = 32 << 20;
+/// A field with less of its struct's misses may be paying for its neighbour's.
+const MIN_SHARE_OF_HOT_FIELD: f64 = 0.05;
+/// A TLB holds up to about 4,000 small pages.
+const MIN_PAGES_PAST_TLB: u64 = 4096;
 
-/// The user's accesses that have time, on lines that are too seldom used to stay in a cache.
-fn cold_uses<'a>(profile: &Profile, lines: &Lines<'a>) -> Vec<Timed<'a>> {
-    let most = (profile.totals.samples() / SAMPLES_PER_COLD_LINE).max(MAX_CHANCE_SAMPLES);
-    let cold =
-        lines.judged.iter().filter(|line| line.tally.placed().samples <= most && !line.verdict.is_finding());
-    let is_data = |key: &Use| {
-        !matches!(profile.tables.mappings[key.mapping].kind, Some(BackingKind::Kernel | BackingKind::Stack))
-    };
+#[derive(Clone, Debug)]
+pub struct CacheMisses {
+    pub footprint_bytes: u64,
+    /// The bytes of each level of cache.
+    pub caches: Vec<u64>,
+    /// The hottest function, and how its loop moves through the data.
+    pub function: Option<Arc<str>>,
+    pub idiom: Option<Idiom>,
+    /// The positions of members that are used together, and lie on different lines.
+    pub used_together: Vec<usize>,
+    /// Only if it is mostly on small pages.
+    pub huge_pages: Option<HugePages>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SmallPages {
+    pub footprint_bytes: u64,
+    pub page_bytes: u64,
+    pub huge_pages: HugePages,
+}
+
+#[derive(Clone, Debug)]
+pub struct RemoteMemory {
+    /// Of the mapping's time.
+    pub remote_share: f64,
+    pub remote: Remote,
+}
+
+type Found<Evidence> = Vec<(Hotspot, Evidence)>;
+
+/// A mapping whose cache misses are known to be on small pages is not among the small pages again.
+pub fn of(profile: &Profile, lines: &Lines<'_>) -> (Found<CacheMisses>, Found<SmallPages>) {
+    let cold = lines
+        .judged
+        .iter()
+        .filter(|line| cold::is_cold_line(profile, &line.tally) && !line.verdict.is_finding());
     let uses = cold.flat_map(|line| lines.uses_of(line)).chain(lines.folded());
-    uses.filter(|(key, tally)| tally.placed().samples > 0 && is_data(key)).copied().collect()
-}
-
-fn footprint_of<'a>(profile: &Profile, uses: impl Iterator<Item = (&'a Use, u64)>) -> u64 {
-    let position = |key: &Use| -> Position {
-        let mapping = &profile.tables.mappings[key.mapping];
-        match mapping.file.filter(|_| mapping.shared) {
-            Some(file) => (FxBuildHasher.hash_one(file), mapping.offset_of(key.virt).0),
-            None => (profile.tables.threads[key.thread].process.0.into(), key.virt.0),
+    let cold: Vec<(&Use, &Tally)> = uses.filter(|entry| cold::is_on_data(profile, entry)).copied().collect();
+    let sites = cold::hot_sites(profile, &cold);
+    let hot = cold.iter().filter(|(key, _)| sites.contains(&key.site));
+    let hot = hot.map(|entry| DataSamples::of_use(profile, entry));
+    let (mut misses, mut covered) = (Vec::new(), BTreeSet::<DataGroup>::new());
+    for (group, parts) in
+        grouped(profile, hot.chain(cold::without_address(profile).filter(|part| part.name.is_some())))
+    {
+        if let Some((hotspot, evidence)) = cache_misses(profile, &group, &parts) {
+            if evidence.huge_pages.is_some() {
+                covered.extend(parts.iter().map(|part| part.mapping(profile)));
+            }
+            misses.push((hotspot, evidence));
         }
-    };
-    let samples =
-        uses.filter(|(key, _)| key.line != LineNumber::FOLDED).map(|(key, samples)| (position(key), samples));
-    footprint::bytes(samples.collect(), profile.line_size, profile.fold_error > 0)
+    }
+    let small = cold.iter().map(DataSamples::unnamed).filter(|part| is_on_small_page(profile, part));
+    let mut mappings: BTreeMap<DataGroup, Vec<DataSamples<'_>>> = grouped(profile, small);
+    mappings.retain(|mapping, _| !covered.contains(mapping));
+    (misses, mappings.iter().filter_map(|(mapping, parts)| small_pages(profile, mapping, parts)).collect())
 }
 
-fn footprint_of_charges(profile: &Profile, charges: &[Charge<'_>]) -> u64 {
-    footprint_of(
-        profile,
-        charges.iter().filter_map(|charge| Some((charge.key?, charge.tally.placed().samples))),
+fn footprint_of<'a>(profile: &Profile, parts: impl IntoIterator<Item = &'a DataSamples<'a>>) -> u64 {
+    let position = |part: &DataSamples<'_>| -> Option<(Position, u64)> {
+        let key: &Use = part.key.filter(|key| key.line != LineNumber::FOLDED)?;
+        let mapping = &profile.tables.mappings[key.mapping];
+        let position = match mapping.file {
+            Some(file) if mapping.shared => (FxBuildHasher.hash_one(file), mapping.offset_of(key.virt).0),
+            _ => (profile.tables.threads[key.thread].process.0.into(), key.virt.0),
+        };
+        Some((position, part.time().samples))
+    };
+    footprint::bytes(
+        parts.into_iter().filter_map(position).collect(),
+        profile.line_size,
+        profile.fold_error > 0,
     )
 }
 
-fn cache_bytes(profile: &Profile) -> u64 {
-    profile.run.machine.caches.last().map_or(MAX_CACHE_BYTES, |last| MAX_CACHE_BYTES.min(*last))
+fn is_on_small_page(profile: &Profile, part: &DataSamples<'_>) -> bool {
+    part.key.and_then(|key| key.page_size).is_some_and(|size| size.bytes() == small_page_bytes(profile))
 }
 
-fn small_page_bytes(profile: &Profile) -> u64 {
-    profile.run.machine.page_size.clamp(4096, 65536)
-}
-
-fn is_on_small_page(profile: &Profile, key: &Use) -> bool {
-    key.page_size.is_some_and(|size| size.bytes() == small_page_bytes(profile))
-}
-
-/// Those with enough cold time to be worth a name. None, if no process has enough cold memory.
-fn hot_sites(profile: &Profile, cold: &Uses<'_>) -> FxHashSet<SiteId> {
-    let mut sites = FxHashMap::<SiteId, (u64, ProcessId)>::default();
-    for (key, tally) in cold {
-        sites.entry(key.site).or_insert((0, profile.tables.threads[key.thread].process)).0 +=
-            tally.placed().samples;
-    }
-    let is_hot = |(_, (samples, process)): &(SiteId, (u64, ProcessId))| {
-        *samples > MAX_CHANCE_SAMPLES
-            && *samples as f64
-                >= MIN_SHARE_OF_SITE * profile.totals.by_process.get(process).copied().unwrap_or(0) as f64
+/// For the busiest use that has a source file, since the file tells the language.
+fn huge_pages_for(profile: &Profile, parts: &[DataSamples<'_>]) -> Option<HugePages> {
+    let rank = |part: &&DataSamples<'_>| {
+        (profile.tables.site_names[part.site].frame.file.is_some(), part.time().weight)
     };
-    let hot = ranked(sites.into_iter().filter(is_hot).map(|(site, (samples, _))| (site, samples)));
-    let is_enough = hot.iter().map(|(_, samples)| samples).sum::<u64>() >= MIN_MISS_SAMPLES;
-    hot.into_iter().take(if is_enough { MAX_SITES } else { 0 }).map(|(site, _)| site).collect()
+    huge_pages::for_use(profile, parts.iter().filter(|part| part.key.is_some()).max_by_key(rank)?.key?)
 }
 
-/// Sites whose samples have no address at all count for the struct that their types name.
-fn hidden<'a>(profile: &Profile) -> impl Iterator<Item = Charge<'a>> {
-    let least = (MIN_SHARE_OF_SITE * profile.totals.samples() as f64).max((MAX_CHANCE_SAMPLES + 1) as f64);
-    Charge::hidden(profile).filter(move |charge| charge.tally.preceding.samples as f64 >= least)
-}
-
-pub fn to_name<'a>(profile: &Profile, lines: &Lines<'a>) -> (Vec<&'a Use>, Vec<SiteId>) {
-    let cold = cold_uses(profile, lines);
-    let sites = hot_sites(profile, &cold);
-    let others = hidden(profile).map(|charge| charge.site).filter(|_| !sites.is_empty()).collect();
-    (cold.into_iter().map(|(key, _)| key).filter(|key| sites.contains(&key.site)).collect(), others)
-}
-
-pub fn of(profile: &Profile, lines: &Lines<'_>) -> Vec<Diagnosis> {
-    let cold = cold_uses(profile, lines);
-    let sites = hot_sites(profile, &cold);
-    let charges = cold
-        .iter()
-        .filter(|(key, _)| sites.contains(&key.site))
-        .map(|(key, tally)| Charge::of_use(profile, key, tally));
-    let (mut diagnoses, mut advised) = (Vec::new(), BTreeSet::<Subject>::new());
-    for (subject, charges) in
-        by_subject(profile, charges.chain(hidden(profile).filter(|charge| charge.name.is_some())))
-    {
-        if let Some(diagnosis) = cache_misses(profile, &subject, &charges) {
-            advised.extend(
-                charges.iter().filter(|_| diagnosis.is_on_small_pages).map(|charge| charge.mapping(profile)),
-            );
-            diagnoses.push(diagnosis);
-        }
+fn cache_misses(
+    profile: &Profile,
+    group: &DataGroup,
+    parts: &[DataSamples<'_>],
+) -> Option<(Hotspot, CacheMisses)> {
+    let addressed: u64 = total(parts.iter().filter(|part| part.key.is_some())).placed().samples;
+    if addressed < MIN_MISS_SAMPLES {
+        return None;
     }
-    let mut by_mapping = BTreeMap::<Subject, Vec<Charge<'_>>>::new();
-    for charge in cold.iter().filter(|(key, _)| is_on_small_page(profile, key)).map(unnamed) {
-        by_mapping.entry(charge.mapping(profile)).or_default().push(charge);
-    }
-    by_mapping.retain(|mapping, _| !advised.contains(mapping));
-    diagnoses
-        .extend(by_mapping.iter().filter_map(|(mapping, charges)| small_pages(profile, mapping, charges)));
-    diagnoses.extend(
-        remote_mappings(profile, &lines.uses)
-            .iter()
-            .filter_map(|(uses, advice)| remote_memory(profile, uses, advice)),
+    let (footprint_bytes, caches) = (footprint_of(profile, parts), profile.run.machine.caches.clone());
+    let least = (MIN_SHARE_OF_HOT_FIELD * total(parts).placed().weight as f64) as u64;
+    let names = ranked(
+        parts.iter().filter_map(|part| Some((part.name?.without_indices().to_string(), part.time().weight))),
     );
-    diagnoses
-}
-
-fn unnamed<'a>((key, tally): &Timed<'a>) -> Charge<'a> {
-    Charge { site: key.site, key: Some(key), tally: **tally, name: None }
-}
-
-/// The use with a source file that has the most time, since that tells the language.
-fn busiest<'a>(profile: &Profile, charges: &[Charge<'a>]) -> Option<&'a Use> {
-    let rank = |charge: &&Charge<'_>| {
-        (profile.tables.site_names[charge.site].frame.file.is_some(), charge.tally.placed().weight)
-    };
-    charges.iter().filter(|charge| charge.key.is_some()).max_by_key(rank)?.key
-}
-
-fn cache_misses(profile: &Profile, subject: &Subject, charges: &[Charge<'_>]) -> Option<Diagnosis> {
-    let addressed: u64 = charges
-        .iter()
-        .filter(|charge| charge.key.is_some())
-        .map(|charge| charge.tally.placed().samples)
-        .sum();
-    let footprint = (addressed >= MIN_MISS_SAMPLES)
-        .then(|| footprint_of_charges(profile, charges))
-        .filter(|bytes| *bytes > cache_bytes(profile))?;
-    let weight_of = |charge: &Charge<'_>| charge.tally.placed().weight;
-    let least =
-        (MIN_SHARE_OF_HOT_FIELD * charges.iter().map(|charge| weight_of(charge) as f64).sum::<f64>()) as u64;
-    let names = charges
-        .iter()
-        .filter_map(|charge| Some((charge.name.as_ref()?.without_indices().to_string(), weight_of(charge))));
-    let mut data: Vec<Arc<str>> = ranked(names)
-        .into_iter()
-        .filter(|(_, weight)| *weight >= least)
-        .take(MAX_FRAMES)
-        .map(|(name, _)| name.into())
-        .collect();
-    data.extend(data.is_empty().then(|| subject.name(profile, charges[0].name.as_deref())));
-    let mut diagnosis = Some(Diagnosis::of(profile, Kind::CacheMisses, data, charges))
-        .filter(|own| own.own_share(profile) >= MIN_MISS_SHARE)?;
-    diagnosis.footprint_bytes = Some(footprint);
-
-    let caches: Vec<String> = profile.run.machine.caches.iter().map(|bytes| sized(*bytes)).collect();
-    let held =
-        if caches.is_empty() { String::new() } else { format!("; the caches hold {}", caches.join(", ")) };
-    diagnosis.evidence = format!("The accesses are spread over about {}{held}.", sized(footprint));
-    let names = &profile.tables.site_names;
-    let idioms = charges
-        .iter()
-        .map(|charge| ((&names[charge.site].frame.function, names[charge.site].idiom), weight_of(charge)));
-    let (function, idiom) = ranked(idioms).first()?.0;
-    let place = function
-        .as_deref()
-        .map(|function| format!("In {}, e", short_function(function)))
-        .unwrap_or("E".into());
-    let general = match idiom {
-        Some(Idiom::Chain) => {
-            diagnosis.evidence += &format!(" {place}ach load waits for the one before.");
-            "Nothing can prefetch a chain: keep its nodes in order of use, or follow several chains at once."
-        }
-        Some(Idiom::Stride(bytes)) => {
-            diagnosis.evidence += &format!(" {place}ach round steps {} bytes further.", bytes.unsigned_abs());
-            "Keep what the loop reads in a dense array of its own, or do more in each pass over it."
-        }
-        _ => "Make the data smaller, use it in order of address, or prefetch it some accesses ahead.",
-    };
-    let mut advice: Vec<String> = vec![general.into()];
-    if let Some((layout, _)) = diagnosis.layout.clone()
-        && let Some(together) = read_together(profile, &layout, charges, least)
-    {
-        let names: Vec<&str> = together.iter().map(|member| &*layout.members[*member].name).collect();
-        diagnosis.evidence +=
-            &format!(" {} are used together, and lie on different lines.", names.join(" and "));
-        advice.insert(0, format!("Move {} beside {}.", names[1..].join(" and "), names[0]));
-        diagnosis.proposal = propose(&layout, &Wishes { together, ..Wishes::default() }, profile.line_size);
+    let hot = names.into_iter().filter(|(_, weight)| *weight >= least).take(MAX_LISTED);
+    let mut data: Vec<Arc<str>> = hot.map(|(name, _)| name.into()).collect();
+    if data.is_empty() {
+        data.push(group.name(profile, parts));
     }
-    let on_small_pages =
-        charges.iter().filter(|charge| charge.key.is_some_and(|key| is_on_small_page(profile, key)));
-    let is_mostly_small =
-        2 * on_small_pages.map(|charge| charge.tally.placed().samples).sum::<u64>() > addressed;
-    if let Some(setting) = huge_page_setting(profile, busiest(profile, charges)?).filter(|_| is_mostly_small)
-    {
-        advice.push(format!("It is on small pages; for huge ones, {setting}."));
-        diagnosis.is_on_small_pages = true;
+    let hotspot = Hotspot::of(profile, data, parts);
+    let cache_bytes: u64 = caches.last().map_or(MAX_CACHE_BYTES, |last| MAX_CACHE_BYTES.min(*last));
+    if footprint_bytes <= cache_bytes || hotspot.share_of_processes(profile) < MIN_MISS_SHARE {
+        return None;
     }
-    diagnosis.advice = advice.join(" ");
-    Some(diagnosis)
+    let loops = parts.iter().map(|part| {
+        let name = &profile.tables.site_names[part.site];
+        ((&name.frame.function, name.idiom), part.time().weight)
+    });
+    let (function, idiom) = ranked(loops).first()?.0;
+    let together =
+        hotspot.layout.as_ref().and_then(|(layout, _)| used_together(profile, layout, parts, least));
+    let small: u64 = total(parts.iter().filter(|part| is_on_small_page(profile, part))).placed().samples;
+    let evidence = CacheMisses {
+        footprint_bytes,
+        caches,
+        function: function.clone(),
+        idiom,
+        used_together: together.unwrap_or_default(),
+        huge_pages: if small > addressed / 2 { huge_pages_for(profile, parts) } else { None },
+    };
+    Some((hotspot, evidence))
 }
 
 /// The hot members that the hottest function uses, if they would fit in one line and cannot be in one now.
-fn read_together(
+fn used_together(
     profile: &Profile,
     layout: &Layout,
-    charges: &[Charge<'_>],
+    parts: &[DataSamples<'_>],
     least: u64,
 ) -> Option<Vec<usize>> {
-    let weights =
-        charges.iter().map(|charge| (&charge.frame(profile).function, charge.tally.placed().weight));
-    let function = ranked(weights).first()?.0;
-    let own = charges.iter().filter(|charge| charge.frame(profile).function == *function);
-    let members =
-        ranked(own.filter_map(|charge| Some((charge.holder(profile)?.2, charge.tally.placed().weight))));
-    let mut hot: Vec<usize> = members
-        .into_iter()
-        .filter(|(member, weight)| *weight >= least && *member < layout.members.len())
-        .map(|(member, _)| member)
-        .collect();
+    let function =
+        ranked(parts.iter().map(|part| (&part.frame(profile).function, part.time().weight))).first()?.0;
+    let own = parts.iter().filter(|part| part.frame(profile).function == *function);
+    let mut members = ranked(own.filter_map(|part| Some((part.member(profile)?.1, part.time().weight))));
+    members.retain(|(member, weight)| *weight >= least && *member < layout.members.len());
+    let mut hot: Vec<usize> = members.into_iter().map(|(member, _)| member).collect();
     hot.sort_by_key(|member| layout.members[*member].offset);
-    let (first, last) = (&layout.members[*hot.first()?], &layout.members[*hot.last()?]);
+    let span: u64 = layout.members[*hot.last()?].end() - layout.members[*hot.first()?].offset;
     let bytes = hot.iter().map(|member| layout.members[*member].size).fold(0, u64::saturating_add);
-    (hot.len() > 1 && bytes <= profile.line_size && last.end() - first.offset > profile.line_size)
-        .then_some(hot)
+    (hot.len() > 1 && bytes <= profile.line_size && span > profile.line_size).then_some(hot)
 }
 
-fn small_pages(profile: &Profile, mapping: &Subject, charges: &[Charge<'_>]) -> Option<Diagnosis> {
-    let page = small_page_bytes(profile);
-    let mut diagnosis = Diagnosis::of(profile, Kind::SmallPages, vec![mapping.name(profile, None)], charges);
-    if diagnosis.samples < MIN_MISS_SAMPLES || diagnosis.own_share(profile) < MIN_PLACEMENT_SHARE {
+fn small_pages(
+    profile: &Profile,
+    mapping: &DataGroup,
+    parts: &[DataSamples<'_>],
+) -> Option<(Hotspot, SmallPages)> {
+    let hotspot = Hotspot::of(profile, vec![mapping.name(profile, parts)], parts);
+    if hotspot.samples < MIN_MISS_SAMPLES || hotspot.share_of_processes(profile) < MIN_PLACEMENT_SHARE {
         return None;
     }
-    // A TLB serves one process at a time.
-    let (process, _) = diagnosis.samples_by_process.iter().max_by_key(|(_, samples)| **samples)?;
-    let uses = charges.iter().filter_map(|charge| Some((charge.key?, charge.tally.placed().samples)));
-    let is_seen = |key: &Use| {
+    // A TLB serves one process at a time, so only the busiest one's memory counts.
+    let (process, _) = hotspot.samples_by_process.iter().max_by_key(|(_, samples)| **samples)?;
+    let is_its = |key: &Use| {
         profile.tables.mappings[key.mapping].shared || profile.tables.threads[key.thread].process == *process
     };
-    let footprint = Some(footprint_of(profile, uses.filter(|(key, _)| is_seen(key))))
-        .filter(|bytes| bytes / page >= MIN_PAGES_PAST_TLB)?;
-    diagnosis.evidence = format!(
-        "The time is spread over about {} of {}K pages, which is more than a TLB covers.",
-        sized(footprint),
-        page >> 10
-    );
-    diagnosis.advice =
-        format!("Use huge pages: {}.", huge_page_setting(profile, busiest(profile, charges)?)?);
-    Some(diagnosis)
+    let footprint_bytes = footprint_of(profile, parts.iter().filter(|part| part.key.is_some_and(is_its)));
+    let (page_bytes, huge_pages) = (small_page_bytes(profile), huge_pages_for(profile, parts)?);
+    let evidence = SmallPages { footprint_bytes, page_bytes, huge_pages };
+    (footprint_bytes / page_bytes >= MIN_PAGES_PAST_TLB).then_some((hotspot, evidence))
 }
 
-fn remote_memory(profile: &Profile, uses: &Uses<'_>, advice: &str) -> Option<Diagnosis> {
-    let is_remote =
-        |(key, _): &&Timed<'_>| key.cpu_node.zip(key.place.node).is_some_and(|(cpu, memory)| cpu != memory);
-    let charges: Vec<Charge<'_>> = uses.iter().filter(is_remote).map(unnamed).collect();
-    let name = charges.first()?.mapping(profile).name(profile, None);
-    let mut diagnosis = Diagnosis::of(profile, Kind::RemoteMemory, vec![name], &charges);
-    let all: u64 = uses.iter().map(|(_, tally)| tally.placed().samples).sum();
-    diagnosis.evidence = format!(
-        "{} of its time is from a CPU on another node than the memory's, cache hits included.",
-        percent(diagnosis.samples as f64 / all.max(1) as f64)
-    );
-    diagnosis.advice = format!("It {advice}.");
-    (diagnosis.own_share(profile) >= MIN_PLACEMENT_SHARE).then_some(diagnosis)
+/// The mappings that are mostly used from one other node.
+pub fn remote(profile: &Profile, lines: &Lines<'_>) -> impl Iterator<Item = (Hotspot, RemoteMemory)> {
+    let uses = if profile.run.machine.nodes.len() > 1 { lines.uses.as_slice() } else { &[] };
+    PageUsage::by_mapping(profile, uses).into_iter().filter_map(move |(mapping, usage)| {
+        let remote: Remote = usage.remote(profile)?;
+        let is_remote =
+            |key: &Use| key.cpu_node.zip(key.place.node).is_some_and(|(cpu, memory)| cpu != memory);
+        let own = uses.iter().filter(|(key, _)| MappingKey::of(profile, key) == mapping && is_remote(key));
+        let parts: Vec<DataSamples<'_>> = own.map(DataSamples::unnamed).collect();
+        let hotspot =
+            Hotspot::of(profile, vec![parts.first()?.mapping(profile).name(profile, &parts)], &parts);
+        let remote_share = hotspot.samples as f64 / usage.tally.placed().samples.max(1) as f64;
+        let is_hot = hotspot.share_of_processes(profile) >= MIN_PLACEMENT_SHARE;
+        is_hot.then_some((hotspot, RemoteMemory { remote_share, remote }))
+    })
 }

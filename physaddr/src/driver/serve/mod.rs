@@ -2,27 +2,24 @@
 
 mod http;
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 
-use super::naming::Naming;
+use super::naming::{self, Naming};
 use super::sampling::Sampling;
 use super::{block_on, say, warn};
 use crate::analysis::diagnoses;
 use crate::analysis::sharing::Lines;
 use crate::machine::Root;
-use crate::model::chunk::SiteId;
 use crate::model::facts::Input;
-use crate::model::names::Wanted;
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
+use crate::report::{NameScope, Query};
 use crate::sources::binaries::Binaries;
 use crate::sources::bpf::plan::Plan;
-use crate::symbols::Request;
 use crate::view::metrics::{Cost, Metrics};
 
 pub struct Service {
@@ -45,16 +42,16 @@ fn own_cost() -> Cost {
 /// Nothing is drained meanwhile.
 const MAX_NAMING: Duration = Duration::from_secs(1);
 
-/// Only its code tells a lock from a counter. Symbols are enough for that, and cost far less than DWARF.
-async fn name_atomics(profile: &Profile, lines: &Lines<'_>, binaries: &mut Binaries) {
-    let sites: BTreeSet<SiteId> = diagnoses::atomic_uses(profile, lines).iter().map(|key| key.site).collect();
-    if !sites.is_empty()
+/// Only its code tells a lock from a counter.
+async fn name_atomics(profile: &mut Profile, binaries: &mut Binaries) {
+    let request =
+        naming::request(profile, &Query { names: NameScope::Atomics, ..Query::default() }, binaries);
+    if !request.sites.is_empty()
         && let Ok(mut naming) = Naming::start(&[])
     {
-        let wanted = Wanted { sites: sites.into_iter().collect(), ..Wanted::default() };
-        naming.submit(Request { is_symbols_only: true, ..binaries.naming_request(&profile.tables, &wanted) });
+        naming.submit(request);
         if let Ok(names) = tokio::time::timeout(MAX_NAMING, naming.answer()).await {
-            profile.tables.add_missing(names);
+            profile.tables.name(&names);
         }
     }
 }
@@ -72,7 +69,7 @@ pub async fn run(plan: Plan, service: Service) -> Result<()> {
     let new_profile =
         |sampling: &Sampling| Profile::new(sampling.capture.run.clone(), Input::Live, Filter::default());
     let (mut profile, mut metrics) = (new_profile(&sampling), Metrics::default());
-    metrics.add(&profile, &Lines::of(&profile), 0, 0);
+    metrics.add(&profile, &Lines::of(&profile), &[], 0, 0);
     let (publisher, published) = tokio::sync::watch::channel(Bytes::from(metrics.render(&own_cost())));
     say(&format!("serving http://{}/metrics", listener.local_addr()?));
     std::thread::Builder::new()
@@ -85,9 +82,10 @@ pub async fn run(plan: Plan, service: Service) -> Result<()> {
         if chunk.end_ns - interval_start_ns >= service.interval.as_nanos() as u64 {
             profile.unite();
             profile.settle(u64::MAX);
+            name_atomics(&mut profile, sampling.capture.binaries()).await;
             let lines = Lines::of(&profile);
-            name_atomics(&profile, &lines, sampling.capture.binaries()).await;
-            metrics.add(&profile, &lines, chunk.end_ns, service.expiry.as_nanos() as u64);
+            let causes = diagnoses::causes(&profile, &lines, &[]);
+            metrics.add(&profile, &lines, &causes, chunk.end_ns, service.expiry.as_nanos() as u64);
             publisher.send_replace(metrics.render(&own_cost()).into());
             sampling.capture.restart_definitions();
             (profile, interval_start_ns) = (new_profile(&sampling), chunk.end_ns);

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use crate::analysis::report::{Key, Row};
 use crate::profile::heat::Heat;
+use crate::report::{Key, Row};
 use crate::view::text::{or_dash, percent};
 
 const MAX_BANDS: usize = 32;

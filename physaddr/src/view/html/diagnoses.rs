@@ -4,43 +4,42 @@ use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
-use super::{Excerpts, byte_map, table};
-use crate::analysis::diagnoses::Diagnosis;
-use crate::analysis::report::{Report, Rows, TypeField};
+use super::parts::{byte_map, table};
+use crate::analysis::samples::MemberHeat;
 use crate::model::names::Frame;
+use crate::report::{DiagnosisRow, Report, Rows};
+use crate::view::style::Excerpts;
 use crate::view::text::{percent, place, plain};
-use crate::view::{diagnosis, layout};
+use crate::view::{diagnosis, layout, notes};
 
 const MAX_DRAWN_LINES: usize = 8;
 
 pub fn all(report: &Report<impl Rows>, excerpts: &Excerpts) -> Markup {
     html! {
         h2 { "Diagnoses" }
-        @if report.diagnoses.is_empty() { p { (diagnosis::absence(report)) } }
+        @if report.diagnoses.is_empty() { p { (notes::no_diagnosis(report)) } }
         @for own in &report.diagnoses {
             article.finding {
-                h3 { (percent(own.share)) " · " (diagnosis::title(own)) }
-                p { (plain(&own.evidence)) }
+                h3 { (percent(own.diagnosis.share())) " · " (diagnosis::title(own)) }
+                p { (plain(&diagnosis::evidence(own))) }
                 (table(&diagnosis::code(own, report)))
-                @if let Some((_, fields)) = &own.layout {
-                    (drawing(fields.iter().filter_map(|field| Some((field.offset?, field))).collect(), report.line_size))
+                @if !own.members.is_empty() {
+                    (drawing(own.members.iter().filter_map(|field| Some((field.offset?, field))).collect(), report.line_size))
                 } @else if let Some((line, _)) = &own.line {
                     (byte_map(line, report.line_size))
                 }
-                p.advice { (plain(&own.advice)) }
+                p.advice { (plain(&diagnosis::advice(own))) }
                 (proposal(own, report.line_size))
-                @for frame in &own.code { (excerpt(frame, excerpts).unwrap_or_default()) }
+                @for frame in &own.diagnosis.main.hotspot.code { (excerpt(frame, excerpts).unwrap_or_default()) }
             }
         }
     }
 }
 
-fn proposal(own: &Diagnosis, line_size: u64) -> Markup {
-    let Some((proposal, (_, fields))) = own.proposal.as_ref().zip(own.layout.as_ref()) else {
-        return html! {};
-    };
+fn proposal(own: &DiagnosisRow, line_size: u64) -> Markup {
+    let Some(proposal) = &own.advice.proposal else { return html! {} };
     let moved =
-        proposal.fields.iter().filter_map(|placed| Some((placed.offset, fields.get(placed.position)?)));
+        proposal.members.iter().filter_map(|placed| Some((placed.offset, own.members.get(placed.position)?)));
     html! {
         p { (layout::heading(proposal)) }
         pre { (layout::source(proposal).join("\n")) }
@@ -49,11 +48,11 @@ fn proposal(own: &Diagnosis, line_size: u64) -> Markup {
 }
 
 /// One strip for the first line, and for each on which a sampled field starts.
-fn drawing(fields: Vec<(u64, &TypeField)>, line_size: u64) -> Markup {
+fn drawing(fields: Vec<(u64, &MemberHeat)>, line_size: u64) -> Markup {
     let seen =
         fields.iter().filter(|(_, field)| field.is_seen).map(|(offset, _)| offset / line_size * line_size);
     let starts: BTreeSet<u64> = seen.chain([0]).collect();
-    let cell = |start: u64, (offset, field): &(u64, &TypeField)| {
+    let cell = |start: u64, (offset, field): &(u64, &MemberHeat)| {
         let (first, end) =
             (start.max(*offset), offset.saturating_add(field.size?).min(start.saturating_add(line_size)));
         let class =

@@ -6,14 +6,13 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Paragraph;
 
-use super::Browser;
-use crate::analysis::diagnoses::Diagnosis;
-use crate::analysis::report::{Access, Key, Report, Row};
+use super::browser::Browser;
 use crate::analysis::sharing::Verdict;
 use crate::model::facts::json_name;
+use crate::report::{Access, DiagnosisRow, Key, Report, Row};
 use crate::view::detail::{self, ByteMap, Owner};
 use crate::view::text::{percent, plain, wrap};
-use crate::view::{diagnosis, layout, summary};
+use crate::view::{advice, diagnosis, layout, notes, summary};
 
 const MAX_HEADLINES: usize = 3;
 const THREAD_COLOURS: [Color; 5] =
@@ -21,21 +20,14 @@ const THREAD_COLOURS: [Color; 5] =
 
 pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser, report: &Report) {
     let width = usize::from(frame.area().width).max(20);
-    let warning = report.warnings.last().map(|warning| Line::from(plain(&warning.message)).yellow());
     let mut header: Vec<Line<'_>> =
         wrap(&summary::measured(report), width).into_iter().map(Line::from).collect();
-    let headlines = report
-        .diagnoses
-        .iter()
-        .take(MAX_HEADLINES)
-        .filter(|_| !browser.shows_diagnoses && browser.opened.is_none());
-    header.extend(
-        [Line::from(summary::meaning(report)).dim()]
-            .into_iter()
-            .chain(warning)
-            .chain(headlines.map(headline))
-            .chain([Line::default()]),
-    );
+    header.push(Line::from(summary::meaning(report)).dim());
+    header.extend(report.warnings.last().map(|own| Line::from(plain(&notes::warning(own).message)).yellow()));
+    if !browser.shows_diagnoses && browser.opened.is_none() {
+        header.extend(report.diagnoses.iter().take(MAX_HEADLINES).map(headline));
+    }
+    header.push(Line::default());
     let areas = Layout::vertical([
         Constraint::Length(header.len() as u16),
         Constraint::Fill(1),
@@ -58,8 +50,8 @@ pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser, report: &Report) {
     frame.render_widget(Paragraph::new(footer(browser)).reversed(), bottom);
 }
 
-fn headline(diagnosis: &Diagnosis) -> Line<'static> {
-    Line::from(format!("{:>4}  {}", percent(diagnosis.share), diagnosis::title(diagnosis))).bold()
+fn headline(row: &DiagnosisRow) -> Line<'static> {
+    Line::from(format!("{:>4}  {}", percent(row.diagnosis.share()), diagnosis::title(row))).bold()
 }
 
 fn diagnoses(report: &Report, width: usize) -> Vec<Line<'static>> {
@@ -69,7 +61,7 @@ fn diagnoses(report: &Report, width: usize) -> Vec<Line<'static>> {
         lines.extend([headline(own)].into_iter().chain(body).chain([Line::default()]));
     }
     if lines.is_empty() {
-        wrap(&diagnosis::absence(report), width).into_iter().map(Line::from).collect()
+        wrap(&notes::no_diagnosis(report), width).into_iter().map(Line::from).collect()
     } else {
         lines
     }
@@ -100,22 +92,20 @@ fn rows(browser: &Browser, report: &Report, width: usize, height: usize) -> Vec<
         return vec![Line::from(if browser.is_sampling && report.samples.total == 0 {
             "Waiting for samples…"
         } else {
-            summary::emptiness(report)
+            summary::no_rows(report)
         })];
     }
     // On a narrow screen, the name matters more than the node.
-    if let Some(column) = grid.headings.iter().position(|heading| heading == "NODE").filter(|_| width < 100) {
+    if width < 100
+        && let Some(column) = grid.headings.iter().position(|heading| heading == "NODE")
+    {
         grid.rows.iter_mut().chain([&mut grid.headings]).for_each(|cells| drop(cells.remove(column)));
     }
     let selected = browser.selected.min(positions.len() - 1);
     let mut texts = grid.lines(width).into_iter();
     let heading = texts.next().map(|text| Line::from(text).bold());
     let styled = texts.zip(positions).enumerate().map(|(index, (text, position))| {
-        let style = match &report.rows[position].key {
-            Key::Line(line) => verdict_style(line.verdict),
-            Key::Field(field) => verdict_style(field.verdict),
-            _ => Style::new(),
-        };
+        let style: Style = report.rows[position].verdict().map(verdict_style).unwrap_or_default();
         Line::styled(text, if index == selected { style.reversed() } else { style })
     });
     heading.into_iter().chain(styled.skip((selected + 2).saturating_sub(height))).collect()
@@ -142,18 +132,11 @@ fn byte_map(accesses: &[Access], line_size: u64) -> Vec<Line<'static>> {
     let map = ByteMap::of(accesses, line_size);
     let mut lines = Vec::new();
     for (row, bytes) in map.bytes.chunks(64).enumerate() {
-        lines.push(
-            Line::from(
-                (0..8).map(|word| format!("{:<9}", format!("+{}", row * 64 + word * 8))).collect::<String>(),
-            )
-            .dim(),
-        );
-        lines.push(
-            bytes
-                .chunks(8)
-                .flat_map(|word| word.iter().copied().map(byte_span).chain([Span::raw(" ")]))
-                .collect(),
-        );
+        let ruler: String =
+            (0..8).map(|word| format!("{:<9}", format!("+{}", row * 64 + word * 8))).collect();
+        let cells =
+            bytes.chunks(8).flat_map(|word| word.iter().copied().map(byte_span).chain([Span::raw(" ")]));
+        lines.extend([Line::from(ruler).dim(), cells.collect()]);
     }
     let legend =
         map.threads.iter().enumerate().take(4).flat_map(|(index, name)| {
@@ -170,37 +153,27 @@ fn byte_map(accesses: &[Access], line_size: u64) -> Vec<Line<'static>> {
 fn opened(row: &Row, report: &Report, per_thread: bool, width: usize) -> Vec<Line<'static>> {
     let paragraph = |text: &str| wrap(&plain(text), width).into_iter().map(Line::from).collect::<Vec<_>>();
     let evidence = |accesses: &[Access]| {
-        detail::evidence(accesses, report, per_thread, 500)
-            .0
-            .lines(width)
-            .into_iter()
-            .skip(1)
-            .map(Line::from)
-            .collect()
+        let (grid, _) = detail::evidence(accesses, report, per_thread, 500);
+        grid.lines(width).into_iter().skip(1).map(Line::from).collect()
     };
     let title = |text: &str, verdict: Verdict| {
         vec![Line::styled(format!("{}  {}", percent(row.share), plain(text)), verdict_style(verdict).bold())]
     };
     match &row.key {
-        Key::Line(line) => {
-            let advice = paragraph(line.advice.as_deref().unwrap_or_default());
-            let facts = paragraph(&detail::facts(line, report.line_size));
-            let gap = vec![Line::default()];
-            [
-                title(&detail::title(line), line.verdict),
-                facts,
-                paragraph(&detail::contention(line).unwrap_or_default()),
-                advice,
-                gap,
-                byte_map(&line.accesses, report.line_size),
-                evidence(&line.accesses),
-            ]
-            .concat()
-        }
+        Key::Line(line) => [
+            title(&detail::title(line), line.verdict),
+            paragraph(&detail::facts(line, report.line_size)),
+            paragraph(&advice::contention(line).unwrap_or_default()),
+            paragraph(&advice::for_line(&line.advice).unwrap_or_default()),
+            vec![Line::default()],
+            byte_map(&line.accesses, report.line_size),
+            evidence(&line.accesses),
+        ]
+        .concat(),
         Key::Field(field) => [title(&field.name, field.verdict), evidence(&field.accesses)].concat(),
         Key::Type(own) if let Some(shape) = &own.layout => {
             let mut lines = layout::with_heat(shape, &own.fields, report.line_size).lines(width);
-            if let Some(proposal) = &own.whole_proposal {
+            if let Some(proposal) = &own.proposal.0 {
                 lines.extend([layout::heading(proposal)].into_iter().chain(layout::source(proposal)));
             }
             lines.into_iter().map(Line::from).collect()
@@ -209,8 +182,10 @@ fn opened(row: &Row, report: &Report, per_thread: bool, width: usize) -> Vec<Lin
             let callers = detail::callers(&lock.callers).lines(width).into_iter().skip(1).map(Line::from);
             title(&lock.name, Verdict::Unknown).into_iter().chain(callers).collect()
         }
-        Key::Mapping { advice: Some(advice), .. } | Key::Region { advice: Some(advice), .. } => {
-            paragraph(advice)
+        Key::Mapping { advice, .. } | Key::Region { advice, .. }
+            if let Some(text) = advice::for_pages(advice) =>
+        {
+            paragraph(&text)
         }
         _ => paragraph("This row has no more detail. The line and field views have."),
     }

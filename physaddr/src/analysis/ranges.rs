@@ -1,18 +1,20 @@
-//! The contested stretches of a line, who uses each, and which of them belong together.
+//! The contended byte ranges of a line, who uses each, and which of them belong together.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::callers::own_frame;
-use super::describe::{data_name, variable_at_offset};
-use super::sharing::bytes_of;
-use super::sharing::{JudgedLine, Uses};
-use super::thresholds::{MIN_NAMED_PER_UNNAMED, MIN_PERCENT_OF_SIDES_USER};
+use super::names::{data_name, own_frame, variable_at_offset};
+use super::sharing::{JudgedLine, Uses, bytes_of};
 use crate::model::chunk::ThreadId;
 use crate::model::data_name::DataName;
 use crate::model::layout::{Holder, LayoutId};
 use crate::profile::Profile;
 use crate::profile::line::Use;
+
+/// A thread that uses some bytes less than this, beside their busiest user, only set them up or glances at them.
+const MIN_PERCENT_OF_BUSIEST_USER: u64 = 5;
+/// If named ranges outnumber the others like this, the others are stray accesses, and are left out.
+const MIN_NAMED_PER_UNNAMED: usize = 2;
 
 /// Who uses some bytes.
 #[derive(Clone, Default)]
@@ -29,7 +31,9 @@ impl Usage {
         self.is_written |= is_written;
         let [writes, all] = self.threads.entry(key.thread).or_default();
         (*writes, *all) = (*writes + sightings * u64::from(is_written), *all + sightings);
-        self.functions.extend(own_frame(profile, key).function.clone().filter(|_| is_written));
+        if is_written {
+            self.functions.extend(own_frame(profile, key).function.clone());
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -47,7 +51,7 @@ impl Usage {
             || self.threads.iter().map(|(id, counts)| (*id, counts[usize::from(!self.is_written)]));
         let most = sightings().map(|(_, own)| own).max().unwrap_or(0).max(1);
         sightings()
-            .filter(|(_, own)| own * 100 >= most * MIN_PERCENT_OF_SIDES_USER)
+            .filter(|(_, own)| own * 100 >= most * MIN_PERCENT_OF_BUSIEST_USER)
             .map(|(id, _)| id)
             .collect()
     }
@@ -60,9 +64,7 @@ impl Usage {
     }
 }
 
-/// A stretch of a line that is contested.
-#[derive(Default)]
-pub struct Side {
+pub struct ContendedRange {
     pub offset: u8,
     pub name: Option<Arc<DataName>>,
     pub usage: Usage,
@@ -70,7 +72,7 @@ pub struct Side {
     sightings: u64,
 }
 
-impl Side {
+impl ContendedRange {
     pub fn new(offset: u8, name: Option<Arc<DataName>>, is_written: bool) -> Self {
         Self { offset, name, usage: Usage { is_written, ..Usage::default() }, sightings: 0 }
     }
@@ -86,31 +88,34 @@ impl Side {
 }
 
 /// In order of offset.
-pub fn sides(profile: &Profile, line: &JudgedLine<'_>, uses: &Uses<'_>) -> Vec<Side> {
+pub fn contended_ranges(profile: &Profile, line: &JudgedLine<'_>, uses: &Uses<'_>) -> Vec<ContendedRange> {
     let Some(detail) = &line.detail else { return Vec::new() };
-    let mut sides = BTreeMap::<u8, Side>::new();
+    let mut ranges = BTreeMap::<u8, ContendedRange>::new();
     for (key, tally) in uses {
         let bytes = bytes_of(key, profile.line_size);
         if detail.has_victim(bytes) {
-            let side = sides.entry(bytes.offset).or_insert_with(|| Side::new(bytes.offset, None, false));
-            side.usage.add(profile, key, tally.sightings);
-            if let Some(name) =
-                data_name(profile, key).filter(|_| side.name.is_none() || tally.sightings > side.sightings)
+            let range =
+                ranges.entry(bytes.offset).or_insert_with(|| ContendedRange::new(bytes.offset, None, false));
+            range.usage.add(profile, key, tally.sightings);
+            if let Some(name) = data_name(profile, key)
+                && (range.name.is_none() || tally.sightings > range.sightings)
             {
-                (side.name, side.sightings) = (Some(name), tally.sightings);
+                (range.name, range.sightings) = (Some(name.clone()), tally.sightings);
             }
         }
     }
-    for bytes in detail.victims.iter().filter(|_| detail.has_unseen_writer) {
-        let name = uses.first().and_then(|(key, _)| {
-            profile.tables.variable_names.get(&variable_at_offset(profile, key, bytes.offset)?).cloned()
-        });
-        sides.entry(bytes.offset).or_insert_with(|| Side::new(bytes.offset, name, bytes.written));
+    if detail.has_unseen_writer {
+        for bytes in &detail.victims {
+            let variable = uses.first().and_then(|(key, _)| variable_at_offset(profile, key, bytes.offset));
+            let name = variable.and_then(|variable| profile.tables.variable_names.get(&variable).cloned());
+            ranges
+                .entry(bytes.offset)
+                .or_insert_with(|| ContendedRange::new(bytes.offset, name, bytes.written));
+        }
     }
-    // Where most of the contested bytes have names, a stray unnamed access adds only noise.
-    let named = sides.values().filter(|side| side.name.is_some()).count();
-    let is_mostly_named = named >= 2 && named > MIN_NAMED_PER_UNNAMED * (sides.len() - named);
-    sides.into_values().filter(|side| side.name.is_some() || !is_mostly_named).collect()
+    let named = ranges.values().filter(|range| range.name.is_some()).count();
+    let is_mostly_named = named >= 2 && named > MIN_NAMED_PER_UNNAMED * (ranges.len() - named);
+    ranges.into_values().filter(|range| range.name.is_some() || !is_mostly_named).collect()
 }
 
 /// Sorts written data into the groups that can keep a line in common. Each is a list of positions.
@@ -130,7 +135,7 @@ pub fn groups(written: &[&Usage], has_reader: bool) -> Vec<Vec<usize>> {
     let parted: Vec<usize> = groups.extract_if(.., clashes).flatten().collect();
     groups.extend(parted.into_iter().map(|position| vec![position]));
     groups.sort_unstable();
-    // Tasks that hop between threads all look alike, and yet something here collides.
+    // Tasks that move between threads all seem to have the same owners. The line is contended, so part them all.
     if groups.len() == 1 && !has_reader && written.iter().any(|usage| usage.owners().len() != 1) {
         return (0..written.len()).map(|position| vec![position]).collect();
     }
@@ -145,8 +150,15 @@ pub enum Collision {
     Members(LayoutId, Option<i64>),
 }
 
-/// The outermost struct at which two sides part ways.
-fn between(profile: &Profile, a: &Side, b: &Side) -> Option<Collision> {
+impl Collision {
+    pub fn layout(self) -> LayoutId {
+        let (Self::Neighbours(id) | Self::Members(id, _)) = self;
+        id
+    }
+}
+
+/// The outermost struct at which two ranges part ways.
+fn between(profile: &Profile, a: &ContendedRange, b: &ContendedRange) -> Option<Collision> {
     a.holders().iter().find_map(|own| {
         let other = b.holders().iter().find(|other| other.layout == own.layout)?;
         let layout = profile.tables.layouts.get(&own.layout)?;
@@ -158,13 +170,13 @@ fn between(profile: &Profile, a: &Side, b: &Side) -> Option<Collision> {
     })
 }
 
-/// Parting an object's members does nothing for a collision with its neighbour, so that comes first, unless different
-/// threads plainly have the members too.
-pub fn collision(profile: &Profile, sides: &[Side]) -> Option<Collision> {
+/// A collision of neighbours comes first, since parting their members would not end it. Members that plainly have
+/// different owners come before that.
+pub fn collision(profile: &Profile, ranges: &[ContendedRange]) -> Option<Collision> {
     let pairs =
-        sides.iter().filter(|side| side.usage.is_written).flat_map(|a| sides.iter().map(move |b| (a, b)));
+        ranges.iter().filter(|range| range.usage.is_written).flat_map(|a| ranges.iter().map(move |b| (a, b)));
     let ranked = pairs.filter_map(|(a, b)| {
-        let (collision, [own, others]) = (between(profile, a, b)?, [a, b].map(|side| side.usage.owners()));
+        let (collision, [own, others]) = (between(profile, a, b)?, [a, b].map(|range| range.usage.owners()));
         let rank = match collision {
             _ if own.len() == 1 && own == others => return None,
             Collision::Members(..) if own.is_disjoint(&others) && !own.is_empty() && !others.is_empty() => 0,

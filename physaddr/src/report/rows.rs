@@ -1,4 +1,4 @@
-//! The answer that every format shows. Its serialised form is the JSON output.
+//! The rows of each view. Their fields' names are JSON's keys, and `view/json.rs` turns their advice into text.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,87 +6,21 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::diagnoses::Diagnosis;
-use super::proposal::{Placed, Proposal};
-use super::sharing::{Contention, Reason, Verdict};
-use crate::model::address::{FileOffset, PageSize, PhysAddr, VirtAddr};
-use crate::model::chunk::{BackingKind, CommandRun, Warning};
-use crate::model::data_name::{DataName, Step};
-use crate::model::facts::{AddressSpace, Input, MemoryKind, Source};
+use crate::advice::layout::Proposal;
+use crate::advice::line::LineAdvice;
+use crate::advice::pages::PageAdvice;
+use crate::analysis::backing::Backing;
+use crate::analysis::locks::Caller;
+use crate::analysis::samples::{MemberHeat, share};
+use crate::analysis::sharing::{Contention, Reason, Verdict};
+use crate::model::address::{PageSize, PhysAddr, VirtAddr};
+use crate::model::data_name::DataName;
+use crate::model::facts::MemoryKind;
 use crate::model::layout::Layout;
 use crate::model::names::Frame;
-
-pub const SCHEMA: u32 = 1;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum By {
-    #[default]
-    Line,
-    Field,
-    Type,
-    Lock,
-    Function,
-    Process,
-    Mapping,
-    Region,
-    Page,
-    PageSize,
-    Node,
-    Memory,
-    Channel,
-    Allocation,
-}
-
-impl By {
-    /// Whether a sample with no address goes where its instruction's next address lies.
-    pub fn is_placement(self) -> bool {
-        matches!(self, Self::Mapping | Self::Region | Self::PageSize | Self::Node | Self::Memory)
-    }
-
-    pub fn counts_unaddressed(self) -> bool {
-        self.is_placement() || matches!(self, Self::Field | Self::Type | Self::Function)
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Report<R = Vec<Row>> {
-    pub schema: u32,
-    pub source: Source,
-    /// A PMU ran, as the source or beside it.
-    #[serde(skip)]
-    pub has_pmu: bool,
-    #[serde(skip)]
-    pub has_allocations: bool,
-    pub input: Input,
-    pub duration_s: f64,
-    pub frequency: Option<u64>,
-    pub by: By,
-    pub line_size: u64,
-    pub address_space: AddressSpace,
-    pub command: Option<CommandRun>,
-    pub warnings: Vec<Warning>,
-    pub samples: Samples,
-    pub weight: u64,
-    pub weight_unit: &'static str,
-    pub capture: Transfer,
-    /// Before `-n` cut them.
-    pub row_count: usize,
-    pub rows: R,
-    pub findings: Vec<Finding>,
-    pub diagnoses: Vec<Diagnosis>,
-    /// What would give better names.
-    pub hints: Vec<Arc<str>>,
-    /// No filter has left out the samples that have no address.
-    #[serde(skip)]
-    pub has_all_samples: bool,
-    /// Why this run could not have seen false sharing.
-    #[serde(skip)]
-    pub blindness: Option<&'static str>,
-    /// Why it could not have shown anything else either.
-    #[serde(skip)]
-    pub thinness: Option<&'static str>,
-}
+use crate::profile::Profile;
+use crate::profile::coverage::Time;
+use crate::profile::line::Tally;
 
 /// A report's rows, which need not all be in memory at once.
 pub trait Rows: Serialize {
@@ -131,27 +65,6 @@ impl Serialize for LazyRows<'_> {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Samples {
-    pub total: u64,
-    pub translated: u64,
-    /// Two parts of `skipped`: the access is known and its address is not; and the instruction is uncertain.
-    pub unaddressed: u64,
-    pub unresolved: u64,
-    pub lost: u64,
-    pub folded: u64,
-    pub skipped: BTreeMap<&'static str, u64>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Transfer {
-    pub event_count: Option<u64>,
-    pub ring_records: u64,
-    pub kernel_bytes: u64,
-    pub bpf_ns: Option<u64>,
-    pub kernel_samples: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub samples: u64,
     pub weight: u64,
@@ -161,6 +74,28 @@ pub struct Row {
     pub unaddressed: Option<Option<u64>>,
     #[serde(flatten)]
     pub key: Key,
+}
+
+impl Row {
+    pub fn new(profile: &Profile, tally: Tally, key: Key) -> Self {
+        let share = share(profile, tally.weight);
+        Self { samples: tally.samples, weight: tally.weight, share, unaddressed: None, key }
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        match &self.key {
+            Key::Line(line) => Some(line.verdict),
+            Key::Field(field) => Some(field.verdict),
+            _ => None,
+        }
+    }
+
+    /// Its weight also has the time of samples with no address.
+    pub fn with_unaddressed(profile: &Profile, tally: Tally, unaddressed: Time, key: Key) -> Self {
+        let whole = Tally { weight: tally.weight.saturating_add(unaddressed.weight), ..tally };
+        let unaddressed = Some(profile.knows_all_code().then_some(unaddressed.samples));
+        Self { unaddressed, ..Self::new(profile, whole, key) }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -187,7 +122,7 @@ pub enum Key {
         virt: VirtAddr,
         huge_share: Option<f64>,
         remote_share: Option<f64>,
-        advice: Option<String>,
+        advice: PageAdvice,
     },
     Region {
         backing: Option<Backing>,
@@ -195,7 +130,7 @@ pub enum Key {
         virt: VirtAddr,
         page_size: Option<PageSize>,
         distinct_pages: usize,
-        advice: Option<String>,
+        advice: PageAdvice,
     },
     Page {
         phys: Option<PhysAddr>,
@@ -237,7 +172,7 @@ pub struct LineRow {
     pub moved: bool,
     pub verdict: Verdict,
     pub verdict_reason: Reason,
-    pub advice: Option<String>,
+    pub advice: LineAdvice,
     pub backing: Option<Backing>,
     pub contention: Option<Contention>,
     #[serde(flatten)]
@@ -245,6 +180,12 @@ pub struct LineRow {
     #[serde(flatten)]
     pub hardware: Option<Hardware>,
     pub accesses: Vec<Access>,
+}
+
+impl LineRow {
+    pub fn is_same_line(&self, other: &Self) -> bool {
+        (self.phys, &self.backing) == (other.phys, &other.backing)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -268,29 +209,16 @@ pub struct TypeRow {
     pub lines: usize,
     pub processes: usize,
     /// With a layout, one for each of its members.
-    pub fields: Vec<TypeField>,
+    pub fields: Vec<MemberHeat>,
     pub functions: Vec<Arc<str>>,
-    pub proposal: Option<Vec<Placed>>,
-    pub proposed_size: Option<u64>,
-    pub proposed_source: Option<String>,
+    #[serde(flatten)]
+    pub proposal: TypeProposal,
     #[serde(skip)]
     pub layout: Option<Arc<Layout>>,
-    #[serde(skip)]
-    pub whole_proposal: Option<Proposal>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct TypeField {
-    pub name: Arc<str>,
-    pub offset: Option<u64>,
-    pub size: Option<u64>,
-    pub share: f64,
-    pub written: bool,
-    /// The threads that were seen to write it.
-    pub writers: usize,
-    #[serde(skip)]
-    pub is_seen: bool,
-}
+#[derive(Clone, Debug)]
+pub struct TypeProposal(pub Option<Proposal>);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct LockRow {
@@ -305,13 +233,6 @@ pub struct LockRow {
     pub waits: Option<u64>,
     pub wait_ns: Option<u64>,
     pub callers: Vec<Caller>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Caller {
-    #[serde(flatten)]
-    pub frame: Frame,
-    pub share: f64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -329,35 +250,6 @@ pub struct Hardware {
     pub latency_total_cycles: u64,
     /// physaddr read these from the PMU itself, which has not been verified on hardware.
     pub pmu_unverified: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Backing {
-    pub kind: BackingKind,
-    pub path: Option<Arc<str>>,
-    pub inode: Option<u64>,
-    pub offset: Option<FileOffset>,
-}
-
-impl Backing {
-    pub fn name(&self) -> String {
-        match (self.path.as_deref(), self.inode) {
-            (Some("/dev/zero"), _) => "[shared anonymous]".to_owned(),
-            (Some(path), Some(id)) if path.starts_with("/SYSV") => format!("[sysv {id}]"),
-            (Some(path), _) => path.to_owned(),
-            (None, _) => format!("[{}]", crate::model::facts::json_name(self.kind)),
-        }
-    }
-
-    /// For data that has no name of its own.
-    pub fn data_name(backing: Option<&Self>) -> DataName {
-        let Some(backing) = backing else { return DataName::new("[unknown]") };
-        DataName::new(backing.name()).then(backing.offset.map(|offset| Step::Offset(offset.0)))
-    }
-
-    pub fn label(backing: Option<&Self>) -> String {
-        Self::data_name(backing).to_string()
-    }
 }
 
 fn as_text<S: serde::Serializer>(name: &Option<Arc<DataName>>, out: S) -> Result<S::Ok, S::Error> {
@@ -389,30 +281,4 @@ pub struct Access {
     /// The code is not the user's own, or has no source line.
     #[serde(skip)]
     pub is_foreign: bool,
-}
-
-/// One bug: lines that the same code shares falsely.
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    pub verdict: Verdict,
-    pub samples: u64,
-    pub share: f64,
-    pub lines: usize,
-    /// How often its lines change hands. `None` without probes.
-    pub estimated_handoffs_per_s: Option<f64>,
-    /// The names of the contested data, or of its backing.
-    pub data: Vec<Arc<str>>,
-    pub advice: String,
-    /// By `--ignore`.
-    pub ignored: bool,
-    /// The rows of `--by field` that it writes, which are what `diff` matches.
-    #[serde(skip)]
-    pub fields: std::collections::BTreeSet<Arc<str>>,
-    /// The code that writes them.
-    #[serde(skip)]
-    pub functions: std::collections::BTreeSet<Arc<str>>,
-    #[serde(skip)]
-    pub has_unnamed_data: bool,
-    #[serde(skip)]
-    pub hottest: Row,
 }

@@ -1,11 +1,11 @@
 //! Why the hottest lines that have no name have none, for `-v`.
 
-use super::Query;
-use super::describe::{backing, data_name};
-use super::report::{Backing, By};
-use super::sharing::Lines;
+use crate::analysis::backing::Backing;
+use crate::analysis::names::data_name;
+use crate::analysis::sharing::Lines;
 use crate::profile::Profile;
 use crate::profile::line::Use;
+use crate::report::{By, Query};
 
 const MAX_LINES: usize = 20;
 /// Of each line, the busiest.
@@ -18,12 +18,9 @@ pub fn explain(profile: &Profile, lines: &Lines<'_>, query: &Query) -> Vec<Strin
     for (rank, line) in (1..).zip(query.chosen(lines).into_iter().take(shown)) {
         let mut uses = lines.uses_of(line).to_vec();
         uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.sightings)));
-        let Some((busiest, _)) =
-            uses.first().filter(|_| uses.iter().all(|(key, _)| data_name(profile, key).is_none()))
-        else {
-            continue;
-        };
-        let place = backing(&tables.mappings[busiest.mapping], busiest.virt.align_down(profile.line_size));
+        let has_name = uses.iter().any(|(key, _)| data_name(profile, key).is_some());
+        let (Some((busiest, _)), false) = (uses.first(), has_name) else { continue };
+        let place = Backing::around(profile, busiest, profile.line_size);
         text.push(format!("line {rank}, {}, has no name", Backing::label(place.as_ref())));
         text.push(format!("  by its address: {}", by_address(profile, busiest)));
         let mut sites = Vec::new();

@@ -1,0 +1,67 @@
+//! What an access's data and code are called. Its name comes from the access itself, and never from a neighbour.
+
+use std::sync::Arc;
+
+use crate::model::chunk::{Location, SiteId};
+use crate::model::data_name::DataName;
+use crate::model::names::{Frame, is_library};
+use crate::profile::Profile;
+use crate::profile::line::Use;
+
+/// The global at other bytes of the use's line.
+pub fn variable_at_offset(profile: &Profile, key: &Use, offset: u8) -> Option<Location> {
+    profile.tables.mappings[key.mapping].variable_at(key.virt.align_down(profile.line_size) + offset.into())
+}
+
+/// A global's or an object's name comes first, since a pointer's type cannot say which object it points at.
+pub fn data_name<'a>(profile: &'a Profile, key: &Use) -> Option<&'a Arc<DataName>> {
+    let tables = &profile.tables;
+    let variable = tables.mappings[key.mapping].variable_at(key.virt);
+    let global = variable.and_then(|variable| tables.variable_names.get(&variable));
+    global.or(tables.object_names.get(&key.object)).or(tables.site_names[key.site].data.as_ref())
+}
+
+/// The use's name, unless that is only a library's parameter, such as `*futex`.
+pub fn name_in_user_code<'a>(profile: &'a Profile, key: &Use) -> Option<&'a Arc<DataName>> {
+    data_name(profile, key).filter(|name| !name.is_pointee || !is_in_library(profile, key.site))
+}
+
+/// In a standard library or the C library.
+pub fn is_in_library(profile: &Profile, site: SiteId) -> bool {
+    let tables = &profile.tables;
+    is_library(&tables.site_names[site].frame) || tables.binaries[tables.sites[site].code.binary].is_runtime()
+}
+
+/// For an access that a library makes, the caller in its commonest stack.
+pub fn library_caller<'a>(profile: &'a Profile, key: &Use) -> Option<&'a Frame> {
+    if !is_in_library(profile, key.site) {
+        return None;
+    }
+    let names = &profile.tables.site_names;
+    let stacks = profile.stacks_at(key).iter().filter(|(site, _)| !names[*site].stack.is_empty());
+    let commonest = stacks.max_by_key(|(_, weight)| *weight).map_or(key.site, |(site, _)| *site);
+    names[commonest].stack.first()
+}
+
+/// The first frame of the user's own code, or failing that the nearest to it.
+pub fn own_frame<'a>(profile: &'a Profile, key: &Use) -> &'a Frame {
+    library_caller(profile, key).unwrap_or(&profile.tables.site_names[key.site].frame)
+}
+
+/// The frame's function, or failing that its place in its binary.
+pub fn function_or_code(frame: &Frame) -> &Arc<str> {
+    frame.function.as_ref().unwrap_or(&frame.code)
+}
+
+/// The first frame of the call that is the user's own, or failing that its last.
+pub fn allocating_frame(profile: &Profile, call: SiteId) -> Option<&Frame> {
+    if call == SiteId(0) {
+        return None;
+    }
+    // These are linked into the program itself, with no source lines.
+    let is_allocator = |name: &str| name.starts_with("operator new") || name.starts_with("__rust");
+    let is_own = |frame: &&Frame| !is_library(frame) && !frame.function.as_deref().is_some_and(is_allocator);
+    let name = &profile.tables.site_names[call];
+    let frames = || [&name.frame].into_iter().chain(&name.stack);
+    frames().find(is_own).or(frames().last())
+}

@@ -1,0 +1,57 @@
+//! `--by type`: one row for a struct, with the heat of each member. Other data goes by its name or its mapping.
+
+use std::collections::BTreeSet;
+
+use super::findings::DiagnosisRow;
+use super::query::Query;
+use super::rows::{Key, Row, TypeProposal, TypeRow};
+use crate::analysis::names::function_or_code;
+use crate::analysis::samples::{DataGroup, DataSamples, grouped, hottest_code, member_heat, total};
+use crate::analysis::sharing::Uses;
+use crate::profile::Profile;
+use crate::profile::line::LineNumber;
+
+const MAX_FUNCTIONS: usize = 5;
+
+fn row(profile: &Profile, group: &DataGroup, parts: &[DataSamples<'_>], diagnoses: &[DiagnosisRow]) -> Row {
+    let layout =
+        if let DataGroup::Struct(id) = group { profile.tables.layouts.get(id).cloned() } else { None };
+    let (name, fields) = (group.name(profile, parts), member_heat(profile, layout.as_deref(), parts));
+    let keys = || parts.iter().filter_map(|part| part.key);
+    let lines: BTreeSet<LineNumber> =
+        keys().map(|key| key.line).filter(|line| *line != LineNumber::FOLDED).collect();
+    let pids: BTreeSet<u32> = keys().map(|key| profile.tables.process_of(key.thread).pid).collect();
+    let mut proposals = diagnoses.iter().filter_map(|row| row.advice.proposal.as_ref());
+    let described = TypeRow {
+        type_name: (layout.is_some() || !fields.is_empty()).then(|| name.clone()),
+        name,
+        size: layout.as_ref().map(|layout| layout.size),
+        lines: lines.len(),
+        processes: pids.len(),
+        fields,
+        functions: hottest_code(profile, parts, MAX_FUNCTIONS)
+            .iter()
+            .map(function_or_code)
+            .cloned()
+            .collect(),
+        proposal: TypeProposal(proposals.find(|own| DataGroup::Struct(own.layout.id()) == *group).cloned()),
+        layout,
+    };
+    Row::with_unaddressed(profile, total(parts), total(parts).preceding, Key::Type(Box::new(described)))
+}
+
+/// The hottest rows, and the number of all.
+pub fn rows(
+    profile: &Profile,
+    uses: &Uses<'_>,
+    query: &Query,
+    diagnoses: &[DiagnosisRow],
+) -> (Vec<Row>, usize) {
+    let others =
+        if query.has_all_samples(profile) { DataSamples::without_address(profile) } else { Vec::new() };
+    let groups = grouped(profile, uses.iter().map(|entry| DataSamples::of_use(profile, entry)).chain(others));
+    let mut groups: Vec<_> = groups.iter().filter(|(_, parts)| total(*parts).placed().samples > 0).collect();
+    groups.sort_by_cached_key(|(_, parts)| std::cmp::Reverse(total(*parts).placed().weight));
+    let shown = groups.iter().take(query.limit()).map(|(group, parts)| row(profile, group, parts, diagnoses));
+    (shown.collect(), groups.len())
+}

@@ -1,0 +1,164 @@
+//! Decides which names to read for a query, since reading them all could take long. It runs before analysis, and so
+//! asks for no verdict.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use physaddr_common::abi::Op;
+use rustc_hash::FxHashMap;
+
+use super::notes::{MAX_OMITTED_SITES, hot_binaries, omitted_sites};
+use super::query::{By, NameScope, Query};
+use crate::analysis::cold;
+use crate::analysis::diagnoses::can_diagnose;
+use crate::analysis::diagnoses::contended::MIN_CONTENDED_SAMPLES;
+use crate::analysis::names::variable_at_offset;
+use crate::analysis::samples::share;
+use crate::analysis::sharing::{MIN_EVENTS, Uses, Verdict};
+use crate::model::chunk::SiteId;
+use crate::model::names::Wanted;
+use crate::model::object::Object;
+use crate::profile::Profile;
+use crate::profile::line::{LineNumber, Tally, Use};
+
+/// Each instruction takes time to name. Past this many, colder contended lines are named only where they use the same.
+const MAX_CONTENDED_SITES: usize = 1000;
+/// Which lines `--verdict` will show is not known yet. They are taken to be contended, or among this many hottest.
+const LINES_FOR_VERDICT: usize = 2000;
+/// Heat is flat if no line has this share of all time, among at least this many samples.
+const MAX_SHARE_OF_FLAT_LINE: f64 = 0.05;
+const MIN_FLAT_SAMPLES: u64 = 100;
+
+/// A line's number, its sum and its uses.
+type Line<'a> = (LineNumber, Tally, Vec<(&'a Use, &'a Tally)>);
+
+/// In the order of a report's rows.
+fn hottest_first(profile: &Profile) -> Vec<Line<'_>> {
+    let mut lines = FxHashMap::<LineNumber, Line<'_>>::default();
+    for (key, tally) in &profile.uses {
+        let dropped =
+            || profile.dropped_uses.get(&key.line).map(|dropped| dropped.folded).unwrap_or_default();
+        let (_, sum, uses) =
+            lines.entry(key.line).or_insert_with(|| (key.line, dropped(), Vec::with_capacity(1)));
+        *sum += *tally;
+        uses.push((key, tally));
+    }
+    let mut lines: Vec<Line<'_>> = lines.into_values().collect();
+    lines.sort_unstable_by_key(|(number, sum, _)| (std::cmp::Reverse((sum.weight, sum.sightings)), *number));
+    lines
+}
+
+/// Whether no line stands out, so that a list of lines would say nothing.
+pub fn is_heat_flat(profile: &Profile) -> bool {
+    let is_cold = |(_, sum, _): &Line<'_>| share(profile, sum.weight) < MAX_SHARE_OF_FLAT_LINE;
+    profile.totals.samples() >= MIN_FLAT_SAMPLES && hottest_first(profile).first().is_some_and(is_cold)
+}
+
+fn has_atomic(uses: &Uses<'_>) -> bool {
+    uses.iter().any(|(key, _)| key.op == Op::Atomic)
+}
+
+/// The lines that another CPU was seen to use, or a thread to sleep on.
+fn contended<'a, 'b>(profile: &Profile, lines: &'b [Line<'a>]) -> impl Iterator<Item = &'b Line<'a>> {
+    // One bug can be spread thinly over many lines, so the writes that probes saw are counted by instruction too.
+    let writes =
+        |key: &Use| profile.changes.get(key).map_or(0, |seen| seen.changed + seen.silent + seen.adjacent);
+    let mut by_site = FxHashMap::<SiteId, u64>::default();
+    profile.changes.keys().for_each(|key| *by_site.entry(key.site).or_default() += writes(key));
+    lines.iter().filter(move |(number, sum, uses)| {
+        let seen: u64 =
+            uses.iter().filter(|(key, _)| writes(key) > 0).map(|(key, _)| by_site[&key.site]).sum();
+        seen as f64 >= MIN_EVENTS
+            || (f64::from(sum.slow_loads) >= MIN_EVENTS && has_atomic(uses))
+            || uses.iter().any(|(key, _)| profile.waits.contains_key(key))
+            || profile.contacts.lines.contains_key(number)
+            || profile.handoffs.contains_key(number)
+    })
+}
+
+/// The uses that the query's rows or diagnoses may show, and those that verdicts may ask about.
+fn uses_to_name<'a>(profile: &'a Profile, query: &Query, lines: &[Line<'a>]) -> Vec<(&'a Use, &'a Tally)> {
+    let (mut uses, mut sites) = (Vec::<(&Use, &Tally)>::new(), BTreeSet::<SiteId>::new());
+    for (.., own) in contended(profile, lines) {
+        if sites.len() < MAX_CONTENDED_SITES {
+            sites.extend(own.iter().map(|(key, _)| key.site));
+        }
+        uses.extend(own.iter().filter(|(key, _)| sites.contains(&key.site)));
+    }
+    let rows: usize = match (query.by, query.verdict) {
+        (By::Line, None) => query.limit(),
+        (By::Line, Some(Verdict::FalseSharing | Verdict::Mixed)) => 0,
+        (By::Line, Some(_)) => query.limit().max(LINES_FOR_VERDICT),
+        _ => 0,
+    };
+    let visible = lines.iter().filter(|(.., own)| own.iter().any(|(key, _)| !key.place.is_hidden));
+    let with_locks = lines.iter().filter(|(.., own)| query.by == By::Lock && has_atomic(own));
+    uses.extend(visible.take(rows).chain(with_locks).flat_map(|(.., own)| own));
+    if query.needs_diagnoses() && can_diagnose(profile) {
+        let cold = lines.iter().filter(|(_, sum, _)| cold::is_cold_line(profile, sum));
+        let mut cold: Vec<(&Use, &Tally)> =
+            cold.flat_map(|(.., own)| own).copied().chain(&profile.folded).collect();
+        cold.retain(|entry| cold::is_on_data(profile, entry));
+        let hot = cold::hot_sites(profile, &cold);
+        uses.extend(cold.into_iter().filter(|(key, _)| hot.contains(&key.site)));
+    }
+    uses
+}
+
+/// The sites that are shown without an address.
+fn other_sites(profile: &Profile, query: &Query, by: By) -> Vec<SiteId> {
+    let mut sites: Vec<SiteId> = profile.tables.block_bytes.iter().map(|(call, _)| call).collect();
+    if profile.knows_all_code() {
+        let is_shown =
+            |unaddressed: u64| by == By::Function || (matches!(by, By::Field | By::Type) && unaddressed > 0);
+        let shown = profile.coverage.sites.iter().filter(|(_, site)| is_shown(site.unaddressed.samples));
+        let omitted = omitted_sites(profile, query.by).into_iter().take(MAX_OMITTED_SITES);
+        sites.extend(shown.map(|(id, _)| *id).chain(omitted.chain(hot_binaries(profile)).map(|(id, _)| id)));
+    }
+    if query.needs_diagnoses() {
+        sites.extend(cold::without_address(profile).map(|part| part.site));
+    }
+    sites
+}
+
+/// The names that the query needs and the profile lacks.
+pub fn wanted_names(profile: &Profile, query: &Query) -> Wanted {
+    let (tables, lines) = (&profile.tables, hottest_first(profile));
+    let unnamed = |sites: BTreeSet<SiteId>| {
+        sites.into_iter().filter(|site| !tables.site_names.contains(*site)).collect()
+    };
+    if query.names == NameScope::Atomics {
+        let hot = contended(profile, &lines).filter(|(_, sum, _)| sum.samples >= MIN_CONTENDED_SAMPLES);
+        let atomics = hot.flat_map(|(.., own)| own).filter(|(key, _)| key.op == Op::Atomic);
+        return Wanted { sites: unnamed(atomics.map(|(key, _)| key.site).collect()), ..Wanted::default() };
+    }
+    let by: By = if query.names == NameScope::Everything { By::Function } else { query.by };
+    let uses: Vec<(&Use, &Tally)> = match by {
+        By::Field | By::Type | By::Function => profile.all_uses().collect(),
+        _ => uses_to_name(profile, query, &lines),
+    };
+    let mut sites: BTreeSet<SiteId> = other_sites(profile, query, by).into_iter().collect();
+    let (mut variables, mut objects) = (BTreeMap::new(), BTreeSet::new());
+    for (key, _) in uses {
+        sites.extend(profile.stacks_at(key).iter().map(|(site, _)| *site).chain([key.site]));
+        objects.insert(key.object);
+        variables
+            .extend(tables.mappings[key.mapping].variable_at(key.virt).map(|variable| (variable, key.site)));
+        // Probes see bytes change whose writer no sample shows. They read the 64 bytes around the use.
+        let changed: u64 =
+            profile.changes.get(key).map_or(0, |seen| seen.changed_bytes | seen.differing_bytes);
+        for word in (0..64).step_by(8).filter(|word| changed >> word & 0xff != 0) {
+            let offset = key.virt.align_down(64).0 % profile.line_size
+                + word
+                + u64::from((changed >> word).trailing_zeros());
+            variables
+                .extend(variable_at_offset(profile, key, offset as u8).map(|variable| (variable, key.site)));
+        }
+    }
+    variables.retain(|variable, _| !tables.variable_names.contains_key(variable));
+    objects.retain(|id| tables.objects[*id] != Object::Opaque && !tables.object_names.contains_key(id));
+    Wanted {
+        sites: unnamed(sites),
+        variables: variables.into_iter().collect(),
+        objects: objects.into_iter().collect(),
+    }
+}

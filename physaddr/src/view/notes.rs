@@ -1,0 +1,145 @@
+//! The words for warnings, hints and the gate's result.
+
+use super::{advice, diagnosis};
+use crate::analysis::doubt::{Doubt, SharingDoubt};
+use crate::analysis::sharing::Verdict;
+use crate::diff;
+use crate::gate::Gate;
+use crate::model::chunk::Warning;
+use crate::report::{self, By, Hint, Report, Rows};
+
+const MAX_LISTED_FUNCTIONS: usize = 3;
+
+pub fn doubt(doubt: Doubt) -> String {
+    let text: &str = match doubt {
+        Doubt::FirstTouchesOnly => "page faults show first touches, not sharing; use another --source",
+        Doubt::Incomplete => "the recording is incomplete; record it again",
+        Doubt::SeveralRuns => "only the first run in the file was read; report each file by itself",
+        Doubt::TooShort => "there were too few samples or windows; run the workload for a second or more",
+        Doubt::SamplesLost => "too many samples were lost; lower the rate, or raise --ring-size",
+        Doubt::FewAddresses => "too many samples are unresolved or have no address; --by function says where",
+        Doubt::Filtered { phys, node, memory } => {
+            let flags = [(phys, "--phys"), (node, "--node"), (memory, "--memory")];
+            let given: Vec<&str> =
+                flags.into_iter().filter(|(is_given, _)| *is_given).map(|(_, flag)| flag).collect();
+            return format!("no line passes the filters; drop {}", given.join(" or "));
+        }
+        Doubt::Sharing(doubt) => match doubt {
+            SharingDoubt::OneCpu => {
+                "the target hardly ran on two CPUs at once; give it two CPUs and two busy threads"
+            }
+            SharingDoubt::MemoryLimit => "hot lines had more users than fit in memory; raise --memory-limit",
+            SharingDoubt::MappingUnknown => {
+                "a hot line's mapping could not be read, so other processes may share it; add CAP_SYS_PTRACE"
+            }
+            SharingDoubt::WriterNotSampled => {
+                "other CPUs keep taking a hot line, and no sample shows which bytes they store; add them to the target"
+            }
+            SharingDoubt::BytesOrTimingUnknown => {
+                "a hot line's bytes or timing were unknown; physaddr needs the binaries, and a rate and a window near its defaults"
+            }
+        },
+    };
+    text.to_owned()
+}
+
+/// For a report that has none.
+pub fn no_diagnosis(report: &Report<impl Rows>) -> String {
+    let hottest: Option<Verdict> = report.rows.each().next().and_then(|row| row.verdict());
+    match report.doubt {
+        None | Some(Doubt::Sharing(_)) if report.by == By::Line && hottest == Some(Verdict::TrueSharing) => {
+            "No diagnosis, but the hottest line is truly shared, by no lock or counter that is known. See #1."
+                .into()
+        }
+        Some(own @ Doubt::Sharing(_)) => {
+            format!("No diagnosis: no cache misses stand out. Sharing could not have shown: {}.", doubt(own))
+        }
+        Some(own) => format!("No diagnosis: {}.", doubt(own)),
+        None => "No diagnosis: no false sharing, lock, counter or cache misses stand out.".into(),
+    }
+}
+
+/// A gate that passes says nothing.
+pub fn gate(gate: &Gate) -> Option<String> {
+    match gate {
+        Gate::Passed => None,
+        Gate::Matched { kind, verdict, data, share } => {
+            let what: &str = verdict.map_or(diagnosis::name(*kind), advice::verdict);
+            Some(format!("--fail-on matched: {what} in {} ({:.1}%)", data.join(", "), share * 100.0))
+        }
+        Gate::CannotTell(own) => Some(format!("--fail-on could not tell: {}", doubt(*own))),
+    }
+}
+
+pub fn hint(hint: &Hint) -> &str {
+    match hint {
+        Hint::FromNaming(text) => text,
+        Hint::TypeWasDropped => {
+            "some contested data has no name, as when the optimiser drops a pointer's type; -O1 or -O0 may keep it"
+        }
+    }
+}
+
+pub fn warning(warning: &report::Warning) -> Warning {
+    use report::Warning::*;
+    let message: String = match warning {
+        OfRun(own) => own.message.clone(),
+        Folded { samples, most_of_a_line } => format!(
+            "the details of {samples} samples were folded away, and a line may lack up to {most_of_a_line}; raise --memory-limit"
+        ),
+        Omitted { share, functions, by } => {
+            let percent = |share: &f64| (share * 100.0).round();
+            let listed =
+                functions.iter().take(MAX_LISTED_FUNCTIONS).filter(|(_, share)| percent(share) > 0.0);
+            let listed: Vec<String> =
+                listed.map(|(name, share)| format!("{name} ({}%)", percent(share))).collect();
+            let place = if listed.is_empty() {
+                String::new()
+            } else {
+                format!(", such as those in {}", listed.join(", "))
+            };
+            let next: &str = match by {
+                Some(By::Function) => "they count only in the CPU column",
+                Some(_) => "--by function counts them all",
+                None => "--format json lists the reasons",
+            };
+            format!(
+                "this view leaves out the {}% of samples that have no address{place}; {next}",
+                percent(share)
+            )
+        }
+        GuestChannels => "in a VM, address bits above the host's page size mean little for channels".into(),
+        NoAllocations => {
+            "no sample is in a traced block; sample with --allocations, from before the blocks are allocated"
+                .into()
+        }
+    };
+    Warning::new(warning.code(), message)
+}
+
+pub fn diff_warning(warning: &diff::Warning) -> Warning {
+    use diff::Warning::*;
+    let (code, message): (&str, &str) = match warning {
+        OfRun(own) => (&own.code, &own.message),
+        CouldNotSeeSharing { is_new, doubt: own } => {
+            let run: &str = if *is_new { "NEW" } else { "OLD" };
+            ("could-not-see-sharing", &format!("{run} could not have shown sharing: {}", doubt(*own)))
+        }
+        Folded => (
+            "folded",
+            "hot lines had more users than fit in memory, so no change is marked; compare shorter runs",
+        ),
+        NamesDiffer => (
+            "names-differ",
+            "both runs have a finding in the same code, under different names; build both with -g",
+        ),
+        VersionsDiffer => (
+            "versions-differ",
+            "the recordings have different format versions, so only time that has an address is compared",
+        ),
+        SourcesDiffer => {
+            ("sources-differ", "the runs have different sources, so their shares measure different things")
+        }
+    };
+    Warning::new(code, message)
+}

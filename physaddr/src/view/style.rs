@@ -1,0 +1,34 @@
+//! What an output is given beside its report.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::report::Report;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Html,
+    Pprof,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    pub format: Format,
+    pub per_thread: bool,
+    pub colour: bool,
+    pub leads_with_diagnoses: bool,
+}
+
+/// The numbered lines of source around a file's hot line.
+pub type Excerpts = BTreeMap<(Arc<str>, u32), Vec<(u32, String)>>;
+
+/// What only HTML shows.
+#[derive(Default)]
+pub struct Extras {
+    pub excerpts: Excerpts,
+    pub other_views: Vec<Report>,
+}
