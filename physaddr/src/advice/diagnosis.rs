@@ -1,6 +1,5 @@
 //! The fixes for each diagnosis, and one new layout for each struct that any of them would change.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::layout::Proposal;
@@ -14,6 +13,7 @@ use crate::analysis::sharing::Lines;
 use crate::model::layout::{Language, LayoutId};
 use crate::model::names::Idiom;
 use crate::profile::Profile;
+use crate::profile::line::Use;
 
 /// Later diagnoses get no layout, since each takes a pass over the profile.
 const MAX_PROPOSALS: usize = 10;
@@ -26,8 +26,9 @@ pub enum Fix {
     EnableContended,
     /// An earlier diagnosis has the struct's layout.
     SeeEarlierLayout,
-    /// Padding may gain nothing, so its gain has to be measured.
+    /// The share of false sharing is not its cost, so the gain of padding, or of another fix, has to be measured.
     MeasurePadding,
+    MeasureFix,
     DoNotPad,
     FewerSystemCalls,
     /// These three have the function to change, if that is known.
@@ -36,10 +37,8 @@ pub enum Fix {
     CountPerThread(Option<Arc<str>>),
     SnapshotOrShardLock,
     MeasureWaits,
-    MoveBeside {
-        first: Arc<str>,
-        others: Vec<Arc<str>>,
-    },
+    /// A member, and those to move beside it.
+    MoveBeside(Arc<str>, Vec<Arc<str>>),
     OrderChain,
     DenseArray,
     ShrinkOrPrefetch,
@@ -48,22 +47,36 @@ pub enum Fix {
     MoveToNode(Remote),
 }
 
-#[derive(Clone, Debug, Default)]
+struct NewStruct {
+    change: StructChange,
+    proposal: Option<Proposal>,
+}
+
+#[derive(Clone, Debug)]
 pub struct Advice {
     /// For each of the diagnosis's causes, in their order.
     pub fixes: Vec<Vec<Fix>>,
     pub proposal: Option<Proposal>,
 }
 
-/// `change` is what the diagnoses together ask of the cause's struct, if this cause asks anything.
-fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, change: Option<&StructChange>) -> Vec<Fix> {
+/// `new` is what all diagnoses together ask of this one's struct, if it asks anything.
+fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, new: Option<&NewStruct>) -> Vec<Fix> {
     let hotspot = &cause.hotspot;
     let function: Option<Arc<str>> = hotspot.code.first().and_then(|frame| frame.function.clone());
     let mut fixes: Vec<Fix> = Vec::new();
     match &cause.evidence {
         Evidence::FalseSharing => {
-            let line = hotspot.hottest_line(lines);
-            fixes.extend(line.map(|line| Fix::Separate(LineAdvice::of(profile, line, lines.uses_of(line)))));
+            let Some(line) = hotspot.hottest_line(lines) else { return fixes };
+            let advice = LineAdvice::of(profile, line, lines.uses_of(line));
+            let last: Fix = if advice.can_pad() { Fix::MeasurePadding } else { Fix::MeasureFix };
+            fixes.push(Fix::Separate(advice));
+            let is_global = |key: &Use| profile.tables.mappings[key.mapping].image.is_some();
+            match new.and_then(|new| new.proposal.as_ref()).map(|proposal| proposal.layout.language) {
+                Some(Language::C) if !hotspot.uses.iter().all(is_global) => fixes.push(Fix::AllocateAligned),
+                Some(Language::Java) => fixes.push(Fix::EnableContended),
+                _ => {}
+            }
+            fixes.push(last);
         }
         Evidence::Lock(_) | Evidence::HotCounter(_) if hotspot.is_in_kernel => {
             fixes.push(Fix::FewerSystemCalls)
@@ -79,13 +92,13 @@ fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, change: Option<&St
         }
         Evidence::HotCounter(_) => fixes.extend([Fix::DoNotPad, Fix::CountPerThread(function)]),
         Evidence::CacheMisses(misses) => {
-            if let (Some(change), Some((layout, _))) = (change, &hotspot.layout) {
+            if let (Some(NewStruct { change, .. }), Some((layout, _))) = (new, &hotspot.layout) {
                 let kept = misses.used_together.iter().filter(|member| change.together.contains(member));
                 let names: Vec<Arc<str>> = kept.map(|member| layout.members[*member].name.clone()).collect();
                 if let [first, others @ ..] = names.as_slice()
                     && !others.is_empty()
                 {
-                    fixes.push(Fix::MoveBeside { first: first.clone(), others: others.to_vec() });
+                    fixes.push(Fix::MoveBeside(first.clone(), others.to_vec()));
                 }
             }
             fixes.push(match misses.idiom {
@@ -123,55 +136,34 @@ fn struct_change(profile: &Profile, lines: &Lines<'_>, cause: &Cause) -> Option<
     }
 }
 
-/// What else it takes for padding to have its effect on the cause's data.
-fn requirement(profile: &Profile, cause: &Cause, proposal: &Proposal) -> Option<Fix> {
-    let is_global = cause.hotspot.uses.iter().all(|key| profile.tables.mappings[key.mapping].image.is_some());
-    match proposal.layout.language {
-        Language::C if !is_global => Some(Fix::AllocateAligned),
-        Language::Java => Some(Fix::EnableContended),
-        _ => None,
-    }
-}
-
 /// One for each diagnosis. A struct's proposal serves them all, and goes with the first that needs it.
 pub fn for_all(profile: &Profile, lines: &Lines<'_>, diagnoses: &[Diagnosis]) -> Vec<Advice> {
-    let leading = diagnoses.iter().take(MAX_PROPOSALS).flat_map(Diagnosis::causes);
-    let changes: Vec<Option<(LayoutId, StructChange)>> =
-        leading.map(|cause| struct_change(profile, lines, cause)).collect();
-    let mut by_struct = BTreeMap::<LayoutId, Vec<&StructChange>>::new();
-    changes.iter().flatten().for_each(|(id, change)| by_struct.entry(*id).or_default().push(change));
-    let (mut structs, mut proposed) =
-        (changes.iter().map(|change| Some(change.as_ref()?.0)), Vec::<LayoutId>::new());
-    let advise = |diagnosis: &Diagnosis| {
-        let mut advice = Advice::default();
-        for cause in diagnosis.causes() {
-            let id: Option<LayoutId> = structs.next().flatten();
-            let change: Option<StructChange> = id.map(|id| StructChange::merge(&by_struct[&id]));
-            let mut fixes = fixes(profile, lines, cause, change.as_ref());
-            if let (Some(id), Some(change)) = (id, change)
-                && let Some(layout) = profile.tables.layouts.get(&id)
-                && let Some(proposal) = Proposal::new(layout, change, profile.line_size)
-            {
-                fixes.extend(requirement(profile, cause, &proposal));
-                if !proposed.contains(&id) && advice.proposal.is_none() {
-                    proposed.push(id);
-                    advice.proposal = Some(proposal);
-                } else if proposed.contains(&id)
-                    && advice.proposal.as_ref().is_none_or(|own| own.layout.id() != id)
-                {
-                    fixes.push(Fix::SeeEarlierLayout);
-                }
-            }
-            if matches!(fixes.first(), Some(Fix::Separate(line)) if line.can_pad()) {
-                fixes.push(Fix::MeasurePadding);
-            }
-            // Where another cause is false sharing, padding does help the line.
-            if diagnosis.causes().any(|cause| cause.kind == Kind::FalseSharing) {
-                fixes.retain(|fix| *fix != Fix::DoNotPad);
-            }
-            advice.fixes.push(fixes);
-        }
-        advice
+    let mut changes: Vec<(usize, (LayoutId, StructChange))> = Vec::new();
+    for (number, diagnosis) in diagnoses.iter().enumerate().take(MAX_PROPOSALS) {
+        changes.extend(
+            diagnosis.causes().filter_map(|cause| Some((number, struct_change(profile, lines, cause)?))),
+        );
+    }
+    let new_struct = |number: usize| {
+        let (_, (id, _)) = changes.iter().find(|(own, _)| *own == number)?;
+        let of_struct = || changes.iter().filter(|(_, (other, _))| other == id);
+        let change = StructChange::merge(&Vec::from_iter(of_struct().map(|(_, (_, change))| change)));
+        let proposal = Proposal::new(profile.tables.layouts.get(id)?, change.clone(), profile.line_size);
+        Some((NewStruct { change, proposal }, of_struct().next()?.0 == number))
     };
-    diagnoses.iter().map(advise).collect()
+    let advise = |(number, diagnosis): (usize, &Diagnosis)| {
+        let (new, is_first) = new_struct(number).unzip();
+        let mut all: Vec<Vec<Fix>> =
+            diagnosis.causes().map(|cause| fixes(profile, lines, cause, new.as_ref())).collect();
+        // If one cause is false sharing, padding does help the line.
+        if diagnosis.causes().any(|cause| cause.kind == Kind::FalseSharing) {
+            all.iter_mut().for_each(|fixes| fixes.retain(|fix| *fix != Fix::DoNotPad));
+        }
+        let mut proposal: Option<Proposal> = new.and_then(|new| new.proposal);
+        if is_first == Some(false) && proposal.take().is_some() {
+            all[0].push(Fix::SeeEarlierLayout);
+        }
+        Advice { fixes: all, proposal }
+    };
+    diagnoses.iter().enumerate().map(advise).collect()
 }

@@ -35,3 +35,25 @@ pub fn owner_of(name: &str, layout: Option<&Layout>, kind: Option<BackingKind>) 
         Owner::User
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_users_own_types_are_theirs() {
+        for (name, language, file, owner) in [
+            ("stats", Language::C, "stats.c", Owner::User),
+            ("timespec", Language::C, "/usr/include/time.h", Owner::Library),
+            ("runtime.schedt", Language::Go, "proc.go", Owner::Library),
+            ("Striped64$Cell", Language::Java, "", Owner::Library),
+            ("Thread", Language::Cpp, "thread.h", Owner::User),
+        ] {
+            let (name, file, members) = (name.into(), Some(file.into()), Vec::new());
+            let layout =
+                Layout { name, is_typedef: false, language, size: 8, file, source_line: None, members };
+            assert_eq!(owner_of(&layout.name, Some(&layout), None), owner, "{}", layout.name);
+        }
+        assert_eq!(owner_of("file", None, Some(BackingKind::Kernel)), Owner::Kernel);
+    }
+}

@@ -3,7 +3,7 @@
 use physaddr_common::abi::Op;
 
 use super::sharing::Uses;
-use crate::model::names::Idiom;
+use crate::model::names::{Idiom, is_library};
 use crate::model::text::short_function;
 use crate::profile::Profile;
 
@@ -35,12 +35,15 @@ pub fn has_only_readers(profile: &Profile, uses: &Uses<'_>) -> bool {
         let functions: Vec<String> =
             frames.filter_map(|frame| frame.function.as_deref()).map(short_function).collect();
         let is_in = |part: &str| functions.iter().any(|function| function.contains(part));
+        // Go gives the atomic of an inlined `RLock` to its caller. It never inlines a writer's functions.
+        let is_go = name.frame.file.as_deref().is_some_and(|file| file.ends_with(".go"));
+        let is_neutral = is_in(RELEASE) || (is_go && name.inlined.is_empty() && !is_library(&name.frame));
         // A reader sleeps only while a writer has the lock.
         if profile.waits.contains_key(key) {
             return false;
         } else if READERS.into_iter().any(is_in) {
             has_reader = true;
-        } else if (key.op != Op::Read || name.idiom == Some(Idiom::Lock)) && !is_in(RELEASE) {
+        } else if (key.op != Op::Read || name.idiom == Some(Idiom::Lock)) && !is_neutral {
             return false;
         }
     }

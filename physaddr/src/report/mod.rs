@@ -110,12 +110,8 @@ pub fn other_views<'a>(profile: &'a Profile, lines: &'a Lines<'a>, query: &Query
         _ => *by != query.by || by.is_placement(),
     };
     let query = |by: By| Query { by, rows: ROWS_OF_OTHER_VIEW, ..Query::default() };
-    By::value_variants()
-        .iter()
-        .copied()
-        .filter(is_of_use)
-        .map(|by| report_of(profile, lines, &query(by)))
-        .collect()
+    let views = By::value_variants().iter().copied().filter(is_of_use);
+    views.map(|by| report_of(profile, lines, &query(by))).collect()
 }
 
 fn has_allocations(profile: &Profile) -> bool {
@@ -212,13 +208,10 @@ fn grouped_rows<'a>(
 ) -> (Vec<Row>, usize) {
     // A line that moved may have passed the address filters only for a while.
     let is_shown = |(key, _): &&(&Use, &Tally)| !key.place.is_hidden;
-    let filtered: Option<Vec<(&Use, &Tally)>> = match query.verdict {
-        Some(_) => {
-            Some(chosen.iter().flat_map(|line| lines.uses_of(line)).filter(is_shown).copied().collect())
-        }
-        None => {
-            profile.filter.filters_by_address().then(|| lines.uses.iter().filter(is_shown).copied().collect())
-        }
+    let filtered: Option<Vec<(&Use, &Tally)>> = if query.verdict.is_some() {
+        Some(chosen.iter().flat_map(|line| lines.uses_of(line)).filter(is_shown).copied().collect())
+    } else {
+        profile.filter.filters_by_address().then(|| lines.uses.iter().filter(is_shown).copied().collect())
     };
     let uses = filtered.as_deref().unwrap_or(&lines.uses);
     let has_all_samples = query.has_all_samples(profile);
@@ -227,14 +220,8 @@ fn grouped_rows<'a>(
             let mut fields = fields::of(profile, lines, has_all_samples);
             fields.retain(|field| query.takes(field.verdict()));
             let count = fields.len();
-            return (
-                fields
-                    .into_iter()
-                    .take(query.limit())
-                    .map(|field| lines::field_row(profile, field))
-                    .collect(),
-                count,
-            );
+            let shown = fields.into_iter().take(query.limit());
+            return (shown.map(|field| lines::field_row(profile, field)).collect(), count);
         }
         By::Type => return types::rows(profile, uses, query, diagnoses),
         By::Lock => {
@@ -242,10 +229,8 @@ fn grouped_rows<'a>(
             let all: Vec<&JudgedLine<'_>> =
                 lines.judged.iter().filter(|line| query.takes(line.verdict)).collect();
             let locks = locks::on(profile, lines, &all);
-            return (
-                locks.iter().take(query.limit()).map(|lock| groups::lock(profile, lock)).collect(),
-                locks.len(),
-            );
+            let shown = locks.iter().take(query.limit());
+            return (shown.map(|lock| groups::lock(profile, lock)).collect(), locks.len());
         }
         By::Function => groups::functions(profile, uses, has_all_samples),
         By::Process => groups::processes(profile, uses),

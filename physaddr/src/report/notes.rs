@@ -77,17 +77,12 @@ pub fn omitted_sites(profile: &Profile, by: By) -> Vec<(SiteId, u64)> {
 pub fn omission(profile: &Profile, by: By) -> Option<Warning> {
     let (sites, all) = (omitted_sites(profile, by), profile.totals.samples() as f64);
     let named = sites.iter().take(MAX_OMITTED_SITES).filter(|(id, _)| *id != SiteId(0));
-    let functions = ranked(
-        named.map(|(id, samples)| (function_or_code(&profile.tables.site_names[*id].frame), *samples)),
-    );
-    (!sites.is_empty()).then(|| Warning::Omitted {
-        share: sites.iter().map(|(_, samples)| samples).sum::<u64>() as f64 / all,
-        functions: functions
-            .into_iter()
-            .map(|(name, samples)| (name.clone(), samples as f64 / all))
-            .collect(),
-        by: profile.knows_all_code().then_some(by),
-    })
+    let function_at = |id: &SiteId| function_or_code(&profile.tables.site_names[*id].frame).clone();
+    let functions = ranked(named.map(|(id, samples)| (function_at(id), *samples)));
+    let functions = functions.into_iter().map(|(name, samples)| (name, samples as f64 / all)).collect();
+    let share = sites.iter().map(|(_, samples)| samples).sum::<u64>() as f64 / all;
+    let by: Option<By> = profile.knows_all_code().then_some(by);
+    (!sites.is_empty()).then_some(Warning::Omitted { share, functions, by })
 }
 
 /// The samples that the memory limit keeps out of this view's rows, and what to say of it.

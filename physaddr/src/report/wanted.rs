@@ -13,7 +13,7 @@ use crate::analysis::diagnoses::can_diagnose;
 use crate::analysis::diagnoses::contended::MIN_CONTENDED_SAMPLES;
 use crate::analysis::names::variable_at_offset;
 use crate::analysis::samples::share;
-use crate::analysis::sharing::{MIN_EVENTS, Uses, Verdict};
+use crate::analysis::sharing::{MIN_EVENTS, Uses, Verdict, bytes_of};
 use crate::model::chunk::SiteId;
 use crate::model::names::Wanted;
 use crate::model::object::Object;
@@ -29,28 +29,25 @@ const MAX_SHARE_OF_FLAT_LINE: f64 = 0.05;
 const MIN_FLAT_SAMPLES: u64 = 100;
 
 /// A line's number, its sum and its uses.
-type Line<'a> = (LineNumber, Tally, Vec<(&'a Use, &'a Tally)>);
+type Line<'a> = (LineNumber, Tally, &'a Uses<'a>);
 
-/// In the order of a report's rows.
-fn hottest_first(profile: &Profile) -> Vec<Line<'_>> {
-    let mut lines = FxHashMap::<LineNumber, Line<'_>>::default();
-    for (key, tally) in &profile.uses {
-        let dropped =
-            || profile.dropped_uses.get(&key.line).map(|dropped| dropped.folded).unwrap_or_default();
-        let (_, sum, uses) =
-            lines.entry(key.line).or_insert_with(|| (key.line, dropped(), Vec::with_capacity(1)));
-        *sum += *tally;
-        uses.push((key, tally));
-    }
-    let mut lines: Vec<Line<'_>> = lines.into_values().collect();
+/// `uses` are the profile's. Gives their lines in the order of a report's rows.
+fn hottest_first<'a>(profile: &Profile, uses: &'a mut Uses<'a>) -> Vec<Line<'a>> {
+    uses.sort_unstable_by_key(|(key, _)| key.line);
+    let line = |own: &'a Uses<'a>| {
+        let dropped = profile.dropped_uses.get(&own[0].0.line).map(|dropped| dropped.folded);
+        (own[0].0.line, own.iter().map(|(_, tally)| **tally).chain(dropped).sum(), own)
+    };
+    let mut lines: Vec<Line<'a>> = uses.chunk_by(|a, b| a.0.line == b.0.line).map(line).collect();
     lines.sort_unstable_by_key(|(number, sum, _)| (std::cmp::Reverse((sum.weight, sum.sightings)), *number));
     lines
 }
 
 /// Whether no line stands out, so that a list of lines would say nothing.
 pub fn is_heat_flat(profile: &Profile) -> bool {
-    let is_cold = |(_, sum, _): &Line<'_>| share(profile, sum.weight) < MAX_SHARE_OF_FLAT_LINE;
-    profile.totals.samples() >= MIN_FLAT_SAMPLES && hottest_first(profile).first().is_some_and(is_cold)
+    let mut uses = Vec::from_iter(&profile.uses);
+    let hottest = hottest_first(profile, &mut uses).first().map(|(_, sum, _)| share(profile, sum.weight));
+    profile.totals.samples() >= MIN_FLAT_SAMPLES && hottest.is_some_and(|own| own < MAX_SHARE_OF_FLAT_LINE)
 }
 
 fn has_atomic(uses: &Uses<'_>) -> bool {
@@ -92,11 +89,11 @@ fn uses_to_name<'a>(profile: &'a Profile, query: &Query, lines: &[Line<'a>]) -> 
     };
     let visible = lines.iter().filter(|(.., own)| own.iter().any(|(key, _)| !key.place.is_hidden));
     let with_locks = lines.iter().filter(|(.., own)| query.by == By::Lock && has_atomic(own));
-    uses.extend(visible.take(rows).chain(with_locks).flat_map(|(.., own)| own));
+    uses.extend(visible.take(rows).chain(with_locks).flat_map(|(.., own)| *own));
     if query.needs_diagnoses() && can_diagnose(profile) {
         let cold = lines.iter().filter(|(_, sum, _)| cold::is_cold_line(profile, sum));
         let mut cold: Vec<(&Use, &Tally)> =
-            cold.flat_map(|(.., own)| own).copied().chain(&profile.folded).collect();
+            cold.flat_map(|(.., own)| *own).copied().chain(&profile.folded).collect();
         cold.retain(|entry| cold::is_on_data(profile, entry));
         let hot = cold::hot_sites(profile, &cold);
         uses.extend(cold.into_iter().filter(|(key, _)| hot.contains(&key.site)));
@@ -120,15 +117,25 @@ fn other_sites(profile: &Profile, query: &Query, by: By) -> Vec<SiteId> {
     sites
 }
 
+/// In the use's line: its own bytes, and the first of each word that its probes saw change. No sample may show those.
+fn offsets_to_name(profile: &Profile, key: &Use) -> impl Iterator<Item = u8> {
+    let own: u8 = bytes_of(key, profile.line_size).offset;
+    let changed: u64 = profile.changes.get(key).map_or(0, |seen| seen.changed_bytes | seen.differing_bytes);
+    // A probe reads the 64 bytes around the use, however long a line is.
+    let words = (0..64).step_by(8).filter(move |word: &u8| changed >> word & 0xff != 0);
+    words.map(move |word| own / 64 * 64 + word + (changed >> word).trailing_zeros() as u8).chain([own])
+}
+
 /// The names that the query needs and the profile lacks.
 pub fn wanted_names(profile: &Profile, query: &Query) -> Wanted {
-    let (tables, lines) = (&profile.tables, hottest_first(profile));
+    let (tables, mut all) = (&profile.tables, Vec::from_iter(&profile.uses));
+    let lines: Vec<Line<'_>> = hottest_first(profile, &mut all);
     let unnamed = |sites: BTreeSet<SiteId>| {
         sites.into_iter().filter(|site| !tables.site_names.contains(*site)).collect()
     };
     if query.names == NameScope::Atomics {
         let hot = contended(profile, &lines).filter(|(_, sum, _)| sum.samples >= MIN_CONTENDED_SAMPLES);
-        let atomics = hot.flat_map(|(.., own)| own).filter(|(key, _)| key.op == Op::Atomic);
+        let atomics = hot.flat_map(|(.., own)| *own).filter(|(key, _)| key.op == Op::Atomic);
         return Wanted { sites: unnamed(atomics.map(|(key, _)| key.site).collect()), ..Wanted::default() };
     }
     let by: By = if query.names == NameScope::Everything { By::Function } else { query.by };
@@ -141,17 +148,8 @@ pub fn wanted_names(profile: &Profile, query: &Query) -> Wanted {
     for (key, _) in uses {
         sites.extend(profile.stacks_at(key).iter().map(|(site, _)| *site).chain([key.site]));
         objects.insert(key.object);
-        variables
-            .extend(tables.mappings[key.mapping].variable_at(key.virt).map(|variable| (variable, key.site)));
-        // Probes see bytes change whose writer no sample shows. They read the 64 bytes around the use.
-        let changed: u64 =
-            profile.changes.get(key).map_or(0, |seen| seen.changed_bytes | seen.differing_bytes);
-        for word in (0..64).step_by(8).filter(|word| changed >> word & 0xff != 0) {
-            let offset = key.virt.align_down(64).0 % profile.line_size
-                + word
-                + u64::from((changed >> word).trailing_zeros());
-            variables
-                .extend(variable_at_offset(profile, key, offset as u8).map(|variable| (variable, key.site)));
+        for offset in offsets_to_name(profile, key) {
+            variables.extend(variable_at_offset(profile, key, offset).map(|variable| (variable, key.site)));
         }
     }
     variables.retain(|variable, _| !tables.variable_names.contains_key(variable));

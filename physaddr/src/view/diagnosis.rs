@@ -13,6 +13,7 @@ use crate::analysis::diagnoses::{Cause, Diagnosis, Evidence, Kind};
 use crate::model::names::Idiom;
 use crate::report::{DiagnosisRow, LineRow, Report, Rows};
 
+const NO_COST: &str = "The share is where time lands, not a cost";
 const MAX_NAMES: usize = 4;
 const MAX_ACCESSES: usize = 8;
 
@@ -38,9 +39,8 @@ fn sentences(cause: &Cause, line: Option<&LineRow>) -> Vec<String> {
     let (probes, mut said) = (line.and_then(advice::contention), Vec::<String>::new());
     match &cause.evidence {
         Evidence::FalseSharing => {
-            said.push(
-                probes.unwrap_or("CPUs were seen on different bytes of the line at the same time.".into()),
-            );
+            let without_probes = "CPUs were seen on different bytes of the line at the same time.";
+            said.push(probes.unwrap_or(without_probes.into()));
             if let more @ 1.. = cause.hotspot.lines.len().saturating_sub(1) {
                 said.push(format!("The same code shares {}.", counted(more, "more line", "more lines")));
             }
@@ -59,10 +59,8 @@ fn sentences(cause: &Cause, line: Option<&LineRow>) -> Vec<String> {
             }
             if lock.waits.samples > 0 {
                 let (seconds, waits) = (lock.waits.weight as f64 / 1e9, lock.waits.samples as usize);
-                said.push(format!(
-                    "They slept on it for {seconds:.2} s in all, in {}.",
-                    counted(waits, "wait", "waits")
-                ));
+                let waits = counted(waits, "wait", "waits");
+                said.push(format!("They slept on it for {seconds:.2} s in all, in {waits}."));
             } else if !lock.is_truly_shared {
                 said.push("Its line had often just been on another CPU.".into());
             }
@@ -71,17 +69,11 @@ fn sentences(cause: &Cause, line: Option<&LineRow>) -> Vec<String> {
             }
         }
         Evidence::CacheMisses(misses) => {
-            let caches: Vec<String> = misses.caches.iter().copied().map(sized).collect();
-            let held = if caches.is_empty() {
-                String::new()
-            } else {
-                format!("; the caches hold {}", caches.join(", "))
-            };
+            let caches: String = Vec::from_iter(misses.caches.iter().copied().map(sized)).join(", ");
+            let held = if caches.is_empty() { caches } else { format!("; the caches hold {caches}") };
             said.push(format!("The accesses are spread over about {}{held}.", sized(misses.footprint_bytes)));
-            let each = misses
-                .function
-                .as_ref()
-                .map_or("Each".into(), |name| format!("In {}, each", short_function(name)));
+            let function: Option<String> = misses.function.as_deref().map(short_function);
+            let each: String = function.map_or("Each".into(), |name| format!("In {name}, each"));
             match misses.idiom {
                 Some(Idiom::Chain) => said.push(format!("{each} load waits for the one before.")),
                 Some(Idiom::Stride(step)) => {
@@ -122,7 +114,8 @@ fn fix(fix: &Fix) -> String {
         Fix::AllocateAligned => "On the heap that takes aligned_alloc, since malloc aligns only to 16 bytes.".into(),
         Fix::EnableContended => format!("{ANNOTATION} is in {PACKAGE}, and needs {FLAG}."),
         Fix::SeeEarlierLayout => "An earlier diagnosis has a layout for this struct that serves both.".into(),
-        Fix::MeasurePadding => "The share is where time lands, not a cost: padding may gain anything from nothing upward.".into(),
+        Fix::MeasurePadding => format!("{NO_COST}: padding may gain anything from nothing upward."),
+        Fix::MeasureFix => format!("{NO_COST}: a fix may gain anything from nothing upward."),
         Fix::DoNotPad => "Padding will not help.".into(),
         Fix::FewerSystemCalls => advice::FEWER_SYSTEM_CALLS.into(),
         Fix::BatchOrShardLock(function) => format!("Take it less often{}, by doing a batch of work each time; or split its data into shards with a lock each.", within(function)),
@@ -130,7 +123,7 @@ fn fix(fix: &Fix) -> String {
         Fix::CountPerThread(function) => format!("Give each thread a counter of its own, and sum them to read; or count locally{}, and add in batches.", within(function)),
         Fix::SnapshotOrShardLock => "Publish a snapshot of its data through an atomic pointer, so that readers take no lock; or shard the lock, so that each thread reads under its own.".into(),
         Fix::MeasureWaits => "--waits adds the time asleep on it.".into(),
-        Fix::MoveBeside { first, others } => format!("Move {} beside {first}.", others.join(" and ")),
+        Fix::MoveBeside(first, others) => format!("Move {} beside {first}.", others.join(" and ")),
         Fix::OrderChain => "Nothing can prefetch a chain: keep its nodes in order of use, or follow several chains at once.".into(),
         Fix::DenseArray => "Keep what the loop reads in a dense array of its own, or do more in each pass over it.".into(),
         Fix::ShrinkOrPrefetch => "Make the data smaller, use it in order of address, or prefetch it some accesses ahead.".into(),
@@ -177,9 +170,9 @@ pub fn advice(DiagnosisRow { diagnosis, advice, .. }: &DiagnosisRow) -> String {
     let mut said: Vec<String> = Vec::new();
     for (number, (cause, fixes)) in diagnosis.causes().zip(&advice.fixes).enumerate() {
         if !advice.fixes[..number].contains(fixes) {
-            said.extend(
-                (number > 0).then(|| format!("As for the {}:", headline(cause.kind, &cause.hotspot.data))),
-            );
+            if number > 0 {
+                said.push(format!("As for the {}:", headline(cause.kind, &cause.hotspot.data)));
+            }
             said.extend(fixes.iter().map(fix));
         }
     }

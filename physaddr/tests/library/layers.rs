@@ -1,6 +1,7 @@
-//! The modules import only from the rows above their own, in the table that `CONTRIBUTING.md` has.
+//! The modules import only from the rows above their own, in the table that `CONTRIBUTING.md` has. From
+//! `analysis` to `view`, the files within a folder import in one direction too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Each folder of `src`, with its row. A row of the table starts like "| 2 | `sys`, `machine` |".
@@ -61,4 +62,97 @@ fn every_way_to_reach_the_root_is_seen() {
     assert_eq!(imports(code, 2), ["cli", "view"]);
     // A list hides its modules, so it is taken for one that has no row.
     assert_eq!(imports("use crate::{cli, view};", 2), [""]);
+}
+
+/// A module's path from the crate's root.
+type Module = Vec<String>;
+
+/// Every path in the code, with lists such as `a::{b, c}` spelled out. A child's declaration is the path `self::child`.
+fn paths(code: &str) -> Vec<Module> {
+    let lines = code.split("#[cfg(test)]").next().unwrap().lines();
+    let code: Vec<&str> = lines.map(|line| line.split("//").next().unwrap()).collect();
+    let code = code.join(" ").replace("mod ", "self::").replace("::{", "::<list>");
+    let (mut found, mut lists) = (Vec::new(), Vec::<String>::new());
+    for piece in code.split_inclusive(|letter: char| !letter.is_alphanumeric() && !"_:<".contains(letter)) {
+        let prefix: String = lists.last().cloned().unwrap_or_default();
+        if let Some(start) = piece.strip_suffix("<list>") {
+            lists.push(prefix + start);
+            continue;
+        }
+        for word in piece.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter)) {
+            if !word.is_empty() {
+                found.push(format!("{prefix}{word}").split("::").map(str::to_owned).collect());
+            }
+        }
+        if piece.ends_with('}') {
+            lists.pop();
+        }
+    }
+    found
+}
+
+/// The module that a path in `own` leads into, if it starts with `crate`, `super` or `self`.
+fn resolve<'a>(own: &Module, path: &Module, modules: &'a BTreeMap<Module, String>) -> Option<&'a Module> {
+    let ups: usize = path.iter().take_while(|part| *part == "super").count();
+    let whole: Module = match path[0].as_str() {
+        "crate" => path[1..].to_vec(),
+        "self" => [own, &path[1..]].concat(),
+        // By itself it is a visibility.
+        "super" if path.len() > 1 => [&own[..own.len().saturating_sub(ups)], &path[ups..]].concat(),
+        _ => return None,
+    };
+    modules.keys().filter(|module| whole.starts_with(module)).max_by_key(|module| module.len())
+}
+
+/// The modules that are on a cycle of imports, or between two. `modules` has the code of each.
+fn in_cycles(modules: &BTreeMap<Module, String>) -> Vec<String> {
+    let mut edges = BTreeSet::<(&Module, &Module)>::new();
+    for (own, code) in modules {
+        let imported = paths(code).into_iter().filter_map(|path| resolve(own, &path, modules));
+        // The test of the rows checks imports from other folders.
+        edges.extend(imported.filter(|other| other[0] == own[0] && *other != own).map(|other| (own, other)));
+    }
+    loop {
+        let (importers, imported): (BTreeSet<&Module>, BTreeSet<&Module>) = edges.iter().copied().unzip();
+        let count: usize = edges.len();
+        edges.retain(|(own, other)| imported.contains(own) && importers.contains(other));
+        if edges.len() == count {
+            return importers.into_iter().map(|module| module.join("::")).collect();
+        }
+    }
+}
+
+#[test]
+fn no_files_import_each_other_from_analysis_to_view() {
+    let (source, mut modules) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), BTreeMap::new());
+    for folder in ["analysis", "advice", "report", "gate", "diff", "view"] {
+        for file in
+            files_under(&source.join(folder)).iter().filter(|file| file.extension() == Some("rs".as_ref()))
+        {
+            let path = file.strip_prefix(&source).unwrap().with_extension("");
+            let parts = path.iter().map(|part| part.to_str().unwrap().to_owned());
+            modules.insert(
+                parts.filter(|part| part != "mod").collect::<Module>(),
+                std::fs::read_to_string(file).unwrap(),
+            );
+        }
+    }
+    modules.retain(|module, _| module.len() < 3 || module[1] != "sharing"); // SHIM: delete, to check `sharing` too
+    assert!(modules.len() > 50, "{}", modules.len());
+    assert_eq!(in_cycles(&modules), [""; 0]);
+}
+
+#[test]
+fn a_cycle_is_seen_through_a_list_a_parent_or_the_root() {
+    let with = |second: &str| {
+        let files = [("top", "mod a;\nmod b;"), ("top::a", "use super::{b::{self, B}};"), ("top::b", second)];
+        in_cycles(
+            &files
+                .map(|(path, code)| (path.split("::").map(str::to_owned).collect(), code.to_owned()))
+                .into(),
+        )
+    };
+    assert_eq!(with("use crate::other::a; // super::a"), [""; 0]);
+    assert_eq!(with("fn f(_: Vec<crate::top::a::A>) {}"), ["top::a", "top::b"]);
+    assert_eq!(with("use super::Shared;"), ["top", "top::a", "top::b"]);
 }
