@@ -38,6 +38,9 @@ cases/workers-O2      | --all-user                | cases/workers.cpp -O2       
 cases/two-roles       | --all-user -d 1           | cases/two-roles.c -O2               | @
 cases/arc             |                           | cases/service.rs -O                 | @ 1 arc
 cases/unseen          |                           | unseen.c -O2                        | @
+cases/compute         | --all-user                | cases/compute.c -O2                 | @ 2000
+cases/tangled-line    | --all-user                | cases/tangled.c -O2                 | @ line 2000
+cases/tangled-struct  | --all-user                | cases/tangled.c -O2                 | @ struct 2000
 cases/meters          |                           | cases/Meters.java                   | java -XX:ObjectAlignmentInBytes=64 -cp @ Meters 2
 cases/interfaces      | --all-user                | names/Shapes.java                   | java -cp @ Shapes interfaces 1200
 processes/segment     |                           | probe -O2 -static                   | @ segment 8 500
@@ -54,6 +57,11 @@ locks/cpp-O0          | --all-user -F 1999        | locks/registry.cpp -O0      
 locks/go              | --all-user -F 1999        | locks/cache.go                      | @ 1000
 locks/rust            | --all-user                | cases/service.rs -O                 | @ 1 mutex
 locks/sleepers        | --waits                   | locks/sleepers.c -O2                | @
+locks/readers-go      | --all-user                | locks/readers.go                    | @ read 2000
+locks/readers-cpp     | --all-user                | locks/readers.cpp -O2               | @ read 2000
+locks/readers-rust    | --all-user                | locks/readers.rs -O                 | @ 2000
+locks/writers-go      | --all-user                | locks/readers.go                    | @ write 2000
+locks/writers-cpp     | --all-user                | locks/readers.cpp -O2               | @ write 2000
 misses/cells          | --all-user -d 1           | cases/cells.c -O2                   | @
 misses/hash           | --all-user -F 1999        | cases/lookups.c -O2                 | @ 3 hash
 misses/list           | --all-user -F 1999        | cases/lookups.c -O2                 | @ 2 list

@@ -1,6 +1,7 @@
 //! The words for each kind of diagnosis: its name, its evidence and its fixes.
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use super::grid::{Grid, users};
@@ -165,11 +166,12 @@ pub fn evidence(DiagnosisRow { diagnosis, line, .. }: &DiagnosisRow) -> String {
     said.join(" ")
 }
 
-/// Causes with the same fixes have them once.
+/// Locks or counters whose fixes differ only in the function to change have them once.
 pub fn advice(DiagnosisRow { diagnosis, advice, .. }: &DiagnosisRow) -> String {
     let mut said: Vec<String> = Vec::new();
     for (number, (cause, fixes)) in diagnosis.causes().zip(&advice.fixes).enumerate() {
-        if !advice.fixes[..number].contains(fixes) {
+        let is_alike = |other: &Vec<Fix>| other.iter().map(discriminant).eq(fixes.iter().map(discriminant));
+        if cause.kind == Kind::FalseSharing || !advice.fixes[..number].iter().any(is_alike) {
             if number > 0 {
                 said.push(format!("As for the {}:", headline(cause.kind, &cause.hotspot.data)));
             }

@@ -1,5 +1,7 @@
 //! The evidence, advice and proposals that go with a verdict or a diagnosis.
 
+use std::collections::BTreeMap;
+
 use physaddr_tests::advice::{COLLIDING, COLLISIONS};
 use physaddr_tests::corpus::collision_name;
 use physaddr_tests::{items, number};
@@ -108,6 +110,57 @@ fn neighbouring_objects_are_aligned_and_their_fields_left_together() {
 fn c_is_told_to_align_and_java_to_use_contended() {
     assert!(says(&first_diagnosis("demo/plain")["proposal"], "source", "_Alignas(64) atomic_long errors;"));
     assert!(says(&first_diagnosis("cases/meters")["proposal"], "source", "@Contended"));
+}
+
+#[test]
+fn a_line_with_two_causes_has_one_diagnosis_that_does_not_contradict_itself() {
+    let report = replay("", "cases/tangled-line");
+    let [diagnosis] = items(&report["diagnoses"]) else { panic!("{}", report["diagnoses"]) };
+    let mut kinds: Vec<&str> =
+        items(&diagnosis["causes"]).iter().filter_map(|own| own["kind"].as_str()).collect();
+    kinds.sort_unstable();
+    assert_eq!(kinds, ["false-sharing", "lock"]);
+    assert!(says(diagnosis, "advice", "Take it less often") && diagnosis["proposal"]["type"] == "desk");
+    assert!(!says(diagnosis, "advice", "Padding will not help."), "{diagnosis}");
+}
+
+#[test]
+fn a_struct_has_one_proposal_that_serves_all_its_diagnoses() {
+    let report = replay("", "cases/tangled-struct");
+    let [first, second] = items(&report["diagnoses"]) else { panic!("{}", report["diagnoses"]) };
+    let fields: BTreeMap<&str, u64> = offsets(&first["proposal"]["fields"]).into_iter().collect();
+    for pair in [["reads", "writes"], ["hits", "misses"]] {
+        assert_ne!(fields[pair[0]] / 64, fields[pair[1]] / 64, "{first}");
+    }
+    assert!(second["proposal"].is_null() && says(second, "advice", "An earlier diagnosis"), "{second}");
+}
+
+#[test]
+fn a_runtimes_type_is_not_the_users_to_pad() {
+    let diagnosis = first_diagnosis("cases/interfaces");
+    assert!(
+        says(&diagnosis, "advice", "belongs to a runtime") && diagnosis["proposal"].is_null(),
+        "{diagnosis}"
+    );
+    assert!(!["pad", "Pad", "apart"].iter().any(|word| says(&diagnosis, "advice", word)), "{diagnosis}");
+}
+
+#[test]
+fn the_share_of_false_sharing_is_not_called_a_cost() {
+    assert!(says(&first_diagnosis("demo/plain"), "advice", "not a cost: padding may gain anything"));
+}
+
+#[test]
+fn a_lock_is_told_to_publish_a_snapshot_only_if_no_writer_takes_it() {
+    let readers =
+        ["c-O2/read_lock", "c-O0/read_lock", "locks/readers-go", "locks/readers-cpp", "locks/readers-rust"];
+    for name in readers.into_iter().chain(["locks/writers-go", "locks/writers-cpp", "locks/go", "locks/rust"])
+    {
+        let diagnosis = first_diagnosis(name);
+        assert_eq!(diagnosis["kind"], "lock", "{name}");
+        let said = [says(&diagnosis, "evidence", "only readers"), says(&diagnosis, "advice", "snapshot")];
+        assert_eq!(said, [readers.contains(&name); 2], "{name}: {diagnosis}");
+    }
 }
 
 #[test]

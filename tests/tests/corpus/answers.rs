@@ -36,6 +36,9 @@ fn listed(words: BTreeSet<String>, separator: &str) -> String {
 /// As `expected.txt` defines them.
 fn answers(report: &Value) -> [String; 3] {
     let (diagnoses, row) = (items(&report["diagnoses"]), &report["rows"][0]);
+    if row.is_null() {
+        return ["-"; 3].map(str::to_owned);
+    }
     let verdict = items(&report["findings"]).first().unwrap_or(row)["verdict"].as_str().unwrap();
     let kinds = diagnoses.iter().map(|diagnosis| diagnosis["kind"].as_str().unwrap().to_owned());
     let name_of =
@@ -73,7 +76,8 @@ fn each_recording_has_its_verdict_diagnosis_and_names() {
         // Having no diagnosis means something only if the workload was seen.
         let probes: u64 =
             items(&report["rows"]).iter().filter_map(|row| row["contention"]["probes"].as_u64()).sum();
-        if probes < 50 && items(&report["diagnoses"]).is_empty() {
+        let is_off_memory = items(&report["rows"]).is_empty() && number(&report["samples"]["total"]) >= 500;
+        if probes < 50 && items(&report["diagnoses"]).is_empty() && !is_off_memory {
             wrong += &format!("{name} has only {probes} probes\n");
         }
     }

@@ -15,6 +15,11 @@ fn the_gate_has_the_documented_statuses() {
         // A quarter of a second is enough, even from one of two CPUs.
         ("cases/shards-brief", "false-sharing", 3),
         ("cases/shards-one-side", "false-sharing", 3),
+        ("cases/compute", "false-sharing,lock,cache-misses", 0),
+        // One diagnosis has both causes.
+        ("cases/tangled-line", "false-sharing", 3),
+        ("cases/tangled-line", "lock", 3),
+        ("cases/tangled-line", "hot-counter", 0),
         ("cases/arc", "hot-counter", 3),
         ("cases/arc", "lock --fail-on Hot_Counter:10%", 3),
         ("cases/arc", "lock,cache-misses", 0),
@@ -24,6 +29,12 @@ fn the_gate_has_the_documented_statuses() {
         assert_eq!(show(&format!("--fail-on {flags}"), name).status, Some(status), "{name} {flags}");
     }
     show("--fail-on slow", "cases/arc").assert_refusal(2, "hot-counter, lock");
+}
+
+#[test]
+fn a_filter_that_hides_every_line_is_the_only_flag_blamed() {
+    let outcome = show("--fail-on false-sharing --phys 0x0-0x1", "demo/plain");
+    assert!(outcome.status == Some(4) && outcome.stderr.ends_with("; drop --phys\n"), "{outcome:?}");
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! The corpus has the diagnoses. These tests need a live run as well.
 
+use std::collections::BTreeSet;
+
 use physaddr_tests::advice::{COLLIDING, COLLISIONS, follow};
 use physaddr_tests::build::compile;
 use physaddr_tests::corpus::{collision_name, recording};
 use physaddr_tests::evidence::{LONG_MS, LONG_S, Profiling, on_first_line, top_until};
-use physaddr_tests::process::{physaddr, report};
-use physaddr_tests::{items, number};
+use physaddr_tests::process::{physaddr, report, top};
+use physaddr_tests::{accesses, items, number};
 
 #[test]
 #[ignore = "compiles and runs 12 programs"]
@@ -40,4 +42,15 @@ fn a_hash_tables_misses_are_on_memory_and_have_the_names_that_a_diagnosis_needs(
         "{diagnosis}"
     );
     assert!(diagnosis["data"][0].as_str().unwrap().starts_with("entry."), "{diagnosis}");
+}
+
+#[test]
+fn a_block_that_is_used_again_does_not_keep_the_name_of_its_first_life() {
+    let (report, _) = top("--all-user -n 1", &[&compile("tests/workloads/names/reused.c", &["-O2"]), "1000"]);
+    let names_in = |function: &str| -> BTreeSet<Option<&str>> {
+        let own = accesses(&report).filter(|(_, access)| access["function"] == function);
+        own.map(|(_, access)| access["data"].as_str()).collect()
+    };
+    assert_eq!(names_in("visit"), [Some("session.hits")].into());
+    assert_eq!(names_in("scribble"), [None].into());
 }
