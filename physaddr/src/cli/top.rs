@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::Status;
 use super::options::{SamplingArgs, TargetArgs, ViewArgs};
 use super::present::{Presenter, command_status};
-use crate::analysis::report::By;
+use crate::capture::plan::CommandOutput;
 use crate::driver::live::{self, Feed};
 use crate::driver::output::keep_apart;
 use crate::driver::recorder::Recorder;
@@ -14,7 +14,7 @@ use crate::driver::sampling::Sampling;
 use crate::driver::{block_on, once};
 use crate::model::facts::Input;
 use crate::profile::Profile;
-use crate::sources::bpf::plan::CommandOutput;
+use crate::report::By;
 
 pub const DEFAULT_DURATION: Duration = Duration::from_secs(5);
 

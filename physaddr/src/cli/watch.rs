@@ -8,10 +8,10 @@ use super::present::Presenter;
 use super::top::DEFAULT_DURATION;
 use super::{Status, parse};
 use crate::Usage;
-use crate::analysis::report::By;
+use crate::capture::plan::{Plan, Target, Watchpoint};
 use crate::driver::{block_on, once, translate};
 use crate::model::address::VirtAddr;
-use crate::sources::bpf::plan::{Plan, Target, Watchpoint};
+use crate::report::By;
 use crate::view::Format;
 
 #[derive(clap::Args)]

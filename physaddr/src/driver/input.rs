@@ -159,7 +159,7 @@ impl FileInput {
         }
         names
             .variables
-            .retain(|(variable, name)| !name.has_offset() || tables.variable_names.get(variable).is_none());
+            .retain(|(variable, name)| !name.has_offset() || !tables.variable_names.contains_key(variable));
         profile.tables.name(&names);
     }
 }

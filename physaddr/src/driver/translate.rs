@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow};
 use physaddr_common::skip::Skip;
 use serde::Serialize;
 
-use crate::analysis::describe::backing;
-use crate::analysis::report::Backing;
+use crate::analysis::backing::Backing;
+use crate::analysis::backing::backing;
 use crate::capture::programs::Programs;
 use crate::capture::targets::processes_of;
 use crate::machine::Root;
@@ -90,7 +90,7 @@ pub fn translate(id: u32, addresses: &[VirtAddr]) -> Result<Translations> {
     };
     let rows = addresses.iter().zip(answers).map(describe).collect();
 
-    Ok(Translations { schema: crate::analysis::report::SCHEMA, address_space: machine.address_space(), rows })
+    Ok(Translations { schema: crate::report::SCHEMA, address_space: machine.address_space(), rows })
 }
 
 /// The start and size of each symbol with this name, in every binary of the process.

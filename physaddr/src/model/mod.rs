@@ -11,5 +11,3 @@ pub mod object;
 pub mod suspect;
 pub mod tables;
 pub mod text;
-
-pub use crate::runtime::vocabulary; // SHIM: crate::runtime::vocabulary

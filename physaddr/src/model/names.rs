@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::chunk::{Location, ObjectId, SiteId};
 use super::data_name::DataName;
 use super::layout::{Layout, LayoutId};
-pub use crate::runtime::is_library; // SHIM: crate::runtime::is_library
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Frame {

@@ -161,6 +161,8 @@ pub struct Use {
     pub cpu_node: Option<u16>,
 }
 
+pub type Uses<'a> = [(&'a Use, &'a Tally)];
+
 #[derive(Clone, Debug)]
 pub struct Line {
     pub number: LineNumber,

@@ -204,14 +204,14 @@ impl Profile {
         self.contacts.parallel_slots.max(self.totals.parallel_ticks as u64)
     }
 
-    /// Whether verdicts rest on samples that fell in one time slot, for want of probes.
-    pub fn has_slots(&self) -> bool {
-        self.input == Input::PerfData || self.run.format_version == 1
+    /// A perf.data and a version 1 recording have none.
+    pub fn has_probes(&self) -> bool {
+        self.input != Input::PerfData && self.run.format_version > 1
     }
 
-    /// Whether the samples that have no address still have their code.
-    pub fn knows_all_code(&self) -> bool {
-        !self.has_slots()
+    /// Whether the input says which code took the samples that have no address. Those without probes do not.
+    pub fn has_code_of_all_samples(&self) -> bool {
+        self.has_probes()
     }
 
     /// Folded or not.

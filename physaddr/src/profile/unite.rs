@@ -114,7 +114,7 @@ impl Profile {
         let is_steady = |line: &Line| !line.moved && line.sightings >= MIN_STEADY_SIGHTINGS;
         // A private page that is freed can come back, with another's use of the frame in between.
         let is_surely_shared =
-            a.was_changed || b.was_changed || (self.has_slots() && is_steady(a) && is_steady(b));
+            a.was_changed || b.was_changed || (!self.has_probes() && is_steady(a) && is_steady(b));
         match (*first, *second) {
             (LineId::Shared(file, offset), LineId::Cached(other, at, _)) if (file, offset) == (other, at) => {
                 true

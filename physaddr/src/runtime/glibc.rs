@@ -1,11 +1,17 @@
 //! The C library, its allocator, and the compiler's own headers and helpers.
 
 use super::library_types::Types;
-use super::{HugePages, Runtime, contains_any, starts_with_any};
+use super::{HugePageSetting, Runtime, contains_any, starts_with_any};
 use crate::model::layout::Language;
 
-pub const HUGE_PAGES: HugePages =
-    HugePages::Variable { allocator: "malloc", name: "GLIBC_TUNABLES", value: "glibc.malloc.hugetlb=1" };
+pub const HUGE_PAGES: HugePageSetting = HugePageSetting::Variable {
+    allocator: "malloc",
+    name: "GLIBC_TUNABLES",
+    value: "glibc.malloc.hugetlb=1",
+};
+
+/// Readers and writers both release a lock with this.
+pub const RWLOCK_RELEASE: &str = "pthread_rwlock_unlock";
 
 pub const GLIBC: Runtime = Runtime {
     // It is given no `is_own_binary`, since its code works on the user's structs too, as when it locks their mutexes.
@@ -33,6 +39,14 @@ pub const GLIBC: Runtime = Runtime {
         is_typedef: |name| name.starts_with("pthread_") || name == "sem_t",
         ..Types::NONE
     },
+    own_names: &["malloc_state", "main_arena", "_IO_FILE"],
+    // `std::shared_mutex` calls these too.
+    read_locks: &[
+        "pthread_rwlock_rd",
+        "pthread_rwlock_tryrd",
+        "pthread_rwlock_timedrd",
+        "pthread_rwlock_clockrd",
+    ],
     malloc_prefixes: &[""],
     ..Runtime::NONE
 };

@@ -1,10 +1,11 @@
 //! Go's runtime and standard library.
 
 use super::library_types::Types;
-use super::{HugePages, Runtime, contains_any};
+use super::{HugePageSetting, Runtime, contains_any};
 use crate::model::layout::{Language, Layout};
+use crate::model::names::SiteName;
 
-pub const HUGE_PAGES: HugePages = HugePages::KernelOnly;
+pub const HUGE_PAGES: HugePageSetting = HugePageSetting::KernelOnly;
 
 /// The first element of each standard package's path.
 const STANDARD_PACKAGES: &str = "archive bufio bytes compress container context crypto database debug encoding errors \
@@ -14,6 +15,8 @@ const STANDARD_PACKAGES: &str = "archive bufio bytes compress container context 
 pub const GO: Runtime = Runtime {
     is_library_source: |file| is_source(file) && contains_any(file, &["/src/sync/", "/src/runtime/"]),
     is_own_type,
+    own_names: &["runtime.", "runtime/", "sync/", "internal/"],
+    read_locks: &["RWMutex).RLock", "RWMutex).TryRLock", "RWMutex).RUnlock"],
     types: Types {
         prefixes: &["sync.", "sync/atomic.", "internal/sync.", "[]"],
         names: &["string"],
@@ -24,6 +27,12 @@ pub const GO: Runtime = Runtime {
 
 pub fn is_source(file: &str) -> bool {
     file.ends_with(".go")
+}
+
+/// Go gives the atomic of an inlined `RLock` to its caller. It never inlines a writer's functions.
+pub fn may_be_inlined_reader(name: &SiteName) -> bool {
+    let is_users = |file: &str| is_source(file) && !(GO.is_library_source)(file);
+    name.inlined.is_empty() && name.frame.file.as_deref().is_some_and(is_users)
 }
 
 /// A type's name starts with its package's path, as in `net/http.conn`. A module's path may start with a host instead,

@@ -12,8 +12,9 @@ mod node;
 mod rust;
 pub mod vocabulary;
 
+pub use self::hotspot::contended;
 use self::live::LiveNames;
-use crate::model::chunk::{Allocator, Binary, BinaryKind, Process, file_name};
+use crate::model::chunk::{Allocator, Binary, Process, file_name};
 use crate::model::layout::Layout;
 use crate::model::names::Frame;
 
@@ -46,12 +47,16 @@ pub struct Runtime {
     function_prefixes: Words,
     /// Whether a struct or class is its own, judged by its name and by where it is declared.
     is_own_type: fn(&Layout) -> bool,
+    /// How the names of its own types and globals start, for data whose struct is not known.
+    own_names: Words,
     types: library_types::Types,
     /// The names of types and fields that are locks; of types that are counters; and how those of reference counts start.
     locks: Words,
     counters: Words,
     reference_counts: Words,
-    huge_pages: Option<HugePages>,
+    /// Parts of the names of the functions that take or release a lock for reading.
+    read_locks: Words,
+    huge_pages: Option<HugePageSetting>,
     /// What it puts before `malloc`, `free` and the like.
     pub malloc_prefixes: Words,
     /// How to have it write `/tmp/perf-PID.map`.
@@ -69,10 +74,12 @@ impl Runtime {
         namespaces: &[],
         function_prefixes: &[],
         is_own_type: |_| false,
+        own_names: &[],
         types: library_types::Types::NONE,
         locks: &[],
         counters: &[],
         reference_counts: &[],
+        read_locks: &[],
         huge_pages: None,
         malloc_prefixes: &[],
         perf_map: None,
@@ -82,7 +89,7 @@ impl Runtime {
 
 /// How to have a runtime put its heap on huge pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HugePages {
+pub enum HugePageSetting {
     /// It has no setting, so transparent huge pages must be `always` for the whole machine.
     KernelOnly,
     Flag {
@@ -103,7 +110,7 @@ pub enum HugePages {
 }
 
 /// The setting for the anonymous memory that `frame` uses in `process`.
-pub fn huge_pages(process: &Process, frame: &Frame) -> HugePages {
+pub fn huge_pages(process: &Process, frame: &Frame) -> HugePageSetting {
     // Go is linked statically, so only its source files show it.
     if frame.file.as_deref().is_some_and(go::is_source) {
         return go::HUGE_PAGES;
@@ -140,17 +147,19 @@ pub fn is_library(frame: &Frame) -> bool {
     }
 }
 
-/// Whether the struct belongs to the kernel, a runtime or a standard library, so that the user cannot lay it out anew.
-/// `accessor` is the binary of some code that uses it.
-pub fn is_runtime_type(layout: &Layout, accessor: &Binary) -> bool {
+/// Whether some data's type belongs to a runtime or a standard library. `name` is the type's, or where no layout is known,
+/// the root of the data's name. `accessor` is the binary of some code that uses it.
+pub fn is_runtime_type(name: &str, layout: Option<&Layout>, accessor: &Binary) -> bool {
     let owns = |runtime: &Runtime| {
+        let declares = |layout: &Layout| {
+            (runtime.is_own_type)(layout) || layout.file.as_deref().is_some_and(runtime.is_library_source)
+        };
         (runtime.is_own_binary)(file_name(&accessor.path))
-            || (runtime.is_own_type)(layout)
-            || layout.file.as_deref().is_some_and(runtime.is_library_source)
+            || starts_with_any(name, runtime.own_names)
+            || layout.is_some_and(declares)
     };
-    accessor.kind == BinaryKind::Kernel
-        || library_types::is_library_type(&layout.name)
-        || ALL.iter().any(owns)
+    let is_in_namespace = name.split_once("::").is_some_and(|(root, _)| is_library_namespace(root));
+    is_in_namespace || (layout.is_some() && library_types::is_library_type(name)) || ALL.iter().any(owns)
 }
 
 fn starts_with_any(text: &str, starts: &[&str]) -> bool {
@@ -159,11 +168,4 @@ fn starts_with_any(text: &str, starts: &[&str]) -> bool {
 
 fn contains_any(text: &str, parts: &[&str]) -> bool {
     parts.iter().any(|part| text.contains(part))
-}
-
-// SHIM: crate::runtime::is_library_binary
-impl Binary {
-    pub fn is_runtime(&self) -> bool {
-        is_library_binary(self)
-    }
 }

@@ -25,6 +25,7 @@ pub const RUST: Runtime = Runtime {
         ],
         ..Types::NONE
     },
+    read_locks: &["RwLock::read", "RwLock::try_read", "RwLockReadGuard", "lock_shared"],
     reference_counts: &["Arc<"],
     ..Runtime::NONE
 };

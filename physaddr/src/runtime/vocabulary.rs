@@ -1,7 +1,8 @@
 //! What the words in a name say: whether a function is a lock's, and whether data is a lock or a count.
 
-use super::{ALL, starts_with_any};
+use super::{ALL, contains_any, glibc, go, starts_with_any};
 use crate::model::data_name::{DataName, Step};
+use crate::model::names::SiteName;
 use crate::model::text::short_function;
 
 const LOCK_WORDS: [&str; 18] = [
@@ -55,6 +56,30 @@ pub fn is_lock_function(name: &str) -> bool {
     let has = |wanted: &[&str]| own.iter().any(|word| wanted.contains(&word.as_str()));
     (has(&LOCK_WORDS) && !has(&OTHER_WORDS))
         || parts.next().is_some_and(|owner| ends_with_one_of(owner, &LOCK_WORDS))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LockRole {
+    Reader,
+    /// The code shows neither a reader nor a writer, and a writer would show elsewhere.
+    Either,
+    MayBeWriter,
+}
+
+/// What the code of an access to a reader-writer lock says of its taker.
+pub fn lock_role(name: &SiteName) -> LockRole {
+    let frames = name.inlined.iter().chain([&name.frame]).chain(&name.stack);
+    let functions: Vec<String> =
+        frames.filter_map(|frame| frame.function.as_deref()).map(short_function).collect();
+    if ALL.iter().any(|runtime| functions.iter().any(|function| contains_any(function, runtime.read_locks))) {
+        LockRole::Reader
+    } else if functions.iter().any(|function| function.contains(glibc::RWLOCK_RELEASE))
+        || go::may_be_inlined_reader(name)
+    {
+        LockRole::Either
+    } else {
+        LockRole::MayBeWriter
+    }
 }
 
 fn parts(name: &DataName) -> impl Iterator<Item = &str> {

@@ -9,8 +9,3 @@ pub mod live;
 pub mod perf_data;
 pub mod recording;
 mod rewrites;
-
-// SHIM: crate::capture::plan
-pub mod bpf {
-    pub use crate::capture::plan;
-}

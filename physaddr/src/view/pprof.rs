@@ -6,11 +6,12 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::text::plain;
-use crate::analysis::report::{Backing, Key, Report, Rows};
+use crate::analysis::backing::Backing;
 use crate::model::data_name::DataName;
 use crate::model::facts::json_name;
 use crate::model::names::Frame;
 use crate::profile::Profile;
+use crate::report::{Key, Report, Rows};
 
 /// The parts of pprof's `profile.proto` that are used here, by their field numbers.
 #[derive(Message)]
@@ -179,7 +180,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, report: &Report<impl Rows>)
             builder.sample(frames, [access.samples, access.weight, 0], &labels);
         }
     }
-    if profile.knows_all_code() && report.has_all_samples {
+    if profile.has_code_of_all_samples() && report.has_all_samples {
         builder.add_samples_with_no_address(profile);
     }
     let mut packed = flate2::write::GzEncoder::new(out, flate2::Compression::default());

@@ -1,15 +1,15 @@
 //! A model of one line and its writers, under the real probe and the real analysis, on any number of CPUs.
 
-use physaddr::analysis::report::{Key, Report};
 use physaddr::analysis::sharing::Contention;
 use physaddr::analysis::sharing::Verdict;
-use physaddr::analysis::{self, Query};
 use physaddr::model::chunk::SiteId;
 use physaddr::model::event::{Event, Evidence, Kind};
 use physaddr::model::facts::{Input, Run};
 use physaddr::model::names::{Frame, Idiom, Names, SiteName};
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
+use physaddr::report::{self, Query};
+use physaddr::report::{Key, Report};
 use physaddr_common::abi::Op;
 use physaddr_common::probe::{Bus, Line, MAX_ROUNDS, Probe, Probes, byte_mask};
 
@@ -217,7 +217,7 @@ fn simulate(program: Program, cpus: u64, first_tick: u64, ticks: u64) -> Report 
         }
         profile.add(&chunk(counts, (first_tick + start + 50) * 1_000_000));
     }
-    analysis::report(&profile, &Query::default())
+    report::report(&profile, &Query::default())
 }
 
 fn first_row(report: &Report) -> (Verdict, Contention) {

@@ -1,12 +1,12 @@
 //! Released recordings still open, and no damage to any input makes a parser panic.
 
-use physaddr::analysis::report::{By, Key};
 use physaddr::analysis::sharing::Lines;
 use physaddr::analysis::sharing::Verdict;
-use physaddr::analysis::{self, Query};
 use physaddr::machine::{btf, iomem, numa, pmu};
 use physaddr::model::event::{Address, Kind};
 use physaddr::profile::Profile;
+use physaddr::report::{self, Query};
+use physaddr::report::{By, Key};
 use physaddr::sources::recording::{self, Reader, Writer};
 use physaddr_common::arch::Arch;
 use proptest::prelude::*;
@@ -30,7 +30,7 @@ fn show_every_way(profile: &Profile) {
 fn a_recording_of_every_format_version_opens_whole() {
     for version in 1..=recording::VERSION {
         let profile = read(&released(&format!("v{version}-x86_64.physaddr"))).unwrap();
-        let report = analysis::report(&profile, &Query::default());
+        let report = report::report(&profile, &Query::default());
         let Key::Line(line) = &report.rows[0].key else { panic!() };
         assert!(report.warnings.is_empty() && line.verdict == Verdict::FalseSharing);
         assert_eq!(report.findings[0].data, ["stats.errors".into(), "stats.requests".into()]);
@@ -43,7 +43,7 @@ fn version_1_cannot_tell_where_its_unaddressed_samples_were() {
     let [old, new] = [1, 2].map(|version| read(&released(&format!("v{version}-x86_64.physaddr"))).unwrap());
     let row = |profile| {
         serde_json::to_value(
-            &analysis::report(profile, &Query { by: By::Function, ..Query::default() }).rows[0],
+            &report::report(profile, &Query { by: By::Function, ..Query::default() }).rows[0],
         )
         .unwrap()
     };
@@ -51,16 +51,16 @@ fn version_1_cannot_tell_where_its_unaddressed_samples_were() {
     assert_eq!([keys(&old), keys(&new)], [[true; 2], [false; 2]]);
 
     let [old, new] =
-        analysis::diff::Summary::of_both([(&old, &Lines::of(&old)), (&new, &Lines::of(&new))], &[]);
-    let diff = analysis::diff::compare(&old, &new);
-    assert!(diff.rows.iter().all(|row| row.change == analysis::diff::Change::None), "{:?}", diff.rows);
-    assert_eq!(diff.warnings[0].code, "versions-differ");
+        physaddr::diff::Summary::of_both([(&old, &Lines::of(&old)), (&new, &Lines::of(&new))], &[]);
+    let diff = physaddr::diff::compare(&old, &new);
+    assert!(diff.rows.iter().all(|row| row.change == physaddr::diff::Change::None), "{:?}", diff.rows);
+    assert!(matches!(diff.warnings[0], physaddr::diff::Warning::VersionsDiffer));
 }
 
 #[test]
 fn a_recording_from_the_other_architecture_opens() {
     let profile = read(&released("v1-arm64.physaddr")).unwrap();
-    let Key::Line(line) = &analysis::report(&profile, &Query::default()).rows[0].key else { panic!() };
+    let Key::Line(line) = &report::report(&profile, &Query::default()).rows[0].key else { panic!() };
     assert_eq!((profile.run.machine.arch.as_str(), line.page_size.unwrap().bytes()), ("aarch64", 32 << 20));
     assert_eq!(line.accesses[0].frame.function.as_deref(), Some("hammer"));
 }

@@ -1,11 +1,11 @@
 //! Advice on huge pages, for samples whose pages are known.
 
-use physaddr::analysis::report::{By, Key};
-use physaddr::analysis::{self, Query};
 use physaddr::model::address::VirtAddr;
 use physaddr::model::facts::Input;
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
+use physaddr::report::{self, Query};
+use physaddr::report::{By, Key};
 use physaddr_common::abi::Op;
 
 use crate::verdicts::{chunk, count, run};
@@ -22,12 +22,12 @@ fn is_promoted(samples: &[u64], others: u64) -> bool {
     chunk.mappings[0].1.end = VirtAddr(1 << 30);
     let mut profile = Profile::new(run(), Input::Live, Filter::default());
     profile.add(&chunk);
-    let report = analysis::report(&profile, &Query { by: By::Region, ..Query::default() });
+    let report = report::report(&profile, &Query { by: By::Region, ..Query::default() });
     let advice = report.rows.iter().find_map(|row| match &row.key {
         Key::Region { virt: VirtAddr(0), advice, .. } => Some(advice),
         _ => None,
     });
-    advice.unwrap().as_ref().is_some_and(|advice| advice.starts_with("promote"))
+    physaddr::view::advice::for_pages(advice.unwrap()).is_some_and(|advice| advice.starts_with("promote"))
 }
 
 #[test]

@@ -4,21 +4,25 @@ use physaddr::model::chunk::{Binary, BinaryKind, Process};
 use physaddr::model::layout::Language::{self, C, Cpp, Go, Java, Rust};
 use physaddr::model::layout::Layout;
 use physaddr::model::names::Frame;
-use physaddr::runtime::{HugePages, detect_allocator, huge_pages, is_runtime_type};
+use physaddr::runtime::{HugePageSetting, detect_allocator, huge_pages, is_runtime_type};
 
 /// The language, the type, the file that declares it, and the binary that uses it.
 fn is_runtimes((language, name, file, path): (Language, &str, &str, &str)) -> bool {
     let (name, file) = (name.into(), (!file.is_empty()).then(|| file.into()));
     let layout =
         Layout { name, is_typedef: false, language, size: 8, file, source_line: None, members: Vec::new() };
-    let kind = if path == "[kernel]" { BinaryKind::Kernel } else { BinaryKind::Elf };
-    is_runtime_type(&layout, &Binary { kind, path: path.into(), build_id: None })
+    is_runtime_type(
+        &layout.name,
+        Some(&layout),
+        &Binary { kind: BinaryKind::Elf, path: path.into(), build_id: None },
+    )
 }
 
 #[test]
-fn the_types_of_the_kernel_a_runtime_or_a_standard_library_are_told_from_the_users() {
+fn the_types_of_a_runtime_or_a_standard_library_are_told_from_the_users() {
     for case in [
-        (C, "rq", "", "[kernel]"),
+        (Java, "Striped64$Cell", "", "[jit]"),
+        (Cpp, "Klass<Stream>", "", "[jit]"),
         (C, "malloc_state", "./malloc/malloc.c", "/lib/libc.so.6"),
         (C, "timespec", "/usr/include/x86_64-linux-gnu/bits/types/struct_timespec.h", "/srv/app"),
         (C, "_gil_runtime_state", "pycore_gil.h", "/usr/bin/python3.11"),
@@ -51,10 +55,10 @@ fn the_huge_page_setting_is_that_of_whatever_manages_the_heap() {
     let setting = |files: &[&str], source: &str| {
         let process = Process { allocator: detect_allocator(files), ..Process::default() };
         match huge_pages(&process, &Frame { file: Some(source.into()), ..Frame::default() }) {
-            HugePages::KernelOnly => "the kernel's",
-            HugePages::Flag { flag: name, .. }
-            | HugePages::Variable { name, .. }
-            | HugePages::HugetlbfsPath { name, .. } => name,
+            HugePageSetting::KernelOnly => "the kernel's",
+            HugePageSetting::Flag { flag: name, .. }
+            | HugePageSetting::Variable { name, .. }
+            | HugePageSetting::HugetlbfsPath { name, .. } => name,
         }
     };
     assert_eq!(setting(&["libc.so.6"], "main.c"), "GLIBC_TUNABLES");

@@ -1,14 +1,14 @@
 //! A long run keeps a bounded number of definitions, however many tasks and mappings come and go.
 
-use physaddr::analysis::report::{By, Key};
 use physaddr::analysis::sharing::Lines;
-use physaddr::analysis::{self, Query};
 use physaddr::model::address::{FileOffset, VirtAddr};
 use physaddr::model::chunk::Chunk;
 use physaddr::model::event::{Event, Kind};
 use physaddr::model::facts::Input;
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
+use physaddr::report::{self, Query};
+use physaddr::report::{By, Key};
 use physaddr::sources::attribute::{Attributor, Context};
 use physaddr::sources::binaries::{Binaries, Origin};
 use physaddr::tasks::region::Region;
@@ -80,7 +80,7 @@ fn storms_of_processes_threads_and_mappings_are_forgotten_and_a_hot_one_is_kept(
         assert!(
             profile.all_uses().all(|(key, _)| key.mapping.0 == 0 || tables.mappings.contains(key.mapping))
         );
-        let hottest = &analysis::report(&profile, &Query { by: By::Process, ..Query::default() }).rows[0];
+        let hottest = &report::report(&profile, &Query { by: By::Process, ..Query::default() }).rows[0];
         assert!(matches!(&hottest.key, Key::Process { pid: 1, comm, .. } if &**comm == "hot"));
         assert_eq!(hottest.samples, u64::from(HOT_SAMPLES));
     }
@@ -113,8 +113,7 @@ fn live_processes_keep_a_bounded_number_of_mappings() {
 #[test]
 fn rows_that_are_made_one_by_one_are_the_same() {
     let (profile, query) = (storm(|tid| tid), Query::default());
-    let lazily =
-        serde_json::to_string(&analysis::lazy_report(&profile, &Lines::of(&profile), &query)).unwrap();
-    assert_eq!(lazily, serde_json::to_string(&analysis::report(&profile, &query)).unwrap());
+    let lazily = serde_json::to_string(&report::lazy_report(&profile, &Lines::of(&profile), &query)).unwrap();
+    assert_eq!(lazily, serde_json::to_string(&report::report(&profile, &query)).unwrap());
     assert!(lazily.matches("verdict_reason").count() > 100);
 }

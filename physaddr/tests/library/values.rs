@@ -76,7 +76,8 @@ fn lists_and_counts() {
     }
     assert!(["0", "1,5", "0.5", "-3"].iter().all(|text| count(text).is_err()));
     assert_eq!(channel_bits("8^12, 9^13").unwrap().0, [0x1100, 0x2200]);
-    let limit = |text| fail_on(text).map(|limit| (limit.kind.words(), limit.min_share)).ok();
+    let limit =
+        |text| fail_on(text).map(|limit| (physaddr::view::diagnosis::name(limit.kind), limit.min_share)).ok();
     assert_eq!(
         ["false-sharing", "False_Sharing:5%", "locks", "cache miss=50", "lock:-1", "sharing"].map(limit),
         [

@@ -1,12 +1,10 @@
 //! Folding, and the verdicts for an input with no probes, on streams of counts whose truth is known.
 
 use physaddr::analysis::diagnoses::Kind;
-use physaddr::analysis::diff::{self, Change, Summary};
-use physaddr::analysis::gate::{Gate, Limit, Outcome, gate};
-use physaddr::analysis::report::{By, Key, Report};
 use physaddr::analysis::sharing::Lines;
 use physaddr::analysis::sharing::Verdict;
-use physaddr::analysis::{self, Query};
+use physaddr::diff::{self, Change, Summary};
+use physaddr::gate::{Gate, Limit, gate};
 use physaddr::model::address::{PageSize, PhysAddr, VirtAddr};
 use physaddr::model::chunk::{BackingKind, Chunk, Mapping, MappingId, ProcessId, SiteId, Thread, ThreadId};
 use physaddr::model::event::{self, Access, Address, Event, Evidence, Sample};
@@ -14,6 +12,8 @@ use physaddr::model::facts::{AddressSpace, Input, Run, Source};
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
 use physaddr::profile::line::Handoffs;
+use physaddr::report::{self, Query};
+use physaddr::report::{By, Key, Report};
 use physaddr_common::abi::Op;
 
 pub fn run() -> Run {
@@ -96,7 +96,7 @@ fn verdicts(report: &Report) -> Vec<Verdict> {
 }
 
 fn judge(cpus: u16, doing: impl Fn(u64, u32) -> Option<Doing>) -> Vec<Verdict> {
-    verdicts(&analysis::report(
+    verdicts(&report::report(
         &profile(Filter::default(), cpus, |tick, cpu| doing(tick, cpu.into())),
         &Query::default(),
     ))
@@ -174,7 +174,7 @@ fn one_bug_over_many_objects_is_one_finding() {
     let spread = profile(Filter::default(), 2, |tick, cpu| {
         Some((u32::from(cpu) + 1, scramble(tick, cpu.into()) % 128 * 64 + u64::from(cpu) * 8, Op::Write))
     });
-    let findings = analysis::report(&spread, &Query::default()).findings;
+    let findings = report::report(&spread, &Query::default()).findings;
     assert!(matches!(findings.as_slice(), [only] if only.lines > 100), "{}", findings.len());
 }
 
@@ -184,7 +184,7 @@ fn a_table_that_all_threads_update_is_no_finding() {
         let table = profile(Filter::default(), 2, |tick, cpu| {
             Some((u32::from(cpu) + 1, scramble(tick, cpu.into()) % words * 8, Op::Atomic))
         });
-        assert_eq!(analysis::report(&table, &Query::default()).findings.len(), 0, "{words} words");
+        assert_eq!(report::report(&table, &Query::default()).findings.len(), 0, "{words} words");
     }
 }
 
@@ -193,17 +193,15 @@ fn adjacent_lines_are_one_at_128_bytes() {
     let wide = profile(Filter { line_size: Some(128), ..Filter::default() }, 2, |_, cpu| {
         Some((u32::from(cpu) + 1, u64::from(cpu) * 64, Op::Write))
     });
-    assert_eq!(verdicts(&analysis::report(&wide, &Query::default())), [Verdict::FalseSharing]);
+    assert_eq!(verdicts(&report::report(&wide, &Query::default())), [Verdict::FalseSharing]);
 }
 
 #[test]
 fn a_gate_that_saw_one_cpu_cannot_tell() {
     let gate_on = |cpus| {
         let own_line = |_, cpu| Some((u32::from(cpu) + 1, u64::from(cpu) * 64, Op::Write));
-        let report = analysis::report(&profile(Filter::default(), cpus, own_line), &Query::default());
-        let outcome =
-            Outcome { findings: &[], diagnoses: &[], blindness: report.blindness, thinness: report.thinness };
-        gate(&outcome, &[Limit { kind: Kind::FalseSharing, min_share: 0.0 }])
+        let report = report::report(&profile(Filter::default(), cpus, own_line), &Query::default());
+        gate(&[], &[], report.doubt, &[Limit { kind: Kind::FalseSharing, min_share: 0.0 }])
     };
     assert!(matches!([gate_on(1), gate_on(2)], [Gate::CannotTell(_), Gate::Passed]));
 }
@@ -213,9 +211,13 @@ fn a_line_whose_mapping_is_unknown_is_not_private_and_the_gate_cannot_tell() {
     let mut unmapped =
         profile(Filter::default(), 2, |_, cpu| Some((u32::from(cpu) + 1, u64::from(cpu) * 64, Op::Write)));
     unmapped.tables.mappings = Default::default();
-    let report = analysis::report(&unmapped, &Query::default());
+    let report = report::report(&unmapped, &Query::default());
     assert_eq!(verdicts(&report), [Verdict::Unknown; 2]);
-    assert!(report.blindness.is_some_and(|cause| cause.contains("mapping could not be read")));
+    assert!(
+        report
+            .doubt
+            .is_some_and(|doubt| physaddr::view::notes::doubt(doubt).contains("mapping could not be read"))
+    );
 }
 
 #[test]
@@ -229,14 +231,14 @@ fn folding_keeps_the_totals_and_the_hot_rows_on_256_cpus() {
     };
     let folded = profile(Filter { memory_limit: 4 << 20, ..Filter::default() }, 256, doing);
     assert!(folded.all_uses().count() < 20_000);
-    let lines = analysis::report(&folded, &Query::default());
+    let lines = report::report(&folded, &Query::default());
     assert_eq!(lines.rows.iter().map(|row| row.samples).sum::<u64>() + lines.samples.folded, 256 * 3000);
     assert_eq!(
-        (lines.rows[0].samples, verdicts(&lines)[0], lines.warnings[0].code.as_str()),
+        (lines.rows[0].samples, verdicts(&lines)[0], lines.warnings[0].code()),
         (24_000, Verdict::FalseSharing, "folded")
     );
     assert_eq!(
-        analysis::report(&folded, &Query { by: By::PageSize, ..Query::default() }).rows[0].samples,
+        report::report(&folded, &Query { by: By::PageSize, ..Query::default() }).rows[0].samples,
         256 * 3000
     );
 }
@@ -247,7 +249,7 @@ fn a_burst_of_handoffs_does_not_overrule_samples_that_show_turns() {
     let mut turns = profile(Filter::default(), 2, in_turn);
     let burst = Handoffs { armed_ns: 5_000_000, hits: 1000, disjoint: 400, overlapping: 0 };
     turns.handoffs = turns.lines.values().map(|line| (line.number, burst)).collect();
-    assert_eq!(verdicts(&analysis::report(&turns, &Query::default())), [Verdict::Unknown]);
+    assert_eq!(verdicts(&report::report(&turns, &Query::default())), [Verdict::Unknown]);
 }
 
 /// 32 lines are written all over by 250 threads. Beside them, `first_cpus` share one line falsely.
@@ -266,16 +268,16 @@ fn crowded(memory_limit: usize, first_cpus: u16) -> Profile {
 #[test]
 fn hot_lines_with_more_users_than_fit_keep_their_counts_and_get_no_wrong_verdict() {
     let profiles = [1 << 30, 1 << 20].map(|memory_limit| crowded(memory_limit, 8));
-    let [whole, folded] = profiles.each_ref().map(|profile| analysis::report(profile, &Query::default()));
+    let [whole, folded] = profiles.each_ref().map(|profile| report::report(profile, &Query::default()));
     let samples = |report: &Report| report.rows.iter().map(|row| row.samples).collect::<Vec<u64>>();
     assert_eq!(samples(&folded), samples(&whole));
-    assert_eq!((verdicts(&folded)[0], folded.warnings[0].code.as_str()), (Verdict::FalseSharing, "folded"));
+    assert_eq!((verdicts(&folded)[0], folded.warnings[0].code()), (Verdict::FalseSharing, "folded"));
     let mut pairs = verdicts(&folded).into_iter().zip(verdicts(&whole));
     assert_eq!(pairs.find(|(folded, whole)| folded != whole && *folded != Verdict::Unknown), None);
     for by in
         <By as clap::ValueEnum>::value_variants().iter().filter(|by| ![By::Channel, By::Lock].contains(by))
     {
-        let report = analysis::report(&profiles[1], &Query { by: *by, ..Query::default() });
+        let report = report::report(&profiles[1], &Query { by: *by, ..Query::default() });
         assert_eq!(samples(&report).iter().sum::<u64>() + report.samples.folded, 72 * 3000, "{by:?}");
     }
     let lines = profiles.each_ref().map(Lines::of);
@@ -285,9 +287,12 @@ fn hot_lines_with_more_users_than_fit_keep_their_counts_and_get_no_wrong_verdict
 
 #[test]
 fn a_gate_cannot_tell_when_hot_lines_were_thinned() {
-    let report = analysis::report(&crowded(1 << 20, 0), &Query::default());
+    let report = report::report(&crowded(1 << 20, 0), &Query::default());
     assert!(
-        report.findings.is_empty() && report.blindness.is_some_and(|cause| cause.contains("--memory-limit"))
+        report.findings.is_empty()
+            && report
+                .doubt
+                .is_some_and(|doubt| physaddr::view::notes::doubt(doubt).contains("--memory-limit"))
     );
 }
 
@@ -295,7 +300,7 @@ fn a_gate_cannot_tell_when_hot_lines_were_thinned() {
 fn channels_follow_the_given_hash() {
     let filter = Filter { channel_masks: vec![0x1100, 0x2200], ..Filter::default() };
     let hashed = profile(filter, 3, |_, cpu| Some((1, [0x1100, 0x0100, 0x3000][usize::from(cpu)], Op::Read)));
-    let rows = analysis::report(&hashed, &Query { by: By::Channel, ..Query::default() }).rows;
+    let rows = report::report(&hashed, &Query { by: By::Channel, ..Query::default() }).rows;
     let busy = rows.iter().filter_map(|row| {
         if let Key::Channel { channel } = row.key { channel.filter(|_| row.samples > 0) } else { None }
     });

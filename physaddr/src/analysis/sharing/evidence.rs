@@ -6,9 +6,8 @@ use physaddr_common::abi::Op;
 use serde::Serialize;
 
 use crate::profile::Profile;
+pub use crate::profile::line::Uses;
 use crate::profile::line::{Bytes, Tally, Use};
-
-pub type Uses<'a> = [(&'a Use, &'a Tally)];
 
 /// Why a line has its verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -20,6 +19,8 @@ pub enum Reason {
     DisjointHandoffs,
     OverlappingWrites,
     OverlappingHandoffs,
+    /// The threads write only in answer to each other, and their time shows that they are at the line together.
+    Lockstep,
     DisjointAndOverlappingWrites,
     NoWriteSeen,
     OneThread,

@@ -23,10 +23,10 @@ enum Rule {
 
 impl Rule {
     fn of<'a>(profile: &Profile, lines: impl Iterator<Item = (&'a Line, &'a Uses<'a>)>) -> Self {
-        if profile.has_slots() {
-            Self::NoProbes(no_probes::Pools::of(profile, lines))
-        } else {
+        if profile.has_probes() {
             Self::Probes(probes::Pools::of(profile, lines))
+        } else {
+            Self::NoProbes(no_probes::Pools::of(profile, lines))
         }
     }
 
@@ -67,6 +67,8 @@ pub struct JudgedLine<'a> {
     pub id: &'a LineId,
     pub line: &'a Line,
     pub tally: Tally,
+    /// Its position in [`Lines::judged`]. A line's lives have one number, and a rank each.
+    pub rank: usize,
     /// In [`Lines::uses`].
     span: Range<u32>,
     pub verdict: Verdict,
@@ -118,7 +120,7 @@ impl<'a> Lines<'a> {
                 (judgement.reason, !judgement.victims.is_empty() || judgement.confirmed.is_some());
             let (id, line, span, detail) =
                 (life.id, life.line, life.span.clone(), has_detail.then(|| Box::new(judgement)));
-            JudgedLine { id, line, tally, span, verdict: Verdict::of(reason), reason, detail }
+            JudgedLine { id, line, tally, rank: 0, span, verdict: Verdict::of(reason), reason, detail }
         };
         let mut judged: Vec<JudgedLine<'a>> = lives.iter().map(judge).collect();
         judged.sort_unstable_by_key(|judged| {
@@ -129,6 +131,7 @@ impl<'a> Lines<'a> {
         if profile.filter.filters_by_address() {
             lines.drop_hidden();
         }
+        lines.judged.iter_mut().enumerate().for_each(|(rank, line)| line.rank = rank);
         lines
     }
 

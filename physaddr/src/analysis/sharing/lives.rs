@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::evidence::{Uses, total};
+use super::evidence::{Uses, has_one_thread, total};
 use super::rate::Rate;
 use super::thresholds::{MIN_EVENTS, MIN_EVIDENCE, MIN_FALSE_RATE, MIN_TRUE_RATE};
+use crate::analysis::names::data_name;
 use crate::profile::Profile;
 use crate::profile::line::{Tally, Use};
 use crate::profile::windows::Windows;
@@ -38,8 +39,9 @@ pub fn split(profile: &Profile, uses: &mut Uses<'_>) -> Vec<usize> {
     if !is_whole || writes_seen(profile, uses) < MIN_EVIDENCE {
         return vec![uses.len()];
     }
-    let (mut lives, mut quiet) = (Vec::<Life<'_>>::new(), Life::new());
-    for life in by_time(profile, uses) {
+    let (mut quiet, others) = without_other_types(profile, accesses(profile, uses));
+    let mut lives: Vec<Life<'_>> = Vec::new();
+    for life in by_time(others) {
         if !is_contended(profile, &life) {
             quiet.extend(life);
         } else if let Some(earlier) = lives.iter_mut().find(|earlier| is_same_data(profile, earlier, &life)) {
@@ -58,24 +60,49 @@ pub fn split(profile: &Profile, uses: &mut Uses<'_>) -> Vec<usize> {
 
 /// Code changes while data stays, as when a JIT compiles a method. Bytes with no name go by their thread.
 fn is_same_data(profile: &Profile, first: &Uses<'_>, second: &Uses<'_>) -> bool {
-    let identity = |(key, _): &(&Use, &Tally)| {
-        (key.virt, crate::analysis::describe::data_name(profile, key).ok_or(key.thread))
-    };
+    let identity = |(key, _): &(&Use, &Tally)| (key.virt, data_name(profile, key).ok_or(key.thread));
     let known: FxHashSet<_> = first.iter().map(identity).collect();
     second.iter().any(|own| known.contains(&identity(own)))
 }
 
-fn by_time<'a>(profile: &Profile, uses: &Uses<'a>) -> Vec<Life<'a>> {
-    // Threads come and go, so those at one instruction and address stay together, unless one had the line to itself.
+fn is_quiet(profile: &Profile, uses: &Uses<'_>) -> bool {
+    Rate::of(writes_seen(profile, uses) as f64, total(uses).probes.into()).is_surely_below(MIN_FALSE_RATE)
+}
+
+/// The uses by instruction and address, busiest first. Threads come and go, so they stay together unless one had the
+/// line to itself.
+fn accesses<'a>(profile: &Profile, uses: &Uses<'a>) -> Vec<Life<'a>> {
     let mut accesses = BTreeMap::<_, Life<'a>>::new();
-    for own @ (key, tally) in uses {
-        let rate = Rate::of(writes_seen(profile, &[*own]) as f64, tally.probes.into());
+    for own @ (key, _) in uses {
         let code = profile.tables.sites[key.site].code;
-        accesses.entry((code, key.virt, rate.is_surely_below(MIN_FALSE_RATE))).or_default().push(*own);
+        accesses.entry((code, key.virt, is_quiet(profile, &[*own]))).or_default().push(*own);
     }
     let mut accesses: Vec<Life<'a>> = accesses.into_values().collect();
     accesses.sort_by_cached_key(|access| Reverse(total(access).sightings));
+    accesses
+}
 
+/// A block can change hands many times in one window. Its types then tell: a thread that had some bytes to itself, as a
+/// field of another type than the one that is contended there, was in another life. Gives its uses, and the other accesses.
+fn without_other_types<'a>(profile: &Profile, accesses: Vec<Life<'a>>) -> (Life<'a>, Vec<Life<'a>>) {
+    let type_of = |access: &Life<'a>| {
+        let (key, _) = access.first()?;
+        data_name(profile, key).filter(|name| name.has_field()).map(|name| (key.virt, &name.root))
+    };
+    let contended: BTreeMap<_, _> = accesses
+        .iter()
+        .filter(|own| is_contended(profile, own) && !is_quiet(profile, own))
+        .filter_map(type_of)
+        .collect();
+    let (apart, others): (Vec<Life<'a>>, Vec<Life<'a>>) = accesses.into_iter().partition(|access| {
+        let is_other_type = type_of(access)
+            .is_some_and(|(virt, own)| contended.get(&virt).is_some_and(|other| *other != own));
+        is_other_type && is_quiet(profile, access) && has_one_thread(profile, access)
+    });
+    (apart.concat(), others)
+}
+
+fn by_time<'a>(accesses: Vec<Life<'a>>) -> Vec<Life<'a>> {
     // The busiest access of a life gives it its windows. One that was hardly seen starts none.
     let mut lives: Vec<(Windows, Life<'a>)> = Vec::new();
     for access in accesses {

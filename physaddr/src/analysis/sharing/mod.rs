@@ -20,11 +20,5 @@ mod verdict;
 pub use self::evidence::{Reason, Uses, bytes_of};
 pub use self::lines::{JudgedLine, Lines};
 pub use self::summary::{Contention, summary};
-pub use self::thresholds::{MIN_EVENTS, MIN_PARALLEL_TICKS};
+pub use self::thresholds::{MIN_EVENTS, MIN_EVIDENCE, MIN_PARALLEL_TICKS, MIN_SHARE};
 pub use self::verdict::{Judgement, Verdict};
-
-// SHIM
-pub const MIN_HIDDEN_SAMPLES: u64 = 10;
-pub const LOCK_BYTES: u8 = 56;
-pub const MIN_SLOW_LOADS_PER_WRITE: u64 = 10;
-pub const MIN_HOT_SHARE: f64 = 0.01;

@@ -27,6 +27,8 @@ pub const MIN_OWN_OF_SHARED: f64 = 0.1;
 pub const MIN_POLLS_PER_USE: f64 = 0.5;
 /// A lock that is free to change hands is written between this many of a probe's reads. Waiters write a held one less.
 pub const MIN_WRITES_OF_FREE_LOCK: f64 = 3.0;
+/// Code with no name is a lock's own if it lies this near to the instruction that takes the lock.
+pub const MAX_LOCK_CODE_BYTES: u64 = 1024;
 /// Each task uses all of an array if the sampled element changed in this share of the probes that saw a write, or if
 /// this many elements changed from one read to the next.
 pub const MIN_OWN_OF_SWEPT_ARRAY: f64 = 0.9;

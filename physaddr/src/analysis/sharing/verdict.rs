@@ -26,7 +26,7 @@ impl Verdict {
         match reason {
             DisjointWrites | DisjointWritesPooled | DisjointHandoffs => Self::FalseSharing,
             DisjointAndOverlappingWrites => Self::Mixed,
-            OverlappingWrites | OverlappingHandoffs => Self::TrueSharing,
+            OverlappingWrites | OverlappingHandoffs | Lockstep => Self::TrueSharing,
             NoWriteSeen => Self::ReadOnly,
             OneThread => Self::Private,
             _ => Self::Unknown,
@@ -36,10 +36,6 @@ impl Verdict {
     /// Some of the line's bytes are falsely shared.
     pub fn is_finding(self) -> bool {
         matches!(self, Self::FalseSharing | Self::Mixed)
-    }
-
-    pub fn words(self) -> &'static str {
-        ["false sharing", "mixed", "true sharing", "read-only", "private", "unknown"][self as usize]
     }
 }
 

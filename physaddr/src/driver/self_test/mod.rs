@@ -13,15 +13,15 @@ use anyhow::{Context, Result, ensure};
 use self::arena::{Agreement, Arena, address_of};
 use super::doctor::{Check, Status};
 use super::sampling::Sampling;
-use crate::analysis::report::{Key, LineRow, Report};
 use crate::analysis::sharing::Verdict;
-use crate::analysis::{self, Query};
 use crate::capture::plan::{Plan, SourceChoice, Target, Watchpoint};
 use crate::machine::Root;
 use crate::model::address::VirtAddr;
 use crate::model::facts::{Input, json_name};
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
+use crate::report::{self, Query};
+use crate::report::{Key, LineRow, Report};
 use crate::view::text::{counted, grouped};
 
 /// A workload runs until it has given enough evidence, which on a busy machine takes longer, or for this long.
@@ -64,11 +64,11 @@ async fn sample(plan: Plan, start: impl FnOnce(), is_enough: impl Fn(&Report) ->
     start();
     while let Some(chunk) = sampling.next().await {
         profile.add(&chunk);
-        if !chunk.is_last && is_enough(&analysis::report(&profile, &Query::default())) {
+        if !chunk.is_last && is_enough(&report::report(&profile, &Query::default())) {
             profile.add(&sampling.stop());
         }
     }
-    Ok(analysis::report(&profile, &Query::default()))
+    Ok(report::report(&profile, &Query::default()))
 }
 
 /// Profiles `threads` threads, each of which calls `work` with its number until the run ends.
@@ -159,12 +159,12 @@ async fn try_sharing(source: SourceChoice, workload: &'static Workload, threads:
     ensure!(
         line.verdict == workload.verdict,
         "{} ({}), not {} ({facts}; {} unresolved)",
-        line.verdict.words(),
+        crate::view::advice::verdict(line.verdict),
         json_name(line.verdict_reason),
-        workload.verdict.words(),
+        crate::view::advice::verdict(workload.verdict),
         report.samples.unresolved
     );
-    Ok(format!("{} ({facts})", line.verdict.words()))
+    Ok(format!("{} ({facts})", crate::view::advice::verdict(line.verdict)))
 }
 
 /// Writes each page for the first time, or the watched word, and checks each line that was seen.

@@ -10,27 +10,47 @@ mod tables;
 
 use self::tables::Tables;
 use super::live::LiveNames;
-use super::{HugePages, Runtime, starts_with_any};
+use super::{HugePageSetting, Runtime, starts_with_any};
 use crate::model::chunk::Allocator;
-use crate::model::layout::Language;
+use crate::model::layout::{Language, Layout};
 
 const LIBRARY: &str = "libjvm.so";
 /// The name of an object's lock word and class pointer.
 const HEADER: &str = "<header>";
 
+/// Java cannot place a field, and has HotSpot pad around those with this annotation.
+pub mod contended {
+    pub const ANNOTATION: &str = "@Contended";
+    pub const PACKAGE: &str = "jdk.internal.vm.annotation";
+    pub const FLAG: &str = "-XX:-RestrictContended";
+    /// HotSpot's `ContendedPaddingWidth`.
+    pub const PADDING_BYTES: u64 = 128;
+}
+
 pub const HOTSPOT: Runtime = Runtime {
     allocator: Some(Allocator::Java),
     is_own_binary: |name| name.starts_with(LIBRARY),
-    is_own_type: |layout| {
-        let folders = ["java/", "javax/", "jdk/", "sun/", "com/sun/"];
-        layout.language == Language::Java
-            && layout.file.as_deref().is_some_and(|file| starts_with_any(file, &folders))
-    },
+    is_own_type,
+    own_names: &["Klass<"],
     // A monitor, and the base of `java.util.concurrent`'s locks.
     locks: &[HEADER, "AbstractQueuedSynchronizer"],
     counters: &["AtomicLong", "AtomicInteger"],
-    huge_pages: Some(HugePages::Flag { program: "java", flag: "-XX:+UseTransparentHugePages" }),
+    huge_pages: Some(HugePageSetting::Flag { program: "java", flag: "-XX:+UseTransparentHugePages" }),
     perf_map: Some("`jcmd PID Compiler.perfmap`"),
     live_names: Some(LiveNames { library: LIBRARY, attach: jvm::attach }),
     ..Runtime::NONE
 };
+
+/// A version 2 recording may give a class without its package, so there the JDK's are those that threads commonly write.
+fn is_own_type(layout: &Layout) -> bool {
+    const CLASSES: &str = "AbstractQueuedSynchronizer ArrayBlockingQueue AtomicBoolean AtomicInteger AtomicLong \
+        AtomicReference ConcurrentHashMap ConcurrentLinkedQueue ConcurrentSkipListMap ForkJoinPool ForkJoinTask HashMap \
+        LinkedBlockingQueue Random ReentrantLock ReentrantReadWriteLock StampedLock Striped64 Thread ThreadPoolExecutor";
+    match layout.file.as_deref() {
+        _ if layout.language != Language::Java => false,
+        Some(file) if file.ends_with(".class") => {
+            starts_with_any(file, &["java/", "javax/", "jdk/", "sun/", "com/sun/"])
+        }
+        _ => CLASSES.split(' ').any(|class| layout.name.split('$').next() == Some(class)),
+    }
+}

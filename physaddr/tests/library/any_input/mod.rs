@@ -12,12 +12,12 @@ pub mod sysfs;
 use physaddr::analysis::sharing::Lines;
 use std::io::Write;
 
-use physaddr::analysis::report::By;
-use physaddr::analysis::{self, Query};
 use physaddr::driver::input::FileInput;
 use physaddr::model::facts::PhysRange;
 use physaddr::profile::Profile;
 use physaddr::profile::filter::Filter;
+use physaddr::report::By;
+use physaddr::report::{self, Query};
 use physaddr::view::{self, Format, Style};
 
 pub const FORMATS: [Format; 5] = [Format::Table, Format::Json, Format::Csv, Format::Html, Format::Pprof];
@@ -43,16 +43,12 @@ pub fn read(bytes: &[u8]) -> anyhow::Result<Profile> {
 
 pub fn show(profile: &Profile, by: By, format: Format) {
     let lines = Lines::of(profile);
-    let report = analysis::report_of(
-        profile,
-        &lines,
-        &Query { by, rows: 5, wants_diagnoses: true, ..Query::default() },
-    );
+    let report =
+        report::report_of(profile, &lines, &Query { by, rows: 5, wants_diagnoses: true, ..Query::default() });
     let mut out = Vec::new();
     view::write(
         &mut out,
         profile,
-        &lines,
         &report,
         Style { format, leads_with_diagnoses: true, ..Style::default() },
         &Default::default(),

@@ -7,7 +7,7 @@ use physaddr_common::probe::{LINE_BYTES, byte_mask};
 
 use crate::analysis::sharing::evidence::{Uses, bytes_of};
 use crate::analysis::sharing::thresholds::*;
-use crate::model::chunk::SiteId;
+use crate::model::chunk::{Location, SiteId};
 use crate::model::names::{Idiom, SiteName};
 use crate::profile::Profile;
 use crate::profile::contention::Changes;
@@ -38,14 +38,20 @@ impl Field {
         Bytes { offset: self.offset, size: self.size, written: !self.writers.is_empty() }
     }
 
-    /// Several threads use it, and its writes are too many to be set-up.
-    pub fn is_written_in_common(&self) -> bool {
-        let users = self.users.values().filter(|seen| **seen >= MIN_EVENTS).count();
-        users > 1 && sum(&self.writers) >= (MIN_SHARE_OF_WRITES * sum(&self.users)).max(MIN_EVIDENCE as f64)
+    pub fn has_several_users(&self) -> bool {
+        self.users.values().filter(|seen| **seen >= MIN_EVENTS).count() > 1
+    }
+
+    pub fn uses(&self) -> f64 {
+        sum(&self.users)
+    }
+
+    pub fn writes(&self) -> f64 {
+        sum(&self.writers)
     }
 
     pub fn writes_by_others(&self, tid: u32) -> f64 {
-        sum(&self.writers) - self.writers.get(&tid).unwrap_or(&0.0)
+        self.writes() - self.writers.get(&tid).unwrap_or(&0.0)
     }
 }
 
@@ -54,7 +60,8 @@ pub struct Access<'a> {
     pub field: usize,
     pub tid: u32,
     pub site: SiteId,
-    pub code: &'a SiteName,
+    pub code: Location,
+    pub name: &'a SiteName,
     pub op: Op,
     pub tally: Tally,
     pub changes: Changes,
@@ -68,7 +75,7 @@ impl Access<'_> {
 
     /// An atomic update is taken for a lock's unless its code shows that it counts.
     pub fn may_take_lock(&self) -> bool {
-        self.op == Op::Atomic && self.code.idiom != Some(Idiom::Count)
+        self.op == Op::Atomic && self.name.idiom != Some(Idiom::Count)
     }
 }
 
@@ -105,11 +112,10 @@ impl<'a> Fields<'a> {
         }
         let mut parts: Vec<Self> = parts.into_values().map(|(part, _)| part).collect();
         for part in &mut parts {
-            let least: f64 =
-                MIN_SHARE_OF_WRITES * part.all.iter().map(|field| sum(&field.writers)).sum::<f64>();
+            let least: f64 = MIN_SHARE_OF_WRITES * part.all.iter().map(|field| field.writes()).sum::<f64>();
             part.all
                 .iter_mut()
-                .filter(|field| sum(&field.writers) <= least)
+                .filter(|field| field.writes() <= least)
                 .for_each(|field| field.writers.clear());
         }
         parts
@@ -136,7 +142,8 @@ impl<'a> Fields<'a> {
             field: position,
             tid,
             site: key.site,
-            code: &profile.tables.site_names[key.site],
+            code: profile.tables.sites[key.site].code,
+            name: &profile.tables.site_names[key.site],
             op: key.op,
             tally: *tally,
             changes: profile.changes.get(key).copied().unwrap_or_default(),
@@ -170,7 +177,7 @@ impl<'a> Fields<'a> {
             let strangers = other.writers.iter().filter(|(tid, _)| !field.users.contains_key(tid));
             is_well_seen(&field.users)
                 && is_well_seen(&other.writers)
-                && strangers.map(|(_, writes)| writes).sum::<f64>() >= MIN_AGREEMENT * sum(&other.writers)
+                && strangers.map(|(_, writes)| writes).sum::<f64>() >= MIN_AGREEMENT * other.writes()
         })
     }
 

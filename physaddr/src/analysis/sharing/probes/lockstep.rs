@@ -9,6 +9,11 @@ use crate::model::facts::Source;
 use crate::profile::Profile;
 use crate::profile::line::Tally;
 
+/// Whether the first read of a probe often had to fetch the line.
+fn is_taken(tally: Tally) -> bool {
+    Rate::of(tally.slow_loads.into(), tally.probes.into()).is_surely_at_least(MIN_FALSE_RATE)
+}
+
 pub fn is_shown(profile: &Profile, uses: &Uses<'_>) -> bool {
     let (Source::Timer, Some(period_ns)) = (profile.run.source, profile.run.timer_period_ns) else {
         return false;
@@ -19,15 +24,20 @@ pub fn is_shown(profile: &Profile, uses: &Uses<'_>) -> bool {
     // A sample probes one line at most, so one CPU gives at most one probe for each tick.
     let is_enough = |tally: Tally| {
         let probes = f64::from(tally.probes);
-        let was_taken = Rate::of(tally.slow_loads.into(), probes).is_surely_at_least(MIN_FALSE_RATE);
-        let cpus: f64 = if was_taken { MIN_CPUS_OF_TAKEN_FIELD } else { 1.0 };
+        let cpus: f64 = if is_taken(tally) { MIN_CPUS_OF_TAKEN_FIELD } else { 1.0 };
         probes - DEVIATIONS * probes.sqrt() > cpus * ticks
     };
-    if windows.count() == 0 || !is_enough(total(uses)) {
+    let all: Tally = total(uses);
+    if windows.count() == 0 || !is_enough(all) {
         return false;
     }
+    // The store that ends a wait is seldom sampled, so a few will do if the line was found taken.
+    let min_writes = |field: &Field| {
+        if is_taken(all) { MIN_EVENTS } else { (MIN_SHARE_OF_WRITES * field.uses()).max(MIN_EVIDENCE as f64) }
+    };
     Fields::of(profile, uses).iter().any(|fields| {
-        let common: u64 = fields.mask(Field::is_written_in_common);
+        let common: u64 =
+            fields.mask(|field| field.has_several_users() && field.writes() >= min_writes(field));
         let on_them = fields.accesses.iter().filter(|access| fields.all[access.field].mask & common != 0);
         is_enough(on_them.map(|access| access.tally).filter(|tally| tally.windows.is_within(windows)).sum())
     })

@@ -42,7 +42,7 @@ pub fn weigh(profile: &Profile, pools: &Pools, line: LineNumber, uses: &Uses<'_>
     if !contested.is_empty() {
         Evidence { contested, ..Evidence::of(Reason::DisjointWritesPooled) }
     } else if lockstep::is_shown(profile, uses) {
-        Evidence::of(Reason::OverlappingWrites)
+        Evidence::of(Reason::Lockstep)
     } else {
         evidence
     }

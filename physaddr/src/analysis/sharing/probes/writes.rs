@@ -1,7 +1,7 @@
 //! Sorts the writes that an access's probes saw. A write is *true* if it falls on the access's own bytes, and *false* if
 //! it falls on bytes that the sampled task has no business with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use physaddr_common::abi::Op;
 use physaddr_common::probe::{LINE_BYTES, WORDS};
@@ -9,7 +9,9 @@ use physaddr_common::probe::{LINE_BYTES, WORDS};
 use super::fields::{Access, Field, Fields};
 use crate::analysis::sharing::rate::Rate;
 use crate::analysis::sharing::thresholds::*;
+use crate::model::chunk::Location;
 use crate::model::names::Idiom;
+use crate::runtime::vocabulary::{LockRole, lock_role};
 
 /// What the probes of one field, or of all the elements of one array, saw. Numbers count probes unless they say words.
 #[derive(Clone, Copy, Debug, Default)]
@@ -83,7 +85,7 @@ struct Sorter<'a> {
     lock_words: u64,
     /// Those words, and all else that lock code uses beside them.
     lock_bytes: u64,
-    /// Only readers take those locks, so holding one stops nobody.
+    /// Readers take those locks, and keep writing them while another reader holds them.
     is_read_lock: bool,
 }
 
@@ -102,9 +104,14 @@ fn own_changes(fields: &Fields<'_>, access: &Access<'_>) -> f64 {
     (if is_all_own { access.changes.changed } else { access.changes.own }) as f64
 }
 
-/// Code with no name may be a lock's, as in a stripped static binary.
-fn may_be_lock_code(access: &Access<'_>) -> bool {
-    access.code.idiom == Some(Idiom::Lock) || access.code.frame.function.is_none()
+/// Code with no name, as in a stripped static binary, is taken for a lock's if it lies near the code that takes one.
+fn is_lock_code(access: &Access<'_>, taking_code: &BTreeSet<Location>) -> bool {
+    let is_near = |other: &Location| {
+        other.binary == access.code.binary
+            && other.address.0.abs_diff(access.code.address.0) < MAX_LOCK_CODE_BYTES
+    };
+    access.name.idiom == Some(Idiom::Lock)
+        || (access.name.frame.function.is_none() && taking_code.iter().any(is_near))
 }
 
 impl<'a> Sorter<'a> {
@@ -130,8 +137,9 @@ impl<'a> Sorter<'a> {
             .filter(|access| access.may_take_lock() && mask_of(access) & shared_atomics != 0)
             .collect();
         let lock_words: u64 = takers.iter().fold(0, |mask, access| mask | mask_of(access));
+        let taking_code: BTreeSet<Location> = takers.iter().map(|access| access.code).collect();
         let in_lock_code =
-            fields.accesses.iter().filter(|access| lock_words != 0 && may_be_lock_code(access));
+            fields.accesses.iter().filter(|access| lock_words != 0 && is_lock_code(access, &taking_code));
         Self {
             fields,
             context,
@@ -140,7 +148,7 @@ impl<'a> Sorter<'a> {
             shared_atomics,
             lock_words,
             lock_bytes: in_lock_code.fold(lock_words, |mask, access| mask | mask_of(access)),
-            is_read_lock: false,
+            is_read_lock: takers.iter().any(|access| lock_role(access.name) == LockRole::Reader),
         }
     }
 

@@ -5,17 +5,32 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::diagnoses::{self, Diagnosis, Kind};
-use super::report::Finding;
-use super::sharing::Lines;
-use super::sharing::Verdict;
-use super::thresholds::diff::{MIN_DEVIATIONS, MIN_POINTS, MIN_RATIO};
-use super::{fields, findings, gate};
-use crate::model::chunk::Warning;
+use crate::analysis::diagnoses::{self, Cause, Kind};
+use crate::analysis::doubt::{Doubt, has_dropped_hot_uses};
+use crate::analysis::fields::{self, Field};
+use crate::analysis::samples::share;
+use crate::analysis::sharing::{Lines, Verdict};
+use crate::model::chunk;
 use crate::profile::Profile;
+use crate::report::{self, Finding};
+
+/// A change of share must pass all three, since two runs of one program differ by more than sampling noise.
+const MIN_DEVIATIONS: f64 = 4.0;
+const MIN_POINTS: f64 = 0.02;
+const MIN_RATIO: f64 = 1.5;
+
+#[derive(Clone, Debug)]
+pub enum Warning {
+    OfRun(chunk::Warning),
+    CouldNotSeeSharing { is_new: bool, doubt: Doubt },
+    Folded,
+    NamesDiffer,
+    VersionsDiffer,
+    SourcesDiffer,
+}
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Side {
+pub struct FieldShare {
     pub samples: u64,
     pub share: f64,
     pub verdict: Verdict,
@@ -35,8 +50,8 @@ pub enum Change {
 #[derive(Clone, Debug, Serialize)]
 pub struct DiffRow {
     pub name: Arc<str>,
-    pub old: Option<Side>,
-    pub new: Option<Side>,
+    pub old: Option<FieldShare>,
+    pub new: Option<FieldShare>,
     pub change: Change,
 }
 
@@ -61,43 +76,36 @@ pub struct DiagnosisChange {
 /// What a comparison needs of one profile.
 pub struct Summary<'a> {
     profile: &'a Profile,
-    sides: BTreeMap<Arc<str>, Side>,
+    fields: BTreeMap<Arc<str>, FieldShare>,
     findings: Vec<Finding>,
-    diagnoses: Vec<Diagnosis>,
-    pub blindness: Option<&'static str>,
-    pub thinness: Option<&'static str>,
+    causes: Vec<Cause>,
+    pub doubt: Option<Doubt>,
 }
 
 impl<'a> Summary<'a> {
     /// A run from which nothing says where its unaddressed samples were is compared by addressed time only.
     pub fn of_both(runs: [(&'a Profile, &Lines<'_>); 2], ignore: &[String]) -> [Self; 2] {
-        let has_all_samples = runs.iter().all(|(profile, _)| profile.knows_all_code());
+        let has_all_samples = runs.iter().all(|(profile, _)| profile.has_code_of_all_samples());
         runs.map(|(profile, lines)| Self::of(profile, lines, ignore, has_all_samples))
     }
 
     fn of(profile: &'a Profile, lines: &Lines<'_>, ignore: &[String], has_all_samples: bool) -> Self {
-        let side = |field: fields::Field<'_>| {
-            let side = Side {
-                samples: field.tally.samples,
-                share: field.weight() as f64 / profile.totals.weight.max(1) as f64,
-                verdict: field.verdict(),
-            };
-            (field.name, side)
+        let in_run = |field: Field<'_>| {
+            let (share, verdict) = (share(profile, field.weight()), field.verdict());
+            (field.name, FieldShare { samples: field.tally.samples, share, verdict })
         };
-        let findings = findings::of(profile, lines, ignore);
         Self {
             profile,
-            sides: fields::of(profile, lines, has_all_samples).into_iter().map(side).collect(),
-            diagnoses: diagnoses::of(profile, lines, &findings, ignore),
-            findings,
-            thinness: gate::thinness(profile, lines),
-            blindness: gate::blindness(profile, lines),
+            fields: fields::of(profile, lines, has_all_samples).into_iter().map(in_run).collect(),
+            findings: report::findings(profile, lines, ignore),
+            causes: diagnoses::causes(profile, lines, ignore),
+            doubt: Doubt::of(profile, lines),
         }
     }
 
     /// A run that could not have seen sharing is no evidence that there was none.
-    fn doubt(&self) -> Option<&'static str> {
-        self.blindness.filter(|_| self.findings.is_empty())
+    fn sharing_doubt(&self) -> Option<Doubt> {
+        if self.findings.is_empty() { self.doubt } else { None }
     }
 
     /// One run may lack the debug information that the other has. Then a finding goes by the code that writes it.
@@ -113,30 +121,31 @@ impl<'a> Summary<'a> {
         let shared = self.findings.iter().filter(|finding| other.has_under_other_names(finding));
         shared
             .flat_map(|finding| &finding.fields)
-            .filter(|name| !self.sides.contains_key(*name) || !other.sides.contains_key(*name))
+            .filter(|name| !self.fields.contains_key(*name) || !other.fields.contains_key(*name))
     }
 
     /// Data with no name is labelled by its address, which changes, so the code counts too.
-    fn counterpart(&self, other: &Diagnosis) -> Option<&Diagnosis> {
-        let is_unnamed =
-            |diagnosis: &Diagnosis| diagnosis.data.iter().all(|name| name.starts_with(['[', '/']));
-        self.diagnoses.iter().filter(|own| own.kind == other.kind).find(|own| {
-            let is_others = |function: &Arc<str>| {
-                other.code.iter().any(|frame| frame.function.as_ref() == Some(function))
-            };
-            own.data.iter().any(|name| other.data.contains(name))
-                || ((is_unnamed(own) || is_unnamed(other))
-                    && own.code.iter().filter_map(|frame| frame.function.as_ref()).any(is_others))
+    fn counterpart(&self, other: &Cause) -> Option<&Cause> {
+        let is_unnamed = |cause: &Cause| cause.hotspot.data.iter().all(|name| name.starts_with(['[', '/']));
+        let is_others = |function: &Arc<str>| {
+            other.hotspot.code.iter().any(|frame| frame.function.as_ref() == Some(function))
+        };
+        self.causes.iter().filter(|own| own.kind == other.kind).find(|own| {
+            let mut functions = own.hotspot.code.iter().filter_map(|frame| frame.function.as_ref());
+            own.hotspot.data.iter().any(|name| other.hotspot.data.contains(name))
+                || ((is_unnamed(own) || is_unnamed(other)) && functions.any(is_others))
         })
     }
 
-    pub fn diagnoses_since(&self, old: &Self) -> Vec<Diagnosis> {
-        let new_part = |own: &Diagnosis| match old.counterpart(own) {
+    pub fn causes_since(&self, old: &Self) -> Vec<Cause> {
+        let new_part = |own: &Cause| match old.counterpart(own) {
             None => Some(own.clone()),
-            Some(was) => (own.is_on_small_pages && !was.is_on_small_pages)
-                .then(|| Diagnosis { kind: Kind::SmallPages, ..own.clone() }),
+            Some(was) if own.is_of(Kind::SmallPages) && !was.is_of(Kind::SmallPages) => {
+                Some(Cause { kind: Kind::SmallPages, ..own.clone() })
+            }
+            Some(_) => None,
         };
-        self.diagnoses.iter().filter_map(new_part).collect()
+        self.causes.iter().filter_map(new_part).collect()
     }
 
     /// The findings that write a field which no finding of `old` wrote.
@@ -157,21 +166,21 @@ impl<'a> Summary<'a> {
 
 pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
     let totals = [old, new].map(|run| run.profile.totals.samples().max(1) as f64);
-    let doubts = [old, new].map(Summary::doubt);
+    let doubts = [old, new].map(Summary::sharing_doubt);
     let renamed: Vec<&Arc<str>> = old.renamed_in(new).chain(new.renamed_in(old)).collect();
     // Nothing says which fields the dropped uses were of.
-    let has_dropped_uses = [old, new].iter().any(|run| gate::has_dropped_hot_uses(run.profile));
+    let has_dropped_uses = [old, new].iter().any(|run| has_dropped_hot_uses(run.profile));
     let do_versions_differ = old.profile.run.format_version != new.profile.run.format_version;
     let addressed = [old, new].map(|run| run.profile.totals.translated.max(1) as f64);
     let row = |name: &Arc<str>| {
-        let [old, new] = [old, new].map(|run| run.sides.get(name).copied());
+        let [old, new] = [old, new].map(|run| run.fields.get(name).copied());
         let could_see = doubts.map(|doubt| doubt.is_none());
         let change = if has_dropped_uses || renamed.contains(&name) {
             Change::None
         } else if do_versions_differ {
             // A later version finds more addresses, which alone would make everything hotter.
-            let of_addressed = |side: Option<Side>, total: f64| {
-                side.map(|side| Side { share: side.samples as f64 / total, ..side })
+            let of_addressed = |field: Option<FieldShare>, total: f64| {
+                field.map(|field| FieldShare { share: field.samples as f64 / total, ..field })
             };
             change(of_addressed(old, addressed[0]), of_addressed(new, addressed[1]), addressed, could_see)
         } else {
@@ -179,59 +188,43 @@ pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
         };
         DiffRow { name: name.clone(), old, new, change }
     };
-    let added = new.sides.keys().filter(|name| !old.sides.contains_key(*name));
-    let mut rows: Vec<DiffRow> = old.sides.keys().chain(added).map(row).collect();
+    let added = new.fields.keys().filter(|name| !old.fields.contains_key(*name));
+    let mut rows: Vec<DiffRow> = old.fields.keys().chain(added).map(row).collect();
     let largest =
-        |row: &DiffRow| [row.old, row.new].iter().flatten().map(|side| side.share).fold(0.0, f64::max);
+        |row: &DiffRow| [row.old, row.new].iter().flatten().map(|field| field.share).fold(0.0, f64::max);
     rows.sort_by(|a, b| a.change.cmp(&b.change).then(largest(b).total_cmp(&largest(a))));
 
-    let mut warnings = old.profile.warnings.clone();
-    warnings.extend(new.profile.warnings.iter().filter(|own| !old.profile.warnings.contains(own)).cloned());
-    for (which, cause) in ["OLD", "NEW"].into_iter().zip(doubts) {
-        warnings.extend(cause.map(|cause| {
-            Warning::new("could-not-see-sharing", format!("{which} could not have shown sharing: {cause}"))
-        }));
+    let added = new.profile.warnings.iter().filter(|own| !old.profile.warnings.contains(own));
+    let mut warnings: Vec<Warning> =
+        old.profile.warnings.iter().chain(added).cloned().map(Warning::OfRun).collect();
+    for (is_new, doubt) in [false, true].into_iter().zip(doubts) {
+        warnings.extend(doubt.map(|doubt| Warning::CouldNotSeeSharing { is_new, doubt }));
     }
-    if has_dropped_uses {
-        warnings.push(Warning::new(
-            "folded",
-            "hot lines had more users than fit in memory, so no change is marked; compare shorter runs",
-        ));
-    }
-    if !renamed.is_empty() {
-        warnings.push(Warning::new(
-            "names-differ",
-            "both runs have a finding in the same code, under different names; build both with -g",
-        ));
-    }
-    if do_versions_differ {
-        warnings.push(Warning::new(
-            "versions-differ",
-            "the recordings have different format versions, so only time that has an address is compared",
-        ));
-    }
-    if old.profile.run.source != new.profile.run.source {
-        warnings.push(Warning::new(
-            "sources-differ",
-            "the runs have different sources, so their shares measure different things",
-        ));
-    }
-    let compare = |own: &Diagnosis, old: Option<&Diagnosis>, new: Option<&Diagnosis>| {
-        let [old, new] = [old, new].map(|diagnosis| Some(diagnosis?.share));
-        DiagnosisChange { kind: own.kind, data: own.data.clone(), old, new }
+    warnings.extend(has_dropped_uses.then_some(Warning::Folded));
+    warnings.extend((!renamed.is_empty()).then_some(Warning::NamesDiffer));
+    warnings.extend(do_versions_differ.then_some(Warning::VersionsDiffer));
+    warnings.extend((old.profile.run.source != new.profile.run.source).then_some(Warning::SourcesDiffer));
+    let compare = |own: &Cause, old: Option<&Cause>, new: Option<&Cause>| {
+        let [old, new] = [old, new].map(|cause| Some(cause?.hotspot.share));
+        DiagnosisChange { kind: own.kind, data: own.hotspot.data.clone(), old, new }
     };
-    let present = new.diagnoses.iter().map(|own| compare(own, old.counterpart(own), Some(own)));
-    let gone = old.diagnoses_since(new).iter().map(|own| compare(own, Some(own), None)).collect::<Vec<_>>();
-    Diff { schema: super::report::SCHEMA, warnings, rows, diagnoses: present.chain(gone).collect() }
+    let present = new.causes.iter().map(|own| compare(own, old.counterpart(own), Some(own)));
+    let gone = old.causes_since(new).into_iter().map(|own| compare(&own, Some(&own), None));
+    Diff { schema: report::SCHEMA, warnings, rows, diagnoses: present.chain(gone).collect() }
 }
 
-fn change(old: Option<Side>, new: Option<Side>, totals: [f64; 2], could_see: [bool; 2]) -> Change {
-    let [before, after] = [old, new].map(|side| side.map_or(0.0, |side| side.share));
+fn change(
+    old: Option<FieldShare>,
+    new: Option<FieldShare>,
+    totals: [f64; 2],
+    could_see: [bool; 2],
+) -> Change {
+    let [before, after] = [old, new].map(|field| field.map_or(0.0, |field| field.share));
     let pooled = (before * totals[0] + after * totals[1]) / (totals[0] + totals[1]);
     let deviation = (pooled * (1.0 - pooled) * (1.0 / totals[0] + 1.0 / totals[1])).sqrt();
     let has_moved = (after - before).abs() >= (MIN_DEVIATIONS * deviation).max(MIN_POINTS)
         && before.max(after) >= MIN_RATIO * before.min(after);
-    let [was, is] = [old, new].map(|side| side.map_or(Verdict::Unknown, |side| side.verdict));
+    let [was, is] = [old, new].map(|field| field.map_or(Verdict::Unknown, |field| field.verdict));
     // `unknown` is a lack of evidence. It counts against a finding only if the time has gone too.
     if is.is_finding()
         && !was.is_finding()
@@ -262,7 +255,7 @@ mod tests {
     use super::*;
 
     fn between(old: (f64, Verdict), new: (f64, Verdict), samples: f64) -> Change {
-        let [old, new] = [old, new].map(|(share, verdict)| Some(Side { samples: 0, share, verdict }));
+        let [old, new] = [old, new].map(|(share, verdict)| Some(FieldShare { samples: 0, share, verdict }));
         change(old, new, [samples; 2], [true; 2])
     }
 

@@ -1,0 +1,185 @@
+//! The fixes for each diagnosis, and one new layout for each struct that any of them would change.
+
+use std::sync::Arc;
+
+use super::layout::Proposal;
+use super::line::LineAdvice;
+use super::owner::{Owner, owner_of};
+use super::struct_change::StructChange;
+use crate::analysis::diagnoses::hotspot::Hotspot;
+use crate::analysis::diagnoses::{Cause, Diagnosis, Evidence, Kind};
+use crate::analysis::huge_pages::HugePages;
+use crate::analysis::names::data_name;
+use crate::analysis::placement::Remote;
+use crate::analysis::sharing::Lines;
+use crate::model::layout::{Language, LayoutId};
+use crate::model::names::Idiom;
+use crate::profile::Profile;
+use crate::profile::line::Use;
+
+/// Later diagnoses get no layout, since each takes a pass over the profile.
+const MAX_PROPOSALS: usize = 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fix {
+    Separate(LineAdvice),
+    /// A C struct on the heap is aligned only if its allocation is.
+    AllocateAligned,
+    EnableContended,
+    /// An earlier diagnosis has the struct's layout.
+    SeeEarlierLayout,
+    /// The share of false sharing is not its cost, so the gain of padding, or of another fix, has to be measured.
+    MeasurePadding,
+    MeasureFix,
+    DoNotPad,
+    FewerSystemCalls,
+    /// These three have the function to change, if that is known.
+    BatchOrShardLock(Option<Arc<str>>),
+    BorrowPointer(Option<Arc<str>>),
+    CountPerThread(Option<Arc<str>>),
+    SnapshotOrShardLock,
+    CopyPerThread,
+    /// The data is a runtime's or a standard library's.
+    RunLessOften(Option<Arc<str>>),
+    MeasureWaits,
+    /// A member, and those to move beside it.
+    MoveBeside(Arc<str>, Vec<Arc<str>>),
+    OrderChain,
+    DenseArray,
+    ShrinkOrPrefetch,
+    UseHugePages(HugePages),
+    AlsoUseHugePages(HugePages),
+    MoveToNode(Remote),
+}
+
+struct NewStruct {
+    change: StructChange,
+    proposal: Option<Proposal>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Advice {
+    /// For each of the diagnosis's causes, in their order.
+    pub fixes: Vec<Vec<Fix>>,
+    pub proposal: Option<Proposal>,
+}
+
+fn owner(profile: &Profile, hotspot: &Hotspot) -> Owner {
+    let Some(busiest) = &hotspot.busiest else { return Owner::User };
+    match &hotspot.layout {
+        Some((layout, _)) => owner_of(profile, busiest, &layout.name, Some(layout)),
+        None => owner_of(profile, busiest, data_name(profile, busiest).map_or("", |name| &name.root), None),
+    }
+}
+
+/// `new` is what all diagnoses together ask of this one's struct, if it asks anything.
+fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, new: Option<&NewStruct>) -> Vec<Fix> {
+    let hotspot = &cause.hotspot;
+    let function: Option<Arc<str>> = hotspot.code.first().and_then(|frame| frame.function.clone());
+    let mut fixes: Vec<Fix> = Vec::new();
+    match &cause.evidence {
+        Evidence::FalseSharing => {
+            let Some(line) = hotspot.hottest_line(lines) else { return fixes };
+            let advice = LineAdvice::of(profile, line, lines.uses_of(line));
+            let last: Fix = if advice.can_pad() { Fix::MeasurePadding } else { Fix::MeasureFix };
+            fixes.push(Fix::Separate(advice));
+            let is_global = |key: &Use| profile.tables.mappings[key.mapping].image.is_some();
+            match new.and_then(|new| new.proposal.as_ref()).map(|proposal| proposal.layout.language) {
+                Some(Language::C) if !hotspot.uses.iter().all(is_global) => fixes.push(Fix::AllocateAligned),
+                Some(Language::Java) => fixes.push(Fix::EnableContended),
+                _ => {}
+            }
+            fixes.push(last);
+        }
+        Evidence::Lock(_) | Evidence::HotCounter(_) | Evidence::TrueSharing(_) if hotspot.is_in_kernel => {
+            fixes.push(Fix::FewerSystemCalls)
+        }
+        Evidence::Lock(lock) if lock.has_only_readers => fixes.push(Fix::SnapshotOrShardLock),
+        Evidence::Lock(lock) => {
+            fixes.extend(lock.is_truly_shared.then_some(Fix::DoNotPad));
+            fixes.push(Fix::BatchOrShardLock(if lock.callers.is_empty() { None } else { function }));
+            fixes.extend((!profile.run.times_waits).then_some(Fix::MeasureWaits));
+        }
+        Evidence::HotCounter(counter) if counter.is_reference_count => {
+            fixes.push(Fix::BorrowPointer(function))
+        }
+        Evidence::HotCounter(_) => fixes.extend([Fix::DoNotPad, Fix::CountPerThread(function)]),
+        Evidence::TrueSharing(_) if owner(profile, hotspot) == Owner::Library => {
+            fixes.push(Fix::RunLessOften(function))
+        }
+        Evidence::TrueSharing(_) => fixes.extend([Fix::DoNotPad, Fix::CopyPerThread]),
+        Evidence::CacheMisses(misses) => {
+            if let (Some(NewStruct { change, .. }), Some((layout, _))) = (new, &hotspot.layout) {
+                let kept = misses.used_together.iter().filter(|member| change.together.contains(member));
+                let names: Vec<Arc<str>> = kept.map(|member| layout.members[*member].name.clone()).collect();
+                if let [first, others @ ..] = names.as_slice()
+                    && !others.is_empty()
+                {
+                    fixes.push(Fix::MoveBeside(first.clone(), others.to_vec()));
+                }
+            }
+            fixes.push(match misses.idiom {
+                Some(Idiom::Chain) => Fix::OrderChain,
+                Some(Idiom::Stride(_)) => Fix::DenseArray,
+                _ => Fix::ShrinkOrPrefetch,
+            });
+            fixes.extend(misses.huge_pages.map(Fix::AlsoUseHugePages));
+        }
+        Evidence::SmallPages(pages) => fixes.push(Fix::UseHugePages(pages.huge_pages)),
+        Evidence::RemoteMemory(memory) => fixes.push(Fix::MoveToNode(memory.remote)),
+    }
+    fixes
+}
+
+/// What the cause asks of a struct of the user's own.
+fn struct_change(profile: &Profile, lines: &Lines<'_>, cause: &Cause) -> Option<(LayoutId, StructChange)> {
+    match &cause.evidence {
+        Evidence::FalseSharing => {
+            let line = cause.hotspot.hottest_line(lines)?;
+            if !LineAdvice::of(profile, line, lines.uses_of(line)).can_pad() {
+                return None;
+            }
+            StructChange::for_line(profile, lines, line)
+        }
+        Evidence::CacheMisses(misses) if !misses.used_together.is_empty() => {
+            let (layout, _) = cause.hotspot.layout.as_ref()?;
+            let change = StructChange { together: misses.used_together.clone(), ..StructChange::default() };
+            // The JVM picks its own order of fields.
+            let can_reorder = layout.language != Language::Java;
+            (can_reorder && owner(profile, &cause.hotspot) == Owner::User).then(|| (layout.id(), change))
+        }
+        _ => None,
+    }
+}
+
+/// One for each diagnosis. A struct's proposal serves them all, and goes with the first that needs it.
+pub fn for_all(profile: &Profile, lines: &Lines<'_>, diagnoses: &[Diagnosis]) -> Vec<Advice> {
+    let mut changes: Vec<(usize, (LayoutId, StructChange))> = Vec::new();
+    for (number, diagnosis) in diagnoses.iter().enumerate().take(MAX_PROPOSALS) {
+        changes.extend(
+            diagnosis.causes().filter_map(|cause| Some((number, struct_change(profile, lines, cause)?))),
+        );
+    }
+    let new_struct = |number: usize| {
+        let (_, (id, _)) = changes.iter().find(|(own, _)| *own == number)?;
+        let of_struct = || changes.iter().filter(|(_, (other, _))| other == id);
+        let change = StructChange::merge(&Vec::from_iter(of_struct().map(|(_, (_, change))| change)));
+        let proposal = Proposal::new(profile.tables.layouts.get(id)?, change.clone(), profile.line_size);
+        Some((NewStruct { change, proposal }, of_struct().next()?.0 == number))
+    };
+    let advise = |(number, diagnosis): (usize, &Diagnosis)| {
+        let (new, is_first) = new_struct(number).unzip();
+        let mut all: Vec<Vec<Fix>> =
+            diagnosis.causes().map(|cause| fixes(profile, lines, cause, new.as_ref())).collect();
+        // If one cause is false sharing, padding does help the line.
+        if diagnosis.causes().any(|cause| cause.kind == Kind::FalseSharing) {
+            all.iter_mut().for_each(|fixes| fixes.retain(|fix| *fix != Fix::DoNotPad));
+        }
+        let mut proposal: Option<Proposal> = new.and_then(|new| new.proposal);
+        if is_first == Some(false) && proposal.take().is_some() {
+            all[0].push(Fix::SeeEarlierLayout);
+        }
+        Advice { fixes: all, proposal }
+    };
+    diagnoses.iter().enumerate().map(advise).collect()
+}
