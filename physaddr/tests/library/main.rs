@@ -11,6 +11,7 @@ mod perf_data;
 mod placement;
 mod recipes;
 mod runtimes;
+mod sharing;
 mod spaces;
 mod storms;
 mod values;

@@ -11,8 +11,6 @@ mod probes;
 mod rate;
 mod summary;
 pub mod suspects;
-#[cfg(test)]
-mod tests;
 mod thresholds;
 mod unseen;
 mod verdict;

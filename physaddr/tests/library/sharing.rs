@@ -5,15 +5,17 @@ use std::ops::Range;
 use physaddr_common::abi::Op;
 use physaddr_common::probe::Probes;
 
-use super::{Lines, Reason};
-use crate::model::address::{PhysAddr, VirtAddr};
-use crate::model::chunk::*;
-use crate::model::event::{Access, Address, Event, Evidence, Kind, Sample};
-use crate::model::facts::{AddressSpace, Input, Run, Source};
-use crate::model::names::{Frame, Idiom, SiteName};
-use crate::profile::Profile;
-use crate::profile::filter::Filter;
-use crate::profile::line::Handoffs;
+use physaddr::analysis::sharing::{Lines, Reason};
+use physaddr::model::address::{PhysAddr, VirtAddr};
+use physaddr::model::chunk::*;
+use physaddr::model::event::{Event, Evidence, Kind};
+use physaddr::model::facts::{Input, Run, Source};
+use physaddr::model::names::{Frame, Idiom, SiteName};
+use physaddr::profile::Profile;
+use physaddr::profile::filter::Filter;
+use physaddr::profile::line::Handoffs;
+
+use crate::verdicts::{run, sample};
 
 /// Each case is a name, the reason for each life of its line, and its instructions. An instruction has:
 ///
@@ -136,52 +138,21 @@ fn add_instruction(chunk: &mut Chunk, site: SiteId, instruction: &str) {
     for nth in 0..option("x", "400").start {
         let [thread, word] = [(&threads, 0), (&words, 1)].map(|(range, salt)| pick(range, (nth, salt)));
         let address = 64 * pick(&(0..option("lines=", "1").start), (nth, site)) + 8 * word;
-        let access = Access {
-            virt: VirtAddr(address),
-            phys: Some(PhysAddr(address)),
-            page_size: None,
-            size: 8,
-            op,
-            mapping: MappingId(1),
-            object: ObjectId(0),
-            allocation: SiteId(0),
-        };
-        let (address, evidence) =
-            (Address::Known(access), Evidence::Probes(probe(options, nth, word, &words)));
+        let evidence = Evidence::Probes(probe(options, nth, word, &words));
         chunk.events.push(Event {
             time_ns: pick(&option("@", "0-9"), (nth, 2)) * 100_000_000,
             thread: ThreadId(thread as u32),
             cpu: thread as u16,
             ip: VirtAddr(0),
             site,
-            kind: Kind::Sample(Sample {
-                samples: 1,
-                sightings: 1,
-                weight: 1,
-                callee: SiteId(0),
-                address,
-                evidence,
-            }),
+            kind: Kind::Sample(sample(address, op, evidence)),
         });
     }
 }
 
 /// One second at 1,000 Hz.
 fn profile(source: Source, instructions: &[&str]) -> Profile {
-    let run = Run {
-        format_version: 2,
-        beside: None,
-        timer_period_ns: Some(1_000_000),
-        confirms: false,
-        times_waits: false,
-        source,
-        address_space: AddressSpace::Physical,
-        frequency: Some(1000),
-        window_ns: 100_000_000,
-        slot_ns: 1_000_000,
-        aggregated: true,
-        machine: Default::default(),
-    };
+    let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), source, ..run() };
     let mut chunk = Chunk {
         threads: (1..5)
             .map(|tid| (ThreadId(tid), Thread { process: ProcessId(1), tid, comm: "t".into() }))
@@ -240,8 +211,10 @@ fn watchpoints_speak_only_where_the_samples_have_no_answer() {
 
 #[test]
 fn the_manual_lists_every_threshold_with_its_value() {
-    let manual = include_str!("../../../../docs/how-it-works.md");
-    let constants = include_str!("thresholds.rs").lines().filter_map(|line| line.strip_prefix("pub const "));
+    let manual = include_str!("../../../docs/how-it-works.md");
+    let constants = include_str!("../../src/analysis/sharing/thresholds.rs")
+        .lines()
+        .filter_map(|line| line.strip_prefix("pub const "));
     let rows: Vec<String> = constants
         .map(|line| {
             let (name, value) = (line.split(':').next().unwrap(), line.split("= ").last().unwrap());
