@@ -43,6 +43,13 @@ cases/tangled-line    | --all-user                | cases/tangled.c -O2         
 cases/tangled-struct  | --all-user                | cases/tangled.c -O2                 | @ struct 2000
 cases/meters          |                           | cases/Meters.java                   | java -XX:ObjectAlignmentInBytes=64 -cp @ Meters 2
 cases/interfaces      | --all-user                | names/Shapes.java                   | java -cp @ Shapes interfaces 1200
+cases/checks          | --all-user -D 500ms       | cases/Checks.java                   | java -cp @ Checks 2500
+lives/malloc          | --all-user                | cases/lives.c -O2                   | @ malloc
+lives/brk             | --all-user                | cases/lives.c -O2                   | @ brk
+lives/madvise         | --all-user                | cases/lives.c -O2                   | @ madvise
+lives/file            | --all-user                | cases/lives.c -O2                   | @ file
+lives/briefly         | --all-user                | cases/lives.c -O2                   | @ briefly
+lives/contended       | --all-user                | cases/lives.c -O2                   | @ contended
 processes/segment     |                           | probe -O2 -static                   | @ segment 8 500
 processes/apart       |                           | probe -O2 -static                   | @ segment 128 500
 processes/reader      | --all-user                | probe -O2 -static                   | @ private_reader % read-only 1000

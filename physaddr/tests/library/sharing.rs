@@ -46,6 +46,7 @@ a thread's counter beside a common one | DisjointAndOverlappingWrites | 1-2 add 
 
 one counter                         | OverlappingWrites | 1-2 add 0 95%:own
 two counters that both threads use  | OverlappingWrites | 1-2 add 0 95%:own,1 | 1-2 add 1 x40 95%:own,0
+one busy lock of two                | OverlappingWrites | 1-2 lock 0-1 50%:own 10%:other | 3 read 99 x5000
 a loop over all the words           | OverlappingWrites | 1-2 add 0-7 95%:0,1,2,3,4,5,6,7
 that loop, now and then             | OverlappingWrites | 1-2 add 0-7 40%:0,1,2,3,4,5,6,7 10%:other once
 a spin lock and its data            | OverlappingWrites | 1-2 lock 0 30%:own,1 60%:silent | 1-2 write 1 95%:silent | 1-2 read 2 95%:silent
@@ -63,10 +64,12 @@ only readers                        | NoWriteSeen       | 1-2 read 0 x1500
 turns on two words                  | TakeTurns         | 1 add 0 15%:1 | 2 add 1 15%:0
 turns on one word                   | TakeTurns         | 1-2 add 0 x950 10%:slow
 a hot word that is seldom written   | TakeTurns         | 1-2 read 0 x1500 | 1-2 write 0 x10
+written first, and then only read   | TakeTurns         | 1 write 0 x100 @0 | 1-2 read 0 x1700 @1-9
 too close to the bar to call        | TooFewSamples     | 1 add 0 x40 30%:1 | 2 add 1 x40 30%:0
 hardly seen                         | TooFewSamples     | 1 add 0 x4 100%:1 | 2 add 1 x4 100%:0
 a cold line                         | SmallShare        | 1 add 0 x20 95%:1 | 2 add 1 x20 95%:0 | 3 read 99 x5000
 a line of a histogram               | SharedTable       | 1-2 add 0-7 30%:other 5%:own | 3 read 99 x5000
+hopping tasks that store constants  | SharedTable       | 1-2 write 0-7 90%:silent
 many locks that all threads take    | TooFewSamples     | 1-2 lock 0 lines=100 | 1-2 read 1 lines=100 10%:0
 taken, and nothing shows by whom    | BytesUnknown      | 1 read 0 90%:silent
 

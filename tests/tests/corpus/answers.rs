@@ -8,7 +8,7 @@ use physaddr_tests::process::command;
 use physaddr_tests::{assert_adds_up, has_warning, items, number, suite};
 use serde_json::Value;
 
-use crate::replay;
+use crate::{replay, show};
 
 /// A recording's name, and then its verdict, diagnosis and names.
 fn expected() -> Vec<[String; 4]> {
@@ -105,4 +105,25 @@ fn every_workload_is_recorded_and_expected_and_the_corpus_is_under_10_mb() {
     assert_eq!(String::from_utf8_lossy(&found.stdout).lines().count(), names.len());
     let bytes: u64 = names.iter().map(|name| std::fs::metadata(recording(name)).unwrap().len()).sum();
     assert!(bytes < 10_000_000, "{bytes}");
+}
+
+/// Each of the two lives has half of the time.
+#[test]
+fn a_block_that_is_used_again_is_two_things() {
+    for how in ["malloc", "brk", "madvise", "file", "briefly", "contended"] {
+        let report = replay("-n 2", &format!("lives/{how}"));
+        let describe = |row: &Value| {
+            assert!((0.4..0.6).contains(&row["share"].as_f64().unwrap()), "{how}: {row}");
+            let names = items(&row["accesses"]).iter().filter_map(|access| access["data"].as_str());
+            format!(
+                "{} {}",
+                row["verdict"].as_str().unwrap(),
+                listed(names.map(str::to_owned).collect(), " ")
+            )
+        };
+        let first = if how == "contended" { "true-sharing first.done" } else { "private first.done" };
+        let lives: BTreeSet<String> = items(&report["rows"]).iter().map(describe).collect();
+        assert_eq!(Vec::from_iter(lives), ["false-sharing pair.left pair.right", first], "{how}");
+        assert_eq!(show("--fail-on false-sharing:70", &format!("lives/{how}")).status, Some(0), "{how}");
+    }
 }

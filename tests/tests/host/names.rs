@@ -205,6 +205,8 @@ fn a_field_is_watched_by_its_path() {
         let names: std::collections::BTreeSet<String> =
             accesses(&report).map(|(_, access)| access["data"].to_string()).collect();
         assert_eq!(Vec::from_iter(names), ["\"stats.shard[3].hits\""]);
+        // Other threads could be at the rest of the line.
+        assert_eq!(report["rows"][0]["verdict_reason"], "watched-bytes-only");
     }
     run(&mut watch("stats.shard[4].hits")).assert_refusal(1, "no symbol or field");
 }

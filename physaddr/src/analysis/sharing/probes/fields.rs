@@ -12,6 +12,7 @@ use crate::model::names::{Idiom, SiteName};
 use crate::profile::Profile;
 use crate::profile::contention::Changes;
 use crate::profile::line::{Bytes, Tally, Use};
+use crate::profile::windows::Windows;
 
 /// Every way to use 64 bytes that compilers emit fits. A hostile recording could list thousands.
 const MAX_FIELDS: usize = 256;
@@ -28,6 +29,7 @@ pub struct Field {
     pub mask: u64,
     pub users: Threads,
     pub writers: Threads,
+    pub written_in: Windows,
     pub is_atomic: bool,
     /// Fields that one instruction reaches are taken for the elements of an array, and have the same number here.
     pub array: usize,
@@ -136,6 +138,7 @@ impl<'a> Fields<'a> {
         *field.users.entry(tid).or_default() += tally.sightings as f64;
         if written {
             *field.writers.entry(tid).or_default() += tally.sightings as f64;
+            field.written_in |= tally.windows;
         }
         field.is_atomic |= key.op == Op::Atomic;
         self.accesses.push(Access {

@@ -36,8 +36,12 @@ pub fn is_shown(profile: &Profile, uses: &Uses<'_>) -> bool {
         if is_taken(all) { MIN_EVENTS } else { (MIN_SHARE_OF_WRITES * field.uses()).max(MIN_EVIDENCE as f64) }
     };
     Fields::of(profile, uses).iter().any(|fields| {
-        let common: u64 =
-            fields.mask(|field| field.has_several_users() && field.writes() >= min_writes(field));
+        // Writes that belong to an earlier or a later phase of the program say nothing of this one.
+        let is_written_throughout =
+            |field: &Field| 2 * field.written_in.without_gaps().common(windows) > windows.count();
+        let common: u64 = fields.mask(|field| {
+            field.has_several_users() && field.writes() >= min_writes(field) && is_written_throughout(field)
+        });
         let on_them = fields.accesses.iter().filter(|access| fields.all[access.field].mask & common != 0);
         is_enough(on_them.map(|access| access.tally).filter(|tally| tally.windows.is_within(windows)).sum())
     })

@@ -101,8 +101,7 @@ fn is_false(writes: &Writes) -> bool {
 fn is_true(writes: &Writes) -> bool {
     writes.own >= MIN_EVENTS
         && Rate::of(writes.any, writes.probes).is_surely_at_least(MIN_TRUE_RATE)
-        && writes.own >= MIN_TRUE_PART * (writes.own + writes.false_words)
-        && !writes.is_picked_array
+        && writes.own >= MIN_TRUE_PART * (writes.own + writes.other_words)
 }
 
 fn reason(arrays: &[Writes], process_samples: f64) -> Reason {

@@ -22,7 +22,8 @@ pub struct Writes {
     pub any: f64,
     pub own: f64,
     pub false_probes: f64,
-    pub false_words: f64,
+    /// The words that were written falsely, or may have been.
+    pub other_words: f64,
     /// The bytes that the false writes fell on, as far as they are known.
     pub false_bytes: u64,
     /// False writes fell on the other half of a 128-byte line.
@@ -61,9 +62,13 @@ impl Changed {
     }
 
     fn is_swept(&self) -> bool {
-        self.is_used_together
-            || self.own >= MIN_OWN_OF_SWEPT_ARRAY * self.any
-            || self.words >= MIN_WORDS_PER_READ_OF_SWEPT_ARRAY * self.reads
+        let is_all_at_once = self.own >= MIN_OWN_OF_SWEPT_ARRAY * self.any
+            || self.words >= MIN_WORDS_PER_READ_OF_SWEPT_ARRAY * self.reads;
+        self.any >= MIN_EVENTS && !self.do_tasks_keep_apart() && (self.is_used_together || is_all_at_once)
+    }
+
+    fn do_tasks_keep_apart(&self) -> bool {
+        Rate::of(self.own, self.any).is_surely_below(MIN_OWN_OF_SHARED)
     }
 }
 
@@ -162,8 +167,8 @@ impl<'a> Sorter<'a> {
         if taken == 0 || (is_free && field.writers.len() <= 1) { 0 } else { taken | self.lock_bytes }
     }
 
-    /// The bytes on which a write is false for this access, and whether its array's other elements are left in doubt.
-    fn false_bytes(&self, access: &Access<'_>, field: &Field) -> (u64, bool) {
+    /// The bytes on which a write is false for this access, and the elements of its array that are left in doubt.
+    fn false_bytes(&self, access: &Access<'_>, field: &Field) -> (u64, u64) {
         let (changed, of_other_threads) = (&self.changed[&field.array], self.of_other_threads[access.field]);
         let is_only_writer = field.writers.contains_key(&access.tid) && !changed.has_two_writers;
         let is_shared = (changed.is_shared() && !is_only_writer) || field.mask & self.lock_bytes != 0;
@@ -171,14 +176,16 @@ impl<'a> Sorter<'a> {
         let outside_array = if is_shared { of_other_threads } else { !self.held_lock(access, field) };
 
         let elements: u64 = self.fields.mask(|other| other.array == field.array) & !field.mask;
-        let do_tasks_keep_apart = Rate::of(changed.own, changed.any).is_surely_below(MIN_OWN_OF_SHARED);
-        let is_picked = !changed.is_swept() && !do_tasks_keep_apart;
-        let are_elements_false =
-            do_tasks_keep_apart || (is_picked && self.context.share >= MIN_SHARE_OF_PICKED_ARRAY);
-        let in_array = if are_elements_false { elements } else { elements & of_other_threads };
-
+        let is_hot = self.context.share >= MIN_SHARE_OF_PICKED_ARRAY && changed.any >= MIN_EVENTS;
+        let (in_array, in_doubt) = if changed.is_swept() {
+            (elements & of_other_threads, 0)
+        } else if changed.do_tasks_keep_apart() || is_hot {
+            (elements, 0)
+        } else {
+            (elements & of_other_threads, elements & !of_other_threads)
+        };
         let in_use: u64 = self.fields.own_bytes(field) | self.fields.polled_by(access);
-        ((outside_array & !elements | in_array) & !in_use, is_picked && in_array != elements)
+        ((outside_array & !elements | in_array) & !in_use, in_doubt & !in_use)
     }
 
     /// A silent probe does not say which bytes were stored. They are those that other threads were seen to write, each
@@ -199,10 +206,10 @@ impl<'a> Sorter<'a> {
 
     fn add(&self, access: &Access<'_>, sum: &mut Writes) {
         let (field, seen) = (&self.fields.all[access.field], &access.changes);
-        let (false_bytes, is_picked_array) = self.false_bytes(access, field);
+        let (false_bytes, in_doubt) = self.false_bytes(access, field);
         let (mut probes, mut own) = (f64::from(access.tally.probes), own_changes(self.fields, access));
-        let (mut any, mut false_words) = (seen.changed as f64, changed_words(access, false_bytes));
-        let mut false_probes: f64 = false_words.min(seen.other as f64);
+        let (mut any, mut other_words) = (seen.changed as f64, changed_words(access, false_bytes | in_doubt));
+        let mut false_probes: f64 = changed_words(access, false_bytes).min(seen.other as f64);
         sum.false_bytes |= seen.changed_bytes & false_bytes;
         if self.lock_words != 0 {
             // A waiter that spins stores the same value over and over. That hides what it would do if it were not waiting.
@@ -214,12 +221,14 @@ impl<'a> Sorter<'a> {
                 if bytes & self.fields.own_bytes(field) != 0 {
                     own += silent;
                 } else if bytes & false_bytes != 0 {
-                    (false_probes, false_words) = (false_probes + silent, false_words + silent);
+                    (false_probes, other_words) = (false_probes + silent, other_words + silent);
                     sum.false_bytes |= bytes & false_bytes;
+                } else if bytes & in_doubt != 0 {
+                    other_words += silent;
                 }
             }
         }
-        let has_own_bytes = !self.changed[&field.array].is_shared() && !is_picked_array;
+        let has_own_bytes = !self.changed[&field.array].is_shared() && in_doubt == 0;
         if self.context.size > LINE_BYTES && has_own_bytes && seen.adjacent as f64 > false_probes {
             (any, false_probes, sum.is_adjacent) =
                 (any.max(seen.adjacent as f64), seen.adjacent as f64, true);
@@ -229,7 +238,7 @@ impl<'a> Sorter<'a> {
         sum.any += any;
         sum.own += own;
         sum.false_probes += false_probes;
-        sum.false_words += false_words;
-        sum.is_picked_array |= is_picked_array;
+        sum.other_words += other_words;
+        sum.is_picked_array |= in_doubt != 0;
     }
 }
