@@ -4,7 +4,7 @@ use physaddr_common::abi::Op;
 use zerocopy::FromBytes;
 
 use super::Elf;
-use crate::isa::{Anchor, Flow, Formula, Instruction};
+use crate::isa::{Anchor, Flow, Instruction};
 use crate::model::address::VirtAddr;
 
 /// The longest stub is arm64's, with a landing pad and an authenticated pointer.
@@ -14,26 +14,20 @@ impl Elf {
     /// The slot that the instruction goes through, directly or by a stub.
     pub fn slot_used_by(&self, transfer: &Instruction) -> Option<VirtAddr> {
         let mut stub: Vec<Instruction> = match transfer.flow {
-            Flow::Call(Some(target)) | Flow::Jump(target) | Flow::Branch(target) => self
-                .isa
-                .decode(self.bytes_at(VirtAddr(target))?, target)
-                .take(MAX_STUB_INSTRUCTIONS)
-                .collect(),
+            Flow::Call(Some(target)) | Flow::Jump(target) | Flow::Branch(target) => {
+                let code = self.bytes_at(VirtAddr(target))?;
+                self.isa.decode(code, target).take(MAX_STUB_INSTRUCTIONS).collect()
+            }
             Flow::Call(None) | Flow::IndirectJump => vec![transfer.clone()],
             Flow::Next | Flow::Stop => return None,
         };
         stub.truncate(stub.iter().position(|instruction| instruction.flow != Flow::Next)? + 1);
         stub.last().filter(|last| matches!(last.flow, Flow::IndirectJump | Flow::Call(None)))?;
-        let page = stub.iter().flat_map(|instruction| &instruction.assignments).find_map(|assignment| {
-            match assignment.formula {
-                Formula::Sum(sum) if sum.anchor == Anchor::Code => Some(sum.offset),
-                _ => None,
-            }
-        });
+        let page = stub.iter().flat_map(Instruction::assigned_sums).find(|sum| sum.anchor == Anchor::Code);
         let mut accesses = stub.iter().flat_map(|instruction| &instruction.accesses);
         let slot = accesses.find(|access| access.op == Op::Read)?.address;
-        let slot = if slot.anchor == Anchor::Code { slot.offset } else { page?.wrapping_add(slot.offset) };
-        Some(VirtAddr(slot as u64))
+        let base = if slot.anchor == Anchor::Code { 0 } else { page?.offset };
+        Some(VirtAddr(base.wrapping_add(slot.offset) as u64))
     }
 
     /// For a slot that gets one of the file's own indirect functions, that function's resolver.

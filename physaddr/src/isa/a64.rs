@@ -21,13 +21,8 @@ impl Isa for A64 {
     fn decode<'a>(&self, bytes: &'a [u8], address: u64) -> Box<dyn Iterator<Item = Instruction> + 'a> {
         Box::new(bytes.as_chunks().0.iter().enumerate().map(move |(index, word)| {
             let address = address.wrapping_add(index as u64 * 4);
-            let lifted = Instruction {
-                address,
-                length: 4,
-                flow: Flow::Next,
-                flags: FlagEffect::Unchanged,
-                ..Instruction::default()
-            };
+            let (flow, flags) = (Flow::Next, FlagEffect::Unchanged);
+            let lifted = Instruction { address, length: 4, flow, flags, ..Instruction::default() };
             let mut lifter = Lifter { word: u32::from_le_bytes(*word), lifted };
             lifter.lift().map_or_else(|| Instruction::undecoded(address, 4), |()| lifter.lifted)
         }))
@@ -111,21 +106,14 @@ impl Lifter {
 
     fn assign(&mut self, register: Option<Register>, formula: Option<Formula>, narrow: bool) {
         self.clobber(register);
-        self.lifted.assignments.extend(register.zip(formula).map(|(register, formula)| Assignment {
-            register,
-            formula,
-            narrow,
-        }));
+        if let (Some(register), Some(formula)) = (register, formula) {
+            self.lifted.assignments.push(Assignment { register, formula, narrow });
+        }
     }
 
     fn access(&mut self, address: Sum, size: u32, op: Op) {
-        self.lifted.accesses.push(MemoryAccess {
-            address,
-            size: size as u8,
-            op,
-            stored: None,
-            is_return_address: false,
-        });
+        let access = MemoryAccess { address, size: size as u8, op, stored: None, is_return_address: false };
+        self.lifted.accesses.push(access);
     }
 
     fn operand(&self, from: u32) -> Operand {
@@ -149,11 +137,8 @@ impl Lifter {
 
     /// For an instruction of which nothing is known but that it does not jump.
     fn give_up(&mut self, uses_memory: bool) {
-        self.lifted = Instruction {
-            flow: Flow::Next,
-            opaque: uses_memory,
-            ..Instruction::undecoded(self.lifted.address, 4)
-        };
+        let undecoded = Instruction::undecoded(self.lifted.address, 4);
+        self.lifted = Instruction { flow: Flow::Next, opaque: uses_memory, ..undecoded };
     }
 
     fn write_back(&mut self, sum: Sum) {
@@ -279,11 +264,8 @@ impl Lifter {
         let address = if self.bits(23, 2) == 0b01 { Sum { offset: 0, ..moved } } else { moved };
         self.access(address, 2 * bytes, if is_load { Op::Read } else { Op::Write });
         for (field, offset) in [(0, address.offset), (10, address.offset + i64::from(bytes))] {
-            let load = Formula::Load {
-                address: Sum { offset, ..address },
-                bytes: bytes as u8,
-                signed: self.bit(30),
-            };
+            let address = Sum { offset, ..address };
+            let load = Formula::Load { address, bytes: bytes as u8, signed: self.bit(30) };
             self.assign(self.unless_zero(field).filter(|_| is_load && !is_vector), Some(load), false);
         }
         if self.bit(23) {
@@ -360,11 +342,8 @@ impl Lifter {
 impl Lifter {
     fn control(&mut self) -> Option<()> {
         self.lifted.flow = if self.is(0x7c00_0000, 0x1400_0000) {
-            if self.bit(31) {
-                Flow::Call(Some(self.relative(0, 26)))
-            } else {
-                Flow::Jump(self.relative(0, 26))
-            }
+            let target = self.relative(0, 26);
+            if self.bit(31) { Flow::Call(Some(target)) } else { Flow::Jump(target) }
         } else if self.is(0xff00_0000, 0x5400_0000) {
             self.lifted.condition = self.flag_condition();
             Flow::Branch(self.relative(5, 19))
@@ -456,43 +435,39 @@ impl Lifter {
                 return self.assign(result, Some(Formula::Sum(Sum::anchored(Anchor::Code, address))), false);
             }
             0b010 => {
-                result = if self.bit(29) { result } else { Some(self.register(0)) };
-                let constant = i64::from(self.bits(10, 12) << (12 * self.bits(22, 1)));
+                let (left, constant) =
+                    (self.register(5), i64::from(self.bits(10, 12) << (12 * self.bits(22, 1))));
                 if self.bit(29) {
-                    let compared = FlagSource::Difference(
-                        Operand::Register(self.register(5)),
-                        Operand::Constant(constant),
-                    );
+                    let compared =
+                        FlagSource::Difference(Operand::Register(left), Operand::Constant(constant));
                     self.set_flags(if self.bit(30) { Some(compared) } else { self.result_as_flag_source() });
+                } else {
+                    result = Some(self.register(0));
                 }
-                Some(Formula::Sum(Sum::plus(
-                    self.register(5),
-                    if self.bit(30) { -constant } else { constant },
-                )))
+                Some(Formula::Sum(Sum::plus(left, if self.bit(30) { -constant } else { constant })))
             }
             0b011 => return self.clobber(Some(self.register(0))),
             0b100 => {
-                result = if self.bits(29, 2) == 3 { result } else { Some(self.register(0)) };
                 let mask = self.logical_mask();
                 if self.bits(29, 2) == 3 {
-                    self.set_flags(
-                        mask.map(|mask| FlagSource::Conjunction(self.operand(5), Operand::Constant(mask))),
-                    );
+                    let tested =
+                        |mask: i64| FlagSource::Conjunction(self.operand(5), Operand::Constant(mask));
+                    self.set_flags(mask.map(tested));
+                } else {
+                    result = Some(self.register(0));
                 }
                 match (source, mask, self.bits(29, 2)) {
-                    (Some(source), Some(mask), 0 | 3) => Some(Formula::And(source, mask)),
-                    (None, Some(mask), 1) => Some(Formula::Sum(Sum::anchored(Anchor::None, mask))),
+                    (Some(source), Some(mask), 0 | 3) => {
+                        Some(Formula::with_constant(Operation::And, source, mask))
+                    }
+                    (None, Some(mask), 1) => Some(Formula::constant(mask)),
                     _ => None,
                 }
             }
-            0b101 if self.bits(29, 2) == 0 => Some(Formula::Sum(Sum::anchored(
-                Anchor::None,
-                !(i64::from(self.bits(5, 16)) << (16 * self.bits(21, 2))),
-            ))),
-            0b101 if self.bits(29, 2) == 2 => Some(Formula::Sum(Sum::anchored(
-                Anchor::None,
-                i64::from(self.bits(5, 16)) << (16 * self.bits(21, 2)),
-            ))),
+            0b101 if !self.bit(29) => {
+                let constant = i64::from(self.bits(5, 16)) << (16 * self.bits(21, 2));
+                Some(Formula::constant(if self.bit(30) { constant } else { !constant }))
+            }
             0b110 => source.and_then(|source| self.bit_field(source)),
             _ => None,
         };
@@ -521,7 +496,8 @@ impl Lifter {
             let index = Index { extend: Some(extend), ..Index::scaled(source, width - rotation) };
             Some(Formula::Sum(Sum { index: Some(index), ..Sum::default() }))
         } else {
-            (top == width - 1 && !signed).then_some(Formula::ShiftRight(source, rotation))
+            let shift = Formula::with_constant(Operation::ShiftRight, source, rotation.into());
+            (top == width - 1 && !signed).then_some(shift)
         }
     }
 
@@ -558,10 +534,8 @@ impl Lifter {
         let negate = |index: Option<Index>| index.map(|index| Index { negated: self.bit(30), ..index });
         let sum = if self.is(0x1fe0_0000, 0x0b20_0000) {
             result = if self.bit(29) { result } else { Some(self.register(0)) };
-            Some(Sum {
-                index: negate(self.extended_index(self.bits(10, 3))),
-                ..Sum::plus(self.register(5), 0)
-            })
+            let index = negate(self.extended_index(self.bits(10, 3)));
+            Some(Sum { index, ..Sum::plus(self.register(5), 0) })
         } else if self.is(0x1fe0_0000, 0x0b00_0000) {
             let index = self.unless_zero(16).map(|register| Index::scaled(register, self.bits(10, 6) as u8));
             Some(Sum { base: self.unless_zero(5), index: negate(index), ..Sum::default() })

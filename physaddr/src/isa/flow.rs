@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Anchor, Flow, Formula, Instruction, Isa, Outline, Sum};
+use super::{Anchor, Flow, Instruction, Isa, Outline, Sum};
 
 /// How control can come to an address, other than by a direct jump in the listing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,6 +159,17 @@ impl Listing {
         (next.address == self.outlines[position].end()).then_some(position + 1)
     }
 
+    /// Where the direct jump or branch at `position` leads, if that is in the listing.
+    pub fn jump_from(&self, position: usize) -> Option<usize> {
+        self.position(self.outlines[position].flow.jump_target()?)
+    }
+
+    /// One bit for each register that the instruction, or the function that it calls, may change.
+    pub fn clobbered_by(&self, position: usize) -> u32 {
+        let Instruction { flow, written, .. } = self[position];
+        if matches!(flow, Flow::Call(_)) { !self.isa.convention().preserved } else { written }
+    }
+
     pub fn is_join(&self, address: u64) -> bool {
         self.targets.contains_key(&address) || self.entries.contains_key(&address)
     }
@@ -185,11 +196,8 @@ impl Listing {
         all.for_each(|instruction| tables.extend(named_addresses(&instruction)));
         let mut found: Vec<u64> = Vec::new();
         for (table, bytes) in tables.iter().filter_map(|table| Some((*table, read(*table)?))) {
-            let relative = bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|entry| table.wrapping_add_signed(i32::from_le_bytes(*entry).into()));
+            let distances = bytes.as_chunks().0.iter().map(|entry| i32::from_le_bytes(*entry));
+            let relative = distances.map(|distance| table.wrapping_add_signed(distance.into()));
             let absolute = bytes.as_chunks().0.iter().map(|entry| u64::from_le_bytes(*entry));
             found.extend(self.cases(relative).chain(self.cases(absolute)));
         }
@@ -226,11 +234,7 @@ impl Listing {
 
 /// The constant addresses in an instruction, any of which may be a jump table's.
 fn named_addresses(instruction: &Instruction) -> impl Iterator<Item = u64> {
-    let computed = instruction.assignments.iter().filter_map(|assignment| match assignment.formula {
-        Formula::Sum(sum) => Some(sum),
-        _ => None,
-    });
     let indexed = instruction.accesses.iter().map(|access| access.address).filter(|sum| sum.index.is_some());
     let is_address = |sum: &Sum| sum.anchor == Anchor::Code || (sum.base.is_none() && sum.offset >= 0x10000);
-    computed.chain(indexed).filter(is_address).map(|sum| sum.offset as u64)
+    instruction.assigned_sums().chain(indexed).filter(is_address).map(|sum| sum.offset as u64)
 }

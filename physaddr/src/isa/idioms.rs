@@ -7,7 +7,8 @@ use physaddr_common::abi::Op;
 use physaddr_common::recipe::Operation;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::flags::{Condition, FlagEffect, FlagSource};
+use super::flags::FlagSource::{Conjunction, Difference};
+use super::flags::{Condition, FlagEffect};
 use super::flow::Listing;
 use super::{Flow, Formula, Instruction, Operand, REGISTERS, Register, Sum, Update};
 use crate::model::names::Idiom;
@@ -42,17 +43,16 @@ fn is_tested(listing: &Listing, position: usize) -> bool {
             (Some(Condition::Bits { register, .. }), _) => return has_result(register),
             (Some(Condition::Flags(_)), _) => return is_in_flags,
             _ if next.flow != Flow::Next => return false,
-            (
-                None,
-                FlagEffect::Set {
-                    source: FlagSource::Difference(a, b) | FlagSource::Conjunction(a, b), ..
-                },
-            ) => is_in_flags = is_result(a) || is_result(b),
+            (None, FlagEffect::Set { source: Difference(a, b) | Conjunction(a, b), .. }) => {
+                is_in_flags = is_result(a) || is_result(b)
+            }
             (None, FlagEffect::Unchanged) => {}
             (None, _) => is_in_flags = false,
         }
         let copies = next.assignments.iter().filter(|assignment| match assignment.formula {
-            Formula::Extend(source, _) | Formula::And(source, _) => has_result(source),
+            Formula::Extend(source, _) | Formula::Combine(Operation::And, source, Operand::Constant(_)) => {
+                has_result(source)
+            }
             Formula::Sum(sum) => sum.lone_base().is_some_and(has_result),
             _ => false,
         });
@@ -130,7 +130,7 @@ impl Trial<'_> {
             Formula::Sum(sum) => return self.sum(&sum),
             Formula::Load { address, .. } => return self.load(&address),
             Formula::Extend(source, extend) if extend.bits == 32 => return self.register(source),
-            Formula::Multiply(source, factor) => {
+            Formula::Combine(Operation::Multiply, source, Operand::Constant(factor)) => {
                 let value = self.register(source);
                 return Value { number: value.number.wrapping_mul(factor as u64), ..value };
             }
@@ -138,10 +138,7 @@ impl Trial<'_> {
             Formula::Combine(_, source, Operand::Memory) if let [access] = instruction.accesses[..] => {
                 (source, self.load(&access.address))
             }
-            Formula::Extend(source, _)
-            | Formula::And(source, _)
-            | Formula::ShiftRight(source, _)
-            | Formula::Combine(_, source, _) => (source, self.register(source)),
+            Formula::Extend(source, _) | Formula::Combine(_, source, _) => (source, self.register(source)),
         };
         let own = self.register(source);
         let number = match formula {
@@ -153,13 +150,11 @@ impl Trial<'_> {
         Value { number, loads: own.loads.max(other.loads) }
     }
 
-    fn run(&mut self, instruction: &Instruction) {
-        let convention = self.listing.isa.convention();
-        let assigned: Vec<(Register, Value)> = instruction
-            .assignments
-            .iter()
-            .map(|own| (own.register, self.evaluate(instruction, own.formula)))
-            .collect();
+    fn run(&mut self, position: usize) {
+        let instruction = &self.listing[position];
+        let assignments = instruction.assignments.iter();
+        let assigned: Vec<(Register, Value)> =
+            assignments.map(|own| (own.register, self.evaluate(instruction, own.formula))).collect();
         for access in instruction.accesses.iter().filter(|access| access.op != Op::Read) {
             let stored = match access.stored {
                 Some(Operand::Register(register)) => self.register(register),
@@ -167,11 +162,7 @@ impl Trial<'_> {
             };
             self.stores.insert(self.sum(&access.address).number, stored);
         }
-        let lost = if matches!(instruction.flow, Flow::Call(_)) {
-            !convention.preserved
-        } else {
-            instruction.written
-        };
+        let lost = self.listing.clobbered_by(position);
         for register in (0..REGISTERS).filter(|register| lost >> register & 1 == 1) {
             self.registers[register] = self.unknown();
         }
@@ -183,8 +174,7 @@ impl Trial<'_> {
 
 fn innermost_loop(listing: &Listing, position: usize) -> Option<RangeInclusive<usize>> {
     let closing = (position..listing.outlines.len()).take(MAX_LOOP_INSTRUCTIONS);
-    let loops =
-        closing.filter_map(|last| Some(listing.position(listing.outlines[last].flow.jump_target()?)?..=last));
+    let loops = closing.filter_map(|last| Some(listing.jump_from(last)?..=last));
     let length = |body: &RangeInclusive<usize>| body.end() - body.start();
     loops.filter(|body| body.contains(&position) && length(body) < MAX_LOOP_INSTRUCTIONS).min_by_key(length)
 }
@@ -198,17 +188,15 @@ fn in_loop(listing: &Listing, position: usize) -> Option<Idiom> {
         if at == position {
             addresses.push(trial.sum(&listing[at].accesses[0].address));
         }
-        trial.run(&listing[at]);
+        trial.run(at);
     }
     let [_, first, second, third] = addresses[..] else { return None };
     if first.loads < second.loads && second.loads < third.loads {
         return Some(Idiom::Chain);
     }
     // A branch within the body may skip a step.
-    let is_inner_jump = |at: usize| {
-        let target = listing.outlines[at].flow.jump_target().and_then(|target| listing.position(target));
-        at != *body.end() && target.is_some_and(|target| body.contains(&target))
-    };
+    let is_inner_jump =
+        |at: usize| at != *body.end() && listing.jump_from(at).is_some_and(|target| body.contains(&target));
     let step = second.number.wrapping_sub(first.number);
     let is_steady =
         step != 0 && third.number.wrapping_sub(second.number) == step && !body.clone().any(is_inner_jump);

@@ -90,11 +90,18 @@ pub enum Formula {
         signed: bool,
     },
     Extend(Register, Extend),
-    And(Register, i64),
-    Multiply(Register, i64),
-    ShiftRight(Register, u8),
-    /// `Add`, `Subtract`, `And`, `Or`, `Xor`, `Multiply` or `ShiftRightSigned`.
+    /// `Add`, `Subtract`, `And`, `Or`, `Xor`, `Multiply`, `ShiftRight` or `ShiftRightSigned`.
     Combine(Operation, Register, Operand),
+}
+
+impl Formula {
+    fn constant(value: i64) -> Self {
+        Self::Sum(Sum::anchored(Anchor::None, value))
+    }
+
+    fn with_constant(operation: Operation, register: Register, constant: i64) -> Self {
+        Self::Combine(operation, register, Operand::Constant(constant))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -115,6 +122,13 @@ pub struct MemoryAccess {
     pub stored: Option<Operand>,
     /// A call's push, or a return's pop. That is control flow, and no use of the program's data.
     pub is_return_address: bool,
+}
+
+impl MemoryAccess {
+    /// A nil check reads the first byte of an object, and has no interest in the field there.
+    pub fn is_nil_check(&self) -> bool {
+        self.size == 0 && self.op == Op::Read
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -212,8 +226,15 @@ impl Instruction {
         self.written >> register & 1 == 1
     }
 
-    pub fn data_accesses(&self) -> impl Iterator<Item = (usize, &MemoryAccess)> {
-        self.accesses.iter().enumerate().filter(|(_, access)| !access.is_return_address && !self.is_fence)
+    /// The sums that it assigns to registers.
+    pub fn assigned_sums(&self) -> impl Iterator<Item = Sum> {
+        self.assignments
+            .iter()
+            .filter_map(|own| if let Formula::Sum(sum) = own.formula { Some(sum) } else { None })
+    }
+
+    pub fn data_accesses(&self) -> impl Iterator<Item = &MemoryAccess> {
+        self.accesses.iter().filter(|access| !access.is_return_address && !self.is_fence)
     }
 
     pub fn has_data_access(&self) -> bool {

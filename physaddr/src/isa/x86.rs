@@ -21,6 +21,10 @@ const RCX: Register = SLOTS[1];
 const RSP: Register = SLOTS[4];
 const RBP: Register = SLOTS[5];
 
+const ODDLY_ADDRESSED: &[M] = &[M::Xlatb, M::Enter, M::Tileloadd, M::Tileloaddt1, M::Tilestored, M::Clzero];
+const MASKED_MOVES: &[M] =
+    &[M::Vmaskmovps, M::Vmaskmovpd, M::Vpmaskmovd, M::Vpmaskmovq, M::Maskmovdqu, M::Vmaskmovdqu, M::Maskmovq];
+
 pub struct X86;
 
 impl Isa for X86 {
@@ -40,13 +44,8 @@ impl Isa for X86 {
             if decoded.is_invalid() || (is_backwards && decoded.is_string_instruction()) {
                 return Outline::doubtful(address, length);
             }
-            Outline {
-                address,
-                length,
-                flow: flow(&decoded),
-                is_padding: is_padding(mnemonic),
-                is_doubtful: false,
-            }
+            let (flow, is_padding) = (flow(&decoded), is_padding(mnemonic));
+            Outline { address, length, flow, is_padding, is_doubtful: false }
         };
         let (mut decoder, mut outlines) = (decoder(bytes, address), Vec::new());
         while decoder.can_decode() {
@@ -129,11 +128,7 @@ fn lift(decoded: &Decoded, factory: &mut InstructionInfoFactory, rest: &[u8]) ->
     if decoded.is_invalid() || info.used_registers().iter().any(|used| is_extended(used.register())) {
         return Instruction::undecoded(decoded.ip(), decoded.len().max(1) as u8);
     }
-    let written = info
-        .used_registers()
-        .iter()
-        .filter(|used| is_write(used.access()))
-        .filter_map(|used| slot(used.register()));
+    let written = info.used_registers().iter().filter(|used| is_write(used.access()));
     let mut lifted = Instruction {
         address: decoded.ip(),
         length: decoded.len() as u8,
@@ -141,7 +136,9 @@ fn lift(decoded: &Decoded, factory: &mut InstructionInfoFactory, rest: &[u8]) ->
         condition: condition(decoded),
         target: operand(decoded, 0).filter(|_| decoded.is_jmp_near_indirect()),
         flags: flag_effect(decoded),
-        written: written.fold(0, |mask, register| mask | 1 << register),
+        written: written
+            .filter_map(|used| slot(used.register()))
+            .fold(0, |mask, register| mask | 1 << register),
         fuses: matches!(decoded.mnemonic(), M::Cmp | M::Test),
         update: update(decoded),
         is_fence: is_fence(decoded),
@@ -242,8 +239,9 @@ fn flow(decoded: &Decoded) -> Flow {
 
 fn condition(decoded: &Decoded) -> Option<Condition> {
     use ConditionCode as C;
-    let code = Some(decoded.condition_code()).filter(|_| decoded.is_jcc_short_or_near())?;
+    let code = decoded.condition_code();
     let test = match code {
+        _ if !decoded.is_jcc_short_or_near() => return None,
         C::e | C::ne => FlagTest::Equal,
         C::b | C::ae => FlagTest::Below,
         C::be | C::a => FlagTest::BelowOrEqual,
@@ -254,13 +252,13 @@ fn condition(decoded: &Decoded) -> Option<Condition> {
         C::p | C::np => FlagTest::EvenParity,
         C::None => return None,
     };
-    Some(Condition::Flags(
-        test.table(matches!(code, C::ne | C::ae | C::a | C::ns | C::ge | C::g | C::no | C::np)),
-    ))
+    let is_negated = matches!(code, C::ne | C::ae | C::a | C::ns | C::ge | C::g | C::no | C::np);
+    Some(Condition::Flags(test.table(is_negated)))
 }
 
 fn operand(decoded: &Decoded, index: u32) -> Option<Operand> {
-    match decoded.try_op_kind(index).ok().filter(|_| index < decoded.op_count())? {
+    match decoded.try_op_kind(index).ok()? {
+        _ if index >= decoded.op_count() => None,
         OpKind::Register if matches!(decoded.op_register(index), R::AH | R::BH | R::CH | R::DH) => None,
         OpKind::Register => slot(decoded.op_register(index)).map(Operand::Register),
         OpKind::Memory => Some(Operand::Memory),
@@ -333,10 +331,7 @@ fn access(decoded: &Decoded, memory: &UsedMemory) -> Option<MemoryAccess> {
     // A bit offset in a register moves the address; these others have addressing of their own.
     let is_odd = (matches!(mnemonic, M::Bt | M::Bts | M::Btr | M::Btc)
         && decoded.op1_kind() == OpKind::Register)
-        || matches!(
-            mnemonic,
-            M::Xlatb | M::Enter | M::Tileloadd | M::Tileloaddt1 | M::Tilestored | M::Clzero
-        );
+        || ODDLY_ADDRESSED.contains(&mnemonic);
     if is_odd || memory.address_size() != CodeSize::Code64 {
         return None;
     }
@@ -345,17 +340,7 @@ fn access(decoded: &Decoded, memory: &UsedMemory) -> Option<MemoryAccess> {
     } else {
         sum(memory.base(), memory.index(), memory.scale(), memory.displacement())?
     };
-    let is_masked = decoded.op_mask() != R::None
-        || matches!(
-            mnemonic,
-            M::Vmaskmovps
-                | M::Vmaskmovpd
-                | M::Vpmaskmovd
-                | M::Vpmaskmovq
-                | M::Maskmovdqu
-                | M::Vmaskmovdqu
-                | M::Maskmovq
-        );
+    let is_masked = decoded.op_mask() != R::None || MASKED_MOVES.contains(&mnemonic);
     let size =
         if decoded.is_string_instruction() { decoded.memory_size() } else { memory.memory_size() }.size();
     let op = if decoded.has_lock_prefix() || mnemonic == M::Xchg {
@@ -379,29 +364,18 @@ fn access(decoded: &Decoded, memory: &UsedMemory) -> Option<MemoryAccess> {
 }
 
 fn assignment(decoded: &Decoded) -> Option<Assignment> {
-    match decoded.mnemonic() {
-        M::Cdqe => {
-            let formula = Formula::Extend(RAX, Extend { bits: 32, signed: true });
-            return Some(Assignment { register: RAX, formula, narrow: false });
-        }
-        _ if decoded.op_count() == 0
-            || decoded.op0_kind() != OpKind::Register
-            || decoded.op0_register().size() < 4 =>
-        {
-            return None;
-        }
-        _ => {}
+    if decoded.mnemonic() == M::Cdqe {
+        let formula = Formula::Extend(RAX, Extend { bits: 32, signed: true });
+        return Some(Assignment { register: RAX, formula, narrow: false });
     }
-    let register = slot(decoded.op0_register())?;
+    let Some(Operand::Register(register)) = operand(decoded, 0) else { return None };
+    if decoded.op0_register().size() < 4 {
+        return None;
+    }
     let narrow = decoded.op0_register().size() == 4;
-    let last = decoded.op_count() - 1;
-    let constant = decoded
-        .try_immediate(last)
-        .ok()
-        .map(|value| if narrow { i64::from(value as i32) } else { value as i64 });
-    let is_high_byte = matches!(decoded.op1_register(), R::AH | R::BH | R::CH | R::DH);
-    let source =
-        slot(decoded.op1_register()).filter(|_| decoded.op1_kind() == OpKind::Register && !is_high_byte);
+    let immediate = decoded.try_immediate(decoded.op_count() - 1).ok();
+    let constant = immediate.map(|value| if narrow { i64::from(value as i32) } else { value as i64 });
+    let source = if let Some(Operand::Register(source)) = operand(decoded, 1) { Some(source) } else { None };
     let count = constant.map(|count| count as u8 & if narrow { 31 } else { 63 });
     let combined = |index: Register, negated: bool| Sum {
         index: Some(Index { negated, ..Index::scaled(index, 0) }),
@@ -419,7 +393,7 @@ fn assignment(decoded: &Decoded) -> Option<Assignment> {
             Formula::Sum(Sum { anchor: Anchor::Thread, ..Sum::plus(register, 0) })
         }
         (M::Mov, Some(source), _) => Formula::Sum(Sum::plus(source, 0)),
-        (M::Mov, _, Some(constant)) => Formula::Sum(Sum::anchored(Anchor::None, constant)),
+        (M::Mov, _, Some(constant)) => Formula::constant(constant),
         (M::Movzx | M::Movsx | M::Movsxd, Some(source), _) => {
             Formula::Extend(source, Extend { bits: decoded.op1_register().size() as u8 * 8, signed })
         }
@@ -430,17 +404,15 @@ fn assignment(decoded: &Decoded) -> Option<Assignment> {
         (M::Sub, _, Some(constant)) => Formula::Sum(Sum::plus(register, constant.wrapping_neg())),
         (M::Inc, ..) => Formula::Sum(Sum::plus(register, 1)),
         (M::Dec, ..) => Formula::Sum(Sum::plus(register, -1)),
-        (M::And, _, Some(mask)) => Formula::And(register, mask),
-        (M::Imul, Some(source), Some(factor)) => Formula::Multiply(source, factor),
+        (M::And, _, Some(mask)) => Formula::with_constant(Operation::And, register, mask),
+        (M::Imul, Some(source), Some(factor)) => Formula::with_constant(Operation::Multiply, source, factor),
         (M::Shl | M::Sal, ..) => {
             Formula::Sum(Sum { index: Some(Index::scaled(register, count?)), ..Sum::default() })
         }
-        (M::Shr, ..) => Formula::ShiftRight(register, count?),
-        (M::Sar, ..) => {
-            Formula::Combine(Operation::ShiftRightSigned, register, Operand::Constant(count?.into()))
-        }
+        (M::Shr, ..) => Formula::with_constant(Operation::ShiftRight, register, count?.into()),
+        (M::Sar, ..) => Formula::with_constant(Operation::ShiftRightSigned, register, count?.into()),
         (M::Pop, ..) => Formula::Load { address: Sum::plus(RSP, 0), bytes: 8, signed: false },
-        (M::Not, ..) => Formula::Combine(Operation::Xor, register, Operand::Constant(-1)),
+        (M::Not, ..) => Formula::with_constant(Operation::Xor, register, -1),
         (M::Neg, ..) => Formula::Sum(Sum { base: None, ..combined(register, true) }),
         (mnemonic, ..) if decoded.op_count() == 2 => {
             let operation = match mnemonic {

@@ -27,11 +27,8 @@ impl Record {
     ) -> Option<Self> {
         let recipe = recipe_at(piece, position);
         let page = piece.listing.outlines[position].address & !(CODE_BYTES as u64 - 1);
-        let checks: Vec<LineCheck> = recipe
-            .lines
-            .iter()
-            .map(|line| check_for(line.wrapping_sub(page) as i64))
-            .collect::<Option<_>>()?;
+        let check = |line: &u64| check_for(line.wrapping_sub(page) as i64);
+        let checks: Vec<LineCheck> = recipe.lines.iter().map(check).collect::<Option<_>>()?;
         let header = Header { checks: checks.len().try_into().ok()?, ..recipe.header };
         Some(Self { header, checks, steps: recipe.steps })
     }

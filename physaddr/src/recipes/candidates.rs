@@ -8,9 +8,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Place;
 use super::predecessors::{self, Origin, Stall, Way};
-use super::replay::{Replay, is_zero};
+use super::replay::{Replay, Touch};
 use super::solve::{Check, Refetch, Solution, Strength};
-use super::terms::{Term, Terms};
+use super::terms::Term;
 
 /// A run shorter than this says little of itself, so the ways into it are checked one by one.
 const SHORT_RUN: usize = 6;
@@ -20,6 +20,12 @@ pub struct Timed {
     pub address: Option<Term>,
     pub size: u8,
     pub op: Op,
+}
+
+impl Timed {
+    pub fn of(touch: &Touch, address: Option<Term>) -> Self {
+        Self { address, size: touch.access.size, op: touch.access.op }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,10 +49,9 @@ impl Answer {
     /// The position of an instruction that has destroyed its address.
     pub fn lost(&self) -> Option<usize> {
         let is_lost = |timed: &Timed| timed.address.is_none() && timed.op != Op::Unknown;
-        if let Self::Accesses(position, accesses) = self {
-            position.filter(|_| accesses.iter().any(is_lost))
-        } else {
-            None
+        match self {
+            Self::Accesses(position, accesses) if accesses.iter().any(is_lost) => *position,
+            _ => None,
         }
     }
 }
@@ -78,7 +83,7 @@ impl Candidate {
 }
 
 /// At most [`MAX_WAYS`], each with one bit.
-pub fn of(place: &Place<'_>, terms: &mut Terms) -> Vec<Candidate> {
+pub fn of(place: &Place<'_>) -> Vec<Candidate> {
     let mut candidates: Vec<Candidate> = Vec::new();
     for (way, stall) in predecessors::of(place) {
         let (depth, stalled) =
@@ -87,15 +92,15 @@ pub fn of(place: &Place<'_>, terms: &mut Terms) -> Vec<Candidate> {
         let (answer, depth) = match stall {
             Stall::NoAccess => (Answer::Skip(Skip::NoMemoryAccess), depth),
             Stall::Unknown => (Answer::Skip(Skip::BranchTarget), depth),
-            Stall::Access(distance) => accesses(place, terms, &way, distance),
+            Stall::Access(distance) => accesses(place, &way, distance),
             Stall::Call => {
-                candidates.extend(call_sites(terms));
+                candidates.extend(call_sites(place));
                 continue;
             }
         };
         candidates.push(Candidate { way, stalled, answer, depth, conditions: Some(Vec::new()), ways: 0 });
     }
-    add_unfinished_repeat(place, terms, &mut candidates);
+    add_unfinished_repeat(place, &mut candidates);
     if candidates.len() > MAX_WAYS {
         let is_quiet = |candidate: &Candidate| candidate.answer == Answer::Skip(Skip::NoMemoryAccess);
         candidates.sort_by_key(is_quiet);
@@ -107,38 +112,34 @@ pub fn of(place: &Place<'_>, terms: &mut Terms) -> Vec<Candidate> {
     candidates
 }
 
-fn call_sites(terms: &mut Terms) -> [Candidate; 3] {
-    let operand = Timed { address: Some(terms.saved(CALL_OPERAND)), size: 8, op: Op::Read };
+fn call_sites(place: &Place<'_>) -> [Candidate; 3] {
+    let operand = Timed { address: Some(place.terms.saved(CALL_OPERAND)), size: 8, op: Op::Read };
     let answers = [
         (kind::PLAIN, Answer::Skip(Skip::NoMemoryAccess)),
         (kind::THROUGH_MEMORY, Answer::Accesses(None, smallvec![operand])),
         (kind::UNKNOWN, Answer::Skip(Skip::BranchTarget)),
     ];
     answers.map(|(kind, answer)| {
-        Candidate::plain(answer, Some(vec![[terms.saved(CALL_KIND), terms.constant(kind)]]))
+        Candidate::plain(answer, Some(vec![[place.terms.saved(CALL_KIND), place.terms.constant(kind)]]))
     })
 }
 
 /// An interrupt can stop a `rep` instruction part-way. Its registers then point at the next round.
-fn add_unfinished_repeat(place: &Place<'_>, terms: &mut Terms, candidates: &mut Vec<Candidate>) {
+fn add_unfinished_repeat(place: &Place<'_>, candidates: &mut Vec<Candidate>) {
     let instruction = &place.listing[place.position];
     let Some(counter) = instruction.repeat.filter(|_| !instruction.opaque) else { return };
-    let counter = terms.saved(counter);
+    let counter = place.terms.saved(counter);
     for conditions in candidates.iter_mut().filter_map(|candidate| candidate.conditions.as_mut()) {
         conditions.push([counter, Term::ZERO]);
     }
-    let touches = Replay::ahead(place, terms, &[place.position]).touches;
-    let accesses = touches.iter().map(|touch| Timed {
-        address: Some(touch.address),
-        size: touch.access.size,
-        op: touch.access.op,
-    });
+    let touches = Replay::ahead(place, &[place.position]).touches;
+    let accesses = touches.iter().map(|touch| Timed::of(touch, Some(touch.address)));
     let answer = Answer::Accesses(Some(place.position), accesses.collect());
-    candidates.insert(0, Candidate::plain(answer, Some(vec![[is_zero(terms, counter), Term::ZERO]])));
+    candidates.insert(0, Candidate::plain(answer, Some(vec![[place.terms.is_zero(counter), Term::ZERO]])));
 }
 
 /// Of the instruction `distance` from the end of the way. Also gives how much of the way that took.
-fn accesses(place: &Place<'_>, terms: &mut Terms, way: &Way, distance: usize) -> (Answer, usize) {
+fn accesses(place: &Place<'_>, way: &Way, distance: usize) -> (Answer, usize) {
     let index = way.path.len() - 1 - distance;
     let (position, instruction) = (way.path[index], &place.listing[way.path[index]]);
     if instruction.opaque {
@@ -148,25 +149,24 @@ fn accesses(place: &Place<'_>, terms: &mut Terms, way: &Way, distance: usize) ->
     let mut accesses: SmallVec<[Timed; 1]> = SmallVec::new();
     // The registers that the instruction itself used are the surest source, so the rest of the way comes second.
     for start in [index, 0] {
-        let mut replay = Replay::behind(place, terms, &way.path[start..], false, 0);
+        let mut replay = Replay::behind(place, &way.path[start..], false, 0);
         let mut touches = replay.touches.clone();
         touches.retain(|touch| touch.index + start == index);
         // A fence waits for no load.
-        touches.retain(|touch| {
-            touch.access.op != Op::Read || !place.listing[way.path[way.path.len() - 1]].is_fence
-        });
+        let is_fence = place.listing[way.path[way.path.len() - 1]].is_fence;
+        touches.retain(|touch| !is_fence || touch.access.op != Op::Read);
         for touch in touches.iter_mut().filter(|_| instruction.repeat.is_some() && distance == 0) {
-            let past_the_end = replay.sum(place, terms, &touch.access.address);
-            touch.address = terms.plus(past_the_end, u64::from(touch.access.size).wrapping_neg());
+            let past_the_end = replay.sum(&touch.access.address);
+            touch.address = place.terms.plus(past_the_end, u64::from(touch.access.size).wrapping_neg());
         }
-        let mut solution = Solution::behind(place, terms, replay);
+        let mut solution = Solution::behind(replay);
         accesses.clear();
         for touch in touches {
-            let mut address = solution.resolve(terms, touch.address, Refetch::Nothing);
+            let mut address = solution.resolve(touch.address, Refetch::Nothing);
             if address.is_none() && start == 0 {
-                address = solution.refetched_address(terms, touch.address);
+                address = solution.refetched_address(touch.address);
             }
-            accesses.push(Timed { address, size: touch.access.size, op: touch.access.op });
+            accesses.push(Timed::of(&touch, address));
         }
         if accesses.iter().all(|timed| timed.address.is_some()) {
             return (Answer::Accesses(Some(position), accesses), way.path.len() - start);
@@ -183,7 +183,7 @@ pub struct Checked {
 }
 
 /// Gives candidates more bits, where the ways into their runs are worth checking one by one.
-pub fn check(place: &Place<'_>, terms: &mut Terms, candidates: &mut [Candidate]) -> Vec<Checked> {
+pub fn check(place: &Place<'_>, candidates: &mut [Candidate]) -> Vec<Checked> {
     let mut ways: Vec<(usize, Way)> =
         candidates.iter().map(|candidate| candidate.way.clone()).enumerate().collect();
     let mut at = 0;
@@ -205,8 +205,8 @@ pub fn check(place: &Place<'_>, terms: &mut Terms, candidates: &mut [Candidate])
             checks.extend(
                 conditions.iter().map(|sides| Check { strength: Strength::LastBranch, sides: *sides }),
             );
-            let replay = Replay::behind(place, terms, &way.path, way.origin == Some(Origin::Return), 0);
-            checks.extend(Solution::for_checks(place, terms, replay, 0).checks(terms));
+            let replay = Replay::behind(place, &way.path, way.origin == Some(Origin::Return), 0);
+            checks.extend(Solution::for_checks(replay, 0).checks());
         }
         Checked { bit: 1 << bit, path: way.path.to_vec(), checks }
     };

@@ -4,20 +4,19 @@ use physaddr_common::recipe::{FIRST_RESULT, MAX_STEPS, Operation, Step, ZERO};
 
 use super::terms::{Node, Term, Terms};
 
-pub struct Emitter {
+pub struct Emitter<'a> {
+    terms: &'a Terms,
     pub steps: Vec<Step>,
     /// No step is added past this many.
     pub limit: usize,
     computed: Vec<(Term, u8)>,
 }
 
-impl Default for Emitter {
-    fn default() -> Self {
-        Self { steps: Vec::new(), limit: MAX_STEPS, computed: Vec::new() }
+impl<'a> Emitter<'a> {
+    pub fn new(terms: &'a Terms) -> Self {
+        Self { terms, steps: Vec::new(), limit: MAX_STEPS, computed: Vec::new() }
     }
-}
 
-impl Emitter {
     /// Keeps the steps that `build` adds only if it succeeds.
     pub fn attempt(&mut self, build: impl FnOnce(&mut Self) -> Option<()>) -> bool {
         let (steps, computed) = (self.steps.len(), self.computed.len());
@@ -37,24 +36,24 @@ impl Emitter {
     }
 
     /// A register, and a constant that no step has added to it yet.
-    pub fn with_offset(&mut self, terms: &Terms, term: Term) -> Option<(u8, i32)> {
-        let (base, offset) = terms.split(term);
+    pub fn with_offset(&mut self, term: Term) -> Option<(u8, i32)> {
+        let (base, offset) = self.terms.split(term);
         match i32::try_from(offset as i64) {
-            Ok(offset) => Some((self.register(terms, base)?, offset)),
-            Err(_) => Some((self.register(terms, term)?, 0)),
+            Ok(offset) => Some((self.register(base)?, offset)),
+            Err(_) => Some((self.register(term)?, 0)),
         }
     }
 
-    pub fn register(&mut self, terms: &Terms, term: Term) -> Option<u8> {
+    pub fn register(&mut self, term: Term) -> Option<u8> {
         if let Some((_, register)) = self.computed.iter().find(|(known, _)| *known == term) {
             return Some(*register);
         }
-        let step = match terms.node(term) {
+        let step = match self.terms.node(term) {
             Node::Constant(0) => return Some(ZERO),
             Node::Saved(register) => return Some(register),
             Node::Unknown => return None,
             Node::Constant(value) => self.constant(value)?,
-            Node::Apply { operation, a, b, width } => self.application(terms, operation, [a, b], width)?,
+            Node::Apply { operation, a, b, width } => self.application(operation, [a, b], width)?,
         };
         let register = self.push(step)?;
         self.computed.push((term, register));
@@ -70,31 +69,23 @@ impl Emitter {
         Some(Step::new(Operation::Add, ZERO, high, 32, low))
     }
 
-    fn application(
-        &mut self,
-        terms: &Terms,
-        operation: Operation,
-        [a, b]: [Term; 2],
-        width: u8,
-    ) -> Option<Step> {
+    fn application(&mut self, operation: Operation, [a, b]: [Term; 2], width: u8) -> Option<Step> {
         if matches!(operation, Operation::LoadStack | Operation::Fetch) {
-            let (base, offset) = self.with_offset(terms, a)?;
+            let (base, offset) = self.with_offset(a)?;
             return Some(Step::new(operation, base, ZERO, width / 8, offset));
         }
-        let a = self.register(terms, a)?;
-        let (b, shift, constant) = match (operation, terms.node(b)) {
+        let a = self.register(a)?;
+        let (b, shift, constant) = match (operation, self.terms.node(b)) {
             (Operation::ZeroExtend | Operation::SignExtend, _) => (ZERO, 64 - width, 0),
-            (Operation::Lookup, _) => (ZERO, 0, terms.as_constant(b)? as i32),
-            (Operation::IfZero, _) => (self.register(terms, b)?, 0, 0),
-            (Operation::Compare, _) => {
-                self.with_offset(terms, b).map(|(b, offset)| (b, 64 - width, offset))?
-            }
+            (Operation::Lookup, _) => (ZERO, 0, self.terms.as_constant(b)? as i32),
+            (Operation::IfZero, _) => (self.register(b)?, 0, 0),
+            (Operation::Compare, _) => self.with_offset(b).map(|(b, offset)| (b, 64 - width, offset))?,
             (_, Node::Apply { operation: Operation::ShiftLeft, a: index, b: count, .. })
-                if let Some(count) = terms.as_constant(count) =>
+                if let Some(count) = self.terms.as_constant(count) =>
             {
-                (self.register(terms, index)?, count as u8, 0)
+                (self.register(index)?, count as u8, 0)
             }
-            _ => self.with_offset(terms, b).map(|(b, offset)| (b, 0, offset))?,
+            _ => self.with_offset(b).map(|(b, offset)| (b, 0, offset))?,
         };
         Some(Step::new(operation, a, b, shift, constant))
     }

@@ -12,7 +12,7 @@ use super::Place;
 use super::predecessors::Way;
 use super::replay::{Region, Replay};
 use super::solve::{Refetch, Solution};
-use super::terms::{Term, Terms};
+use super::terms::Term;
 use crate::isa::Flow;
 
 const MAX_LOOP_INSTRUCTIONS: usize = 256;
@@ -29,7 +29,7 @@ impl Loop {
         let (listing, first, last) =
             (place.listing, position.min(place.position), position.max(place.position));
         let closing = |end: usize| {
-            let top = listing.position(listing.outlines[end].flow.jump_target()?)?;
+            let top = listing.jump_from(end)?;
             (top <= first && end - top < MAX_LOOP_INSTRUCTIONS).then_some(Self { body: top..=end })
         };
         (last..listing.outlines.len()).take(MAX_LOOP_INSTRUCTIONS).find_map(closing)
@@ -40,7 +40,6 @@ impl Loop {
     pub fn next_round_differs(
         &self,
         place: &Place<'_>,
-        terms: &mut Terms,
         (way, distance): (&Way, usize),
         address: Term,
         has_other_arms: bool,
@@ -48,43 +47,31 @@ impl Loop {
         let inside = way.path.iter().rev().take_while(|position| self.body.contains(position)).count();
         let path = &way.path[way.path.len() - inside..];
         // On the way in, a register that the loop sets holds anything, so the address must be had without those.
-        let varying = self.written_registers(place);
-        let replay = Replay::behind(place, terms, path, false, varying);
+        let varying = self.body.clone().fold(0, |all, position| all | place.listing.clobbered_by(position));
+        let replay = Replay::behind(place, path, false, varying);
         let touch = *replay.touches.iter().find(|touch| touch.index + distance + 1 == path.len())?;
         // Nobody needs to know of the time at a local variable, and short loops are full of them.
         if place.region_of(&touch.access.address) == Region::Stack {
             return None;
         }
-        let mut solution = Solution::for_checks(
-            place,
-            terms,
-            replay,
-            varying & !place.frame_registers().fold(0, |all, own| all | 1 << own),
-        );
-        let again = solution.resolve(terms, touch.address, Refetch::Anything)?;
-        let mut differs = terms.binary(Operation::Xor, again, address);
+        let frame = place.frame_registers().fold(0, |all, own| all | 1 << own);
+        let mut solution = Solution::for_checks(replay, varying & !frame);
+        let again = solution.resolve(touch.address, Refetch::Anything)?;
+        let mut differs = place.terms.binary(Operation::Xor, again, address);
         if has_other_arms {
             let turns = Some(solution.replay.turns.clone()).filter(|turns| !turns.is_empty())?;
             for turn in turns {
-                let contrary = solution.resolve(terms, turn.by_operands?, Refetch::Anything)?;
-                differs = terms.binary(Operation::Or, differs, contrary);
+                let contrary = solution.resolve(turn.by_operands?, Refetch::Anything)?;
+                differs = place.terms.binary(Operation::Or, differs, contrary);
             }
         }
         let test = self.test_ahead(place)?;
-        let mut solution = Solution::ahead(Replay::ahead(place, terms, &test));
+        let mut solution = Solution::ahead(Replay::ahead(place, &test));
         for turn in solution.replay.turns.clone() {
-            let contrary = solution.resolve(terms, turn.by_operands?, Refetch::Intact)?;
-            differs = terms.binary(Operation::Or, differs, contrary);
+            let contrary = solution.resolve(turn.by_operands?, Refetch::Intact)?;
+            differs = place.terms.binary(Operation::Or, differs, contrary);
         }
         Some((differs, [path, &test].concat()))
-    }
-
-    fn written_registers(&self, place: &Place<'_>) -> u32 {
-        let written = |position: usize| match place.listing[position].flow {
-            Flow::Call(_) => !place.listing.isa.convention().preserved,
-            _ => place.listing[position].written,
-        };
-        self.body.clone().map(written).fold(0, |all, written| all | written)
     }
 
     /// From the interrupt to just past the branches that could leave the loop. `None` if a call comes first.
@@ -94,7 +81,7 @@ impl Loop {
         let inside = |position: Option<usize>| position.filter(|position| self.body.contains(position));
         while let Some(&last) = path.last().filter(|_| path.len() < MAX_TEST_INSTRUCTIONS) {
             let flow = listing.outlines[last].flow;
-            let target = inside(flow.jump_target().and_then(|target| listing.position(target)));
+            let target = inside(listing.jump_from(last));
             let below = inside(listing.below(last)).filter(|_| matches!(flow, Flow::Next | Flow::Branch(_)));
             let Some(next) = target.xor(below).filter(|next| *next != place.position || tested.is_none())
             else {

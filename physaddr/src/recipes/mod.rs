@@ -29,13 +29,14 @@ use crate::isa::{Anchor, Register, Sum};
 
 pub type CodePage = [u8; CODE_BYTES];
 
-/// The instruction that an interrupt came just before.
+/// The instruction that an interrupt came just before, and the terms of its recipe.
 #[derive(Clone, Copy)]
 struct Place<'a> {
     listing: &'a Listing,
     position: usize,
     /// From the unwind table.
     frame_register: Option<Register>,
+    terms: &'a Terms,
 }
 
 impl Place<'_> {
@@ -44,9 +45,8 @@ impl Place<'_> {
     }
 
     /// Where the code at the listing's `address` lies in the interrupted process.
-    fn code(&self, terms: &mut Terms, address: u64) -> Term {
-        let page = terms.saved(CODE_PAGE);
-        terms.plus(page, address.wrapping_sub(self.page()))
+    fn code(&self, address: u64) -> Term {
+        self.terms.plus(self.terms.saved(CODE_PAGE), address.wrapping_sub(self.page()))
     }
 
     fn frame_registers(&self) -> impl Iterator<Item = Register> {

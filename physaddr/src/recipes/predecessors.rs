@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::Place;
 use crate::isa::flow::{Entry, Listing};
-use crate::isa::{Flow, Instruction, MemoryAccess};
+use crate::isa::{Flow, MemoryAccess};
 
 /// A fence is charged to a store that is at most this many instructions before it.
 const FENCE_REACH: usize = 8;
@@ -65,14 +65,12 @@ fn links(listing: &Listing, position: usize) -> SmallVec<[Link; 4]> {
         });
     }
     let sources = listing.targets.get(&address).into_iter().flatten().take(MAX_PREDECESSORS + 1);
-    links.extend(
-        sources
-            .filter(|source| {
-                listing.outlines[**source].end() != address
-                    || listing.outlines[**source].flow == Flow::Jump(address)
-            })
-            .map(|source| (Some(*source), None)),
-    );
+    for &source in sources {
+        let outline = &listing.outlines[source];
+        if outline.end() != address || outline.flow == Flow::Jump(address) {
+            links.push((Some(source), None));
+        }
+    }
     let mut entry = listing.entries.get(&address).copied();
     // Code that nothing is seen to lead to is still entered somehow.
     if links.is_empty() && entry.is_none() {
@@ -91,9 +89,8 @@ fn links(listing: &Listing, position: usize) -> SmallVec<[Link; 4]> {
 /// Alignment between a jump and the next target, which never runs.
 fn is_dead_padding(listing: &Listing, position: usize) -> bool {
     const MAX_PADDING: usize = 64;
-    for position in
-        std::iter::successors(Some(position), |position| listing.above(*position)).take(MAX_PADDING)
-    {
+    let upwards = std::iter::successors(Some(position), |position| listing.above(*position));
+    for position in upwards.take(MAX_PADDING) {
         let outline = &listing.outlines[position];
         if !outline.is_padding || listing.is_join(outline.address) {
             return false;
@@ -123,6 +120,10 @@ fn dispatches(listing: &Listing, position: usize) -> SmallVec<[Link; 4]> {
 }
 
 impl Way {
+    fn start(&self, place: &Place<'_>) -> usize {
+        *self.path.first().unwrap_or(&place.position)
+    }
+
     /// Every way to have come by this one, each a step longer. None if it has reached its origin or its limit.
     pub fn lengthened(&self, place: &Place<'_>) -> SmallVec<[Self; 2]> {
         if self.origin.is_some() || self.path.len() >= MAX_PATH {
@@ -132,18 +133,14 @@ impl Way {
             path: position.into_iter().chain(self.path.iter().copied()).collect(),
             origin,
         };
-        links(place.listing, *self.path.first().unwrap_or(&place.position))
-            .into_iter()
-            .map(lengthen)
-            .collect()
+        links(place.listing, self.start(place)).into_iter().map(lengthen).collect()
     }
 
     /// As far back as there is only one way.
     pub fn straight_run(&self, place: &Place<'_>) -> Self {
         let mut way = self.clone();
         while way.origin.is_none() && way.path.len() < MAX_PATH {
-            let [(position, origin)] = *links(place.listing, *way.path.first().unwrap_or(&place.position))
-            else {
+            let [(position, origin)] = *links(place.listing, way.start(place)) else {
                 break;
             };
             way.path.insert_many(0, position);
@@ -187,18 +184,16 @@ impl Way {
     /// A fence waits for the stores before it, and the time belongs with the last of those.
     fn drained_store(&self, place: &Place<'_>) -> Option<Stall> {
         let stack_pointer = place.listing.isa.convention().stack_pointer;
-        let has = |instruction: &Instruction, test: &dyn Fn(&MemoryAccess) -> bool| {
-            instruction.data_accesses().any(|(_, access)| test(access))
-        };
+        let is_atomic = |access: &MemoryAccess| access.op == Op::Atomic;
+        let is_store =
+            |access: &MemoryAccess| access.op == Op::Write && access.address.base != Some(stack_pointer);
         for (distance, position) in self.path.iter().rev().enumerate().skip(1).take(FENCE_REACH) {
             let instruction = &place.listing[*position];
             if instruction.opaque {
                 return Some(Stall::Unknown);
-            } else if instruction.is_fence || has(instruction, &|access| access.op == Op::Atomic) {
+            } else if instruction.is_fence || instruction.data_accesses().any(is_atomic) {
                 return Some(Stall::NoAccess);
-            } else if has(instruction, &|access| {
-                access.op == Op::Write && access.address.base != Some(stack_pointer)
-            }) {
+            } else if instruction.data_accesses().any(is_store) {
                 return Some(Stall::Access(distance));
             }
         }

@@ -33,34 +33,36 @@ pub struct Recipe {
 
 struct Builder<'a> {
     place: Place<'a>,
-    terms: Terms,
-    emitter: Emitter,
+    emitter: Emitter<'a>,
     lines: Vec<u64>,
 }
 
 /// For an interrupt just before the instruction at `position`.
 pub fn recipe_at(piece: &Piece, position: usize) -> Recipe {
     let row = UnwindRow::at(&piece.unwind, piece.listing.outlines[position].address);
-    let place =
-        Place { listing: &piece.listing, position, frame_register: row.map(|row| row.frame_register) };
-    let mut builder =
-        Builder { place, terms: Terms::default(), emitter: Emitter::default(), lines: Vec::new() };
+    let (terms, frame_register) = (&Terms::default(), row.map(|row| row.frame_register));
+    let place = Place { listing: &piece.listing, position, frame_register, terms };
+    let mut builder = Builder { place, emitter: Emitter::new(terms), lines: Vec::new() };
     builder.rest_on(&[position]);
-    let mut candidates = candidates::of(&builder.place, &mut builder.terms);
+    let mut candidates = candidates::of(&place);
     if let Some(source) = row.and_then(|row| row.return_address) {
         builder.add_caller(source);
     }
     let steps_for_caller = builder.emitter.steps.len();
 
     let do_agree = candidates.iter().all(|candidate| candidate.answer.agrees_with(&candidates[0].answer));
-    let mut witnesses = builder.witnesses_behind(&candidates);
+    let mut witnesses: Vec<Witness> =
+        candidates.iter().flat_map(|own| witnesses::behind(&place, own)).collect();
     let needs_checks = !do_agree
         || candidates.iter().any(Candidate::needs_check)
         || (candidates.len() > 1 && witnesses.iter().any(|witness| witness.touch.access.op != Op::Read));
     if needs_checks {
-        let checked = candidates::check(&builder.place, &mut builder.terms, &mut candidates);
+        let checked = candidates::check(&place, &mut candidates);
         builder.add_checks(&checked);
-        builder.add_loop_preferences(&candidates);
+        builder.emitter.limit = MAX_STEPS_BEFORE_ANSWERS;
+        for candidate in &candidates {
+            builder.add_loop_preference(candidate, &candidates);
+        }
         // Until now each candidate had one bit.
         witnesses
             .iter_mut()
@@ -75,7 +77,7 @@ pub fn recipe_at(piece: &Piece, position: usize) -> Recipe {
     };
     builder.add_answers(&candidates, reason);
     let lost: Vec<usize> = candidates.iter().filter_map(|candidate| candidate.answer.lost()).collect();
-    witnesses.extend(witnesses::ahead(&builder.place, &mut builder.terms, &lost));
+    witnesses.extend(witnesses::ahead(&place, &lost));
     builder.add_witnesses(witnesses, candidates.first().filter(|_| do_agree));
 
     let Builder { emitter: Emitter { mut steps, .. }, lines, .. } = builder;
@@ -98,9 +100,8 @@ pub fn recipe_at(piece: &Piece, position: usize) -> Recipe {
 impl Builder<'_> {
     fn rest_on(&mut self, path: &[usize]) {
         for outline in path.iter().map(|position| &self.place.listing.outlines[*position]) {
-            for line in
-                [outline.address, outline.end().wrapping_sub(1)].map(|address| address & !(LINE_BYTES - 1))
-            {
+            for address in [outline.address, outline.end().wrapping_sub(1)] {
+                let line = address & !(LINE_BYTES - 1);
                 if !self.lines.contains(&line) {
                     self.lines.push(line);
                 }
@@ -109,25 +110,20 @@ impl Builder<'_> {
     }
 
     fn add_caller(&mut self, source: ReturnAddress) {
+        let terms = self.place.terms;
         let caller = match source {
-            ReturnAddress::InRegister(register) => self.terms.saved(register),
-            ReturnAddress::Saved(base, offset) => {
-                let base = self.terms.saved(base);
-                let slot = self.terms.plus(base, offset as u64);
-                self.terms.apply(Operation::LoadStack, slot, Term::ZERO, 64)
-            }
+            ReturnAddress::InRegister(register) => terms.saved(register),
+            ReturnAddress::Saved(base, offset) => terms.apply(
+                Operation::LoadStack,
+                terms.plus(terms.saved(base), offset as u64),
+                Term::ZERO,
+                64,
+            ),
         };
         self.emitter.attempt(|emitter| {
-            let register = emitter.register(&self.terms, caller)?;
+            let register = emitter.register(caller)?;
             emitter.push(Step::new(Operation::Caller, register, register, 0, 0)).map(drop)
         });
-    }
-
-    fn witnesses_behind(&mut self, candidates: &[Candidate]) -> Vec<Witness> {
-        let of = |candidate: &Candidate| {
-            witnesses::behind(&self.place, &mut self.terms, &candidate.way, candidate.stalled, candidate.ways)
-        };
-        candidates.iter().flat_map(of).collect()
     }
 
     /// Each way's best check first, so that all get some before the steps run out.
@@ -145,49 +141,34 @@ impl Builder<'_> {
             done.push(check.sides);
             let struck: Ways = holders.iter().fold(0, |struck, way| struck | way.bit);
             let is_added = self.emitter.attempt(|emitter| {
-                let [a, b] = check.sides.map(|side| emitter.register(&self.terms, side));
+                let [a, b] = check.sides.map(|side| emitter.register(side));
                 emitter.push(Step::new(Operation::Strike, a?, b?, 0, struck.into())).map(drop)
             });
             holders.iter().filter(|_| is_added).for_each(|way| self.rest_on(&way.path));
         }
     }
 
-    fn add_loop_preferences(&mut self, candidates: &[Candidate]) {
-        self.emitter.limit = MAX_STEPS_BEFORE_ANSWERS;
-        for candidate in candidates {
-            self.add_loop_preference(candidate, candidates);
-        }
-    }
-
     fn add_loop_preference(&mut self, candidate: &Candidate, all: &[Candidate]) -> Option<()> {
         let Answer::Accesses(Some(position), accesses) = &candidate.answer else { return None };
         let around = Loop::around(&self.place, *position)?;
+        let above = self.place.listing.above(self.place.position);
         let is_inside = |other: &&Candidate| {
             // A return from a call in the loop is no way in.
-            let above = self
-                .place
-                .listing
-                .above(self.place.position)
-                .filter(|_| other.way.origin == Some(Origin::Return));
-            other.way.path.last().copied().or(above).is_some_and(|last| around.body.contains(&last))
+            let call = if other.way.origin == Some(Origin::Return) { above } else { None };
+            other.way.path.last().copied().or(call).is_some_and(|last| around.body.contains(&last))
         };
         let inside: Vec<&Candidate> = all.iter().filter(is_inside).collect();
         let rivals =
             all.iter().filter(|other| !is_inside(other) && !other.answer.agrees_with(&candidate.answer));
-        let entries = Some(rivals.fold(0, |ways, other| ways | other.ways)).filter(|ways| *ways != 0)?;
-        let access = (&candidate.way, candidate.stalled.filter(|_| is_inside(&candidate))?);
-        let (differs, path) = around.next_round_differs(
-            &self.place,
-            &mut self.terms,
-            access,
-            accesses.first()?.address?,
-            inside.len() > 1,
-        )?;
+        let entries: Ways = rivals.fold(0, |ways, other| ways | other.ways);
+        if entries == 0 || !is_inside(&candidate) {
+            return None;
+        }
+        let (access, address) = ((&candidate.way, candidate.stalled?), accesses.first()?.address?);
+        let (differs, path) = around.next_round_differs(&self.place, access, address, inside.len() > 1)?;
         let is_added = self.emitter.attempt(|emitter| {
-            let (register, ways) = (
-                emitter.register(&self.terms, differs)?,
-                u32::from(candidate.ways) << 16 | u32::from(entries),
-            );
+            let register = emitter.register(differs)?;
+            let ways = u32::from(candidate.ways) << 16 | u32::from(entries);
             emitter.push(Step::new(Operation::Prefer, register, register, 0, ways as i32)).map(drop)
         });
         is_added.then(|| self.rest_on(&path))
@@ -236,9 +217,8 @@ impl Builder<'_> {
             };
             emitter.push(Step::for_ways(Operation::Select, base, ways, offset))?;
             for (timed, role) in accesses {
-                let (base, offset) = timed
-                    .address
-                    .map_or(Some((UNKNOWN, 0)), |address| emitter.with_offset(&self.terms, address))?;
+                let (base, offset) =
+                    timed.address.map_or(Some((UNKNOWN, 0)), |address| emitter.with_offset(address))?;
                 emitter.push(Step::access(base, offset, timed.size, timed.op, *role))?;
             }
             Some(())
@@ -254,8 +234,8 @@ impl Builder<'_> {
         let mut room = MAX_WITNESSES;
         witnesses.sort_by_key(Witness::rank);
         for Witness { touch, address, role, ways, path } in witnesses {
-            let timed = Timed { address: Some(address), size: touch.access.size, op: touch.access.op };
-            let unguarded = Timed { address: Some(self.terms.unguarded(address)), ..timed };
+            let timed = Timed::of(&touch, Some(address));
+            let unguarded = Timed { address: Some(self.place.terms.unguarded(address)), ..timed };
             let is_repeated =
                 claimed.iter().any(|(other, its_ways)| *other == unguarded && its_ways & ways != 0);
             if room > 0 && !is_repeated && self.add_accesses(Some(touch.position), ways, &[(timed, role)]) {

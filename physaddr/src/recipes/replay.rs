@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Place;
 use super::terms::{Term, Terms};
-use crate::isa::flags::{Condition, FlagEffect, FlagSource, FlagTest, is_decided_by};
+use crate::isa::flags::{Condition, FlagEffect, FlagSource, is_decided_by};
 use crate::isa::{
     Anchor, Extend, Flow, Formula, Instruction, MemoryAccess, Operand, REGISTERS, Register, Sum,
 };
@@ -60,7 +60,14 @@ pub struct Cell {
     pub is_likely_intact: bool,
 }
 
-pub struct Replay {
+impl Cell {
+    fn new(address: Term, bytes: u8, region: Region) -> Self {
+        Self { address, bytes, region, is_store: false, value: None, is_intact: true, is_likely_intact: true }
+    }
+}
+
+pub struct Replay<'a> {
+    pub place: Place<'a>,
     is_ahead: bool,
     /// Those whose value at the start of the path is not the saved one.
     changed: u32,
@@ -72,58 +79,44 @@ pub struct Replay {
     pub cells: Vec<Cell>,
 }
 
-impl Replay {
+impl<'a> Replay<'a> {
     /// `path` ended at the interrupt. `varying` are more registers whose first values are to count as unknown.
-    pub fn behind(
-        place: &Place<'_>,
-        terms: &mut Terms,
-        path: &[usize],
-        follows_return: bool,
-        varying: u32,
-    ) -> Self {
-        let listing = place.listing;
+    pub fn behind(place: &Place<'a>, path: &[usize], follows_return: bool, varying: u32) -> Self {
+        let Place { listing, terms, .. } = *place;
         let written = path.iter().fold(varying, |written, position| written | listing[*position].written);
-        let mut replay = Self::new(false, written);
+        let mut replay = Self::new(*place, false, written);
         if follows_return {
-            let pointer = replay.register(terms, listing.isa.convention().stack_pointer);
+            let pointer = replay.register(listing.isa.convention().stack_pointer);
             let address = terms.plus(pointer, 8u64.wrapping_neg());
-            let value = Some(place.code(terms, listing[*path.first().unwrap_or(&place.position)].address));
-            replay.cells.push(Cell {
-                address,
-                bytes: 8,
-                region: Region::Stack,
-                is_store: false,
-                value,
-                is_intact: true,
-                is_likely_intact: true,
-            });
+            let value = Some(place.code(listing[*path.first().unwrap_or(&place.position)].address));
+            replay.cells.push(Cell { value, ..Cell::new(address, 8, Region::Stack) });
         }
         let sets_flags = |position: &usize| !matches!(listing[*position].flags, FlagEffect::Unchanged);
         let last_setter = path.iter().rposition(sets_flags);
         for (index, position) in path.iter().enumerate() {
             let next = *path.get(index + 1).unwrap_or(&place.position);
-            replay.turn(place, terms, (index, *position), next, last_setter.is_none_or(|last| last < index));
-            replay.step(place, terms, index, *position);
+            replay.turn(index, *position, next, last_setter.is_none_or(|last| last < index));
+            replay.step(index, *position);
         }
         replay
     }
 
     /// `path` starts at the interrupt.
-    pub fn ahead(place: &Place<'_>, terms: &mut Terms, path: &[usize]) -> Self {
-        let mut replay = Self::new(true, 0);
-        replay.flags = Some((terms.saved(FLAGS), ALL));
+    pub fn ahead(place: &Place<'a>, path: &[usize]) -> Self {
+        let mut replay = Self::new(*place, true, 0);
+        replay.flags = Some((place.terms.saved(FLAGS), ALL));
         for (index, position) in path.iter().enumerate() {
             if let Some(next) = path.get(index + 1) {
-                replay.turn(place, terms, (index, *position), *next, false);
+                replay.turn(index, *position, *next, false);
             }
-            replay.step(place, terms, index, *position);
+            replay.step(index, *position);
         }
         replay
     }
 
-    fn new(is_ahead: bool, changed: u32) -> Self {
+    fn new(place: Place<'a>, is_ahead: bool, changed: u32) -> Self {
         let (touches, turns, cells) = (Vec::new(), Vec::new(), Vec::new());
-        Self { is_ahead, changed, registers: [None; REGISTERS], flags: None, touches, turns, cells }
+        Self { place, is_ahead, changed, registers: [None; REGISTERS], flags: None, touches, turns, cells }
     }
 
     /// The last value of each register that is not simply the saved one.
@@ -132,21 +125,15 @@ impl Replay {
         values.filter(|(register, _)| self.changed >> register & 1 == 1)
     }
 
-    pub fn register(&mut self, terms: &mut Terms, register: Register) -> Term {
-        let is_changed = self.changed >> register & 1 == 1;
+    pub fn register(&mut self, register: Register) -> Term {
+        let (terms, is_changed) = (self.place.terms, self.changed >> register & 1 == 1);
         let first_value = || if is_changed { terms.unknown() } else { terms.saved(register) };
         *self.registers[usize::from(register) % REGISTERS].get_or_insert_with(first_value)
     }
 
-    fn turn(
-        &mut self,
-        place: &Place<'_>,
-        terms: &mut Terms,
-        (index, position): (usize, usize),
-        next: usize,
-        sees_saved_flags: bool,
-    ) {
-        let (instruction, next) = (&place.listing[position], place.listing.outlines[next].address);
+    fn turn(&mut self, index: usize, position: usize, next: usize, sees_saved_flags: bool) {
+        let Place { listing, terms, .. } = self.place;
+        let (instruction, next) = (&listing[position], listing.outlines[next].address);
         let mut turn = Turn { index, by_saved_flags: None, by_operands: None };
         match (instruction.flow, instruction.condition) {
             (Flow::Branch(target), _) if target == instruction.end() => return,
@@ -159,22 +146,20 @@ impl Replay {
                     .map(|flags| Some(terms.with_constant(Operation::Lookup, flags?, contrary)));
             }
             (Flow::Branch(target), Some(Condition::Bits { register, mask, holds_on_zero })) => {
-                let value = self.register(terms, register);
-                let bits = terms.with_constant(Operation::And, value, mask);
+                let bits = terms.with_constant(Operation::And, self.register(register), mask);
                 turn.by_operands =
-                    Some(if holds_on_zero == (next == target) { bits } else { is_zero(terms, bits) });
+                    Some(if holds_on_zero == (next == target) { bits } else { terms.is_zero(bits) });
             }
             (Flow::Branch(_), None) => {}
             (Flow::IndirectJump, _) => {
                 let target = match (instruction.target, instruction.accesses.first()) {
-                    (Some(Operand::Register(register)), _) => Some(self.register(terms, register)),
+                    (Some(Operand::Register(register)), _) => Some(self.register(register)),
                     (Some(Operand::Memory), Some(access)) => {
-                        let slot = self.sum(place, terms, &access.address);
-                        Some(terms.apply(Operation::Fetch, slot, Term::ZERO, 64))
+                        Some(terms.apply(Operation::Fetch, self.sum(&access.address), Term::ZERO, 64))
                     }
                     _ => None,
                 };
-                let next = place.code(terms, next);
+                let next = self.place.code(next);
                 turn.by_operands = target.map(|target| terms.binary(Operation::Subtract, target, next));
             }
             _ => return,
@@ -182,29 +167,23 @@ impl Replay {
         self.turns.push(turn);
     }
 
-    fn step(&mut self, place: &Place<'_>, terms: &mut Terms, index: usize, position: usize) {
-        let instruction = &place.listing[position];
-        for (_, access) in instruction.data_accesses() {
-            let address = self.sum(place, terms, &access.address);
+    fn step(&mut self, index: usize, position: usize) {
+        let (instruction, terms) = (&self.place.listing[position], self.place.terms);
+        for access in instruction.data_accesses() {
+            let address = self.sum(&access.address);
             self.touches.push(Touch { position, index, access: *access, address });
         }
-        let before: Option<Term> = match instruction.flags {
-            FlagEffect::Set { source, bytes, .. } => {
-                self.flags_before(place, terms, instruction, source, bytes)
-            }
-            _ => None,
-        };
+        let before: Option<Term> = self.flags_before(instruction);
         let assigned: SmallVec<[(Register, Term); 2]> = (instruction.assignments.iter())
             .filter_map(|assignment| {
-                let value =
-                    self.evaluate(place, terms, instruction, assignment.formula, assignment.narrow)?;
+                let value = self.evaluate(instruction, assignment.formula, assignment.narrow)?;
                 Some((assignment.register, if assignment.narrow { terms.low_bits(value, 32) } else { value }))
             })
             .collect();
-        let stored = self.store(place, terms, instruction);
+        let stored = self.store(instruction);
         self.changed |= instruction.written;
         for (register, value) in (0..).zip(&mut self.registers) {
-            *value = value.filter(|_| !instruction.writes(register));
+            value.take_if(|_| instruction.writes(register));
         }
         for (register, value) in assigned {
             self.registers[usize::from(register) % REGISTERS] = Some(value);
@@ -214,7 +193,7 @@ impl Replay {
             FlagEffect::Unknown => None,
             FlagEffect::Set { source: FlagSource::Result(operand), bytes, known } => {
                 let result = if let Operand::Register(register) = operand {
-                    Some(self.register(terms, register))
+                    Some(self.register(register))
                 } else {
                     stored
                 };
@@ -224,53 +203,39 @@ impl Replay {
         };
     }
 
-    fn flags_before(
-        &mut self,
-        place: &Place<'_>,
-        terms: &mut Terms,
-        instruction: &Instruction,
-        source: FlagSource,
-        bytes: u8,
-    ) -> Option<Term> {
+    /// The flags that the instruction sets, if its operands alone decide them.
+    fn flags_before(&mut self, of: &Instruction) -> Option<Term> {
+        let FlagEffect::Set { source, bytes, .. } = of.flags else { return None };
         let (FlagSource::Difference(left, right) | FlagSource::Conjunction(left, right)) = source else {
             return None;
         };
-        let mut left = self.operand(place, terms, instruction, left)?;
-        let mut right = self.operand(place, terms, instruction, right)?;
+        let (mut left, mut right) = (self.operand(of, left)?, self.operand(of, right)?);
         if matches!(source, FlagSource::Conjunction(..)) {
-            (left, right) = (terms.binary(Operation::And, left, right), Term::ZERO);
+            (left, right) = (self.place.terms.binary(Operation::And, left, right), Term::ZERO);
         }
-        Some(terms.apply(Operation::Compare, left, right, bytes * 8))
+        Some(self.place.terms.apply(Operation::Compare, left, right, bytes * 8))
     }
 
-    fn operand(
-        &mut self,
-        place: &Place<'_>,
-        terms: &mut Terms,
-        of: &Instruction,
-        operand: Operand,
-    ) -> Option<Term> {
+    fn operand(&mut self, of: &Instruction, operand: Operand) -> Option<Term> {
         match operand {
-            Operand::Register(register) => Some(self.register(terms, register)),
-            Operand::Constant(value) => Some(terms.constant(value as u64)),
-            Operand::Memory => {
-                of.accesses.first().and_then(|access| self.load(place, terms, &access.address, access.size))
-            }
+            Operand::Register(register) => Some(self.register(register)),
+            Operand::Constant(value) => Some(self.place.terms.constant(value as u64)),
+            Operand::Memory => of.accesses.first().and_then(|access| self.load(&access.address, access.size)),
         }
     }
 
-    pub fn sum(&mut self, place: &Place<'_>, terms: &mut Terms, sum: &Sum) -> Term {
+    pub fn sum(&mut self, sum: &Sum) -> Term {
+        let terms = self.place.terms;
         let (mut total, offset) = match sum.anchor {
             Anchor::None => (Term::ZERO, sum.offset as u64),
-            Anchor::Code => (terms.saved(CODE_PAGE), (sum.offset as u64).wrapping_sub(place.page())),
+            Anchor::Code => (terms.saved(CODE_PAGE), (sum.offset as u64).wrapping_sub(self.place.page())),
             Anchor::Thread => (terms.saved(THREAD_POINTER), sum.offset as u64),
         };
         if let Some(base) = sum.base {
-            let base = self.register(terms, base);
-            total = terms.binary(Operation::Add, total, base);
+            total = terms.binary(Operation::Add, total, self.register(base));
         }
         if let Some(index) = sum.index {
-            let value = self.register(terms, index.register);
+            let value = self.register(index.register);
             let value = index.extend.map_or(value, |extend| terms.extend(value, extend));
             let scaled = terms.with_constant(Operation::ShiftLeft, value, index.shift.into());
             total =
@@ -280,54 +245,32 @@ impl Replay {
     }
 
     /// A narrow result is right in its low half.
-    fn evaluate(
-        &mut self,
-        place: &Place<'_>,
-        terms: &mut Terms,
-        instruction: &Instruction,
-        formula: Formula,
-        narrow: bool,
-    ) -> Option<Term> {
-        let (operation, register, operand) = match formula {
-            Formula::Sum(sum) => return Some(self.sum(place, terms, &sum)),
+    fn evaluate(&mut self, instruction: &Instruction, formula: Formula, narrow: bool) -> Option<Term> {
+        let terms = self.place.terms;
+        Some(match formula {
+            Formula::Sum(sum) => self.sum(&sum),
             Formula::Load { address, bytes, signed } => {
-                let value = self.load(place, terms, &address, bytes)?;
-                return Some(terms.extend(value, Extend { bits: bytes * 8, signed }));
+                terms.extend(self.load(&address, bytes)?, Extend { bits: bytes * 8, signed })
             }
-            Formula::Extend(register, extend) => {
-                let value = self.register(terms, register);
-                return Some(terms.extend(value, extend));
+            Formula::Extend(register, extend) => terms.extend(self.register(register), extend),
+            Formula::Combine(operation, register, operand) => {
+                let (mut left, right) = (self.register(register), self.operand(instruction, operand)?);
+                let signed = operation == Operation::ShiftRightSigned;
+                if narrow && (signed || operation == Operation::ShiftRight) {
+                    left = terms.extend(left, Extend { bits: 32, signed });
+                }
+                terms.binary(operation, left, right)
             }
-            Formula::And(register, mask) => (Operation::And, register, Operand::Constant(mask)),
-            Formula::Multiply(register, factor) => (Operation::Multiply, register, Operand::Constant(factor)),
-            Formula::ShiftRight(register, count) => {
-                (Operation::ShiftRight, register, Operand::Constant(count.into()))
-            }
-            Formula::Combine(operation, register, operand) => (operation, register, operand),
-        };
-        let (mut left, right) =
-            (self.register(terms, register), self.operand(place, terms, instruction, operand)?);
-        if narrow && matches!(operation, Operation::ShiftRight | Operation::ShiftRightSigned) {
-            left = terms.extend(left, Extend { bits: 32, signed: operation == Operation::ShiftRightSigned });
-        }
-        Some(terms.binary(operation, left, right))
+        })
     }
 
     /// Its low `bytes` are right.
-    fn load(&mut self, place: &Place<'_>, terms: &mut Terms, sum: &Sum, bytes: u8) -> Option<Term> {
+    fn load(&mut self, sum: &Sum, bytes: u8) -> Option<Term> {
         if !matches!(bytes, 1 | 2 | 4 | 8) {
             return None;
         }
-        let (address, region) = (self.sum(place, terms, sum), place.region_of(sum));
-        let mut cell = Cell {
-            address,
-            bytes,
-            region,
-            is_store: false,
-            value: None,
-            is_intact: true,
-            is_likely_intact: true,
-        };
+        let (address, region, terms) = (self.sum(sum), self.place.region_of(sum), self.place.terms);
+        let mut cell = Cell::new(address, bytes, region);
         for earlier in self.cells.iter().rev() {
             if region == Region::Stack
                 && earlier.address == address
@@ -351,31 +294,21 @@ impl Replay {
     }
 
     /// Gives what the instruction left in memory.
-    fn store(&mut self, place: &Place<'_>, terms: &mut Terms, instruction: &Instruction) -> Option<Term> {
-        let mut stored = None;
+    fn store(&mut self, instruction: &Instruction) -> Option<Term> {
+        let (place, terms, mut stored) = (self.place, self.place.terms, None);
         let is_unbounded = instruction.opaque || instruction.repeat.is_some();
         let mut cells: SmallVec<[Cell; 1]> = SmallVec::new();
-        let anywhere = Cell {
-            address: Term::ZERO,
-            bytes: 0,
-            region: Region::Anywhere,
-            is_store: true,
-            value: None,
-            is_intact: true,
-            is_likely_intact: true,
-        };
         if is_unbounded {
-            cells.push(Cell { address: terms.unknown(), ..anywhere });
+            cells.push(Cell { is_store: true, ..Cell::new(terms.unknown(), 0, Region::Anywhere) });
         }
         for access in instruction.accesses.iter().filter(|access| access.op != Op::Read && !is_unbounded) {
             // Whatever is updated atomically is shared, even on a stack.
             if access.op == Op::Write && matches!(access.size, 1 | 2 | 4 | 8) {
-                let value = access.stored.and_then(|value| self.operand(place, terms, instruction, value));
+                let value = access.stored.and_then(|value| self.operand(instruction, value));
                 stored = Some(value.unwrap_or_else(|| terms.unknown()));
             }
-            let (address, region) =
-                (self.sum(place, terms, &access.address), place.region_of(&access.address));
-            cells.push(Cell { address, bytes: access.size, region, value: stored, ..anywhere });
+            let cell = Cell::new(self.sum(&access.address), access.size, place.region_of(&access.address));
+            cells.push(Cell { is_store: true, value: stored, ..cell });
         }
         let is_in_frame = |access: &MemoryAccess| {
             place.frame_registers().any(|register| access.address.base == Some(register))
@@ -392,12 +325,6 @@ impl Replay {
         }
         stored
     }
-}
-
-/// 1 if the value is zero, else 0.
-pub fn is_zero(terms: &mut Terms, value: Term) -> Term {
-    let flags = terms.apply(Operation::Compare, value, Term::ZERO, 64);
-    terms.with_constant(Operation::Lookup, flags, FlagTest::Equal.table(false).into())
 }
 
 fn may_overlap(terms: &Terms, a: &Cell, b: &Cell) -> bool {

@@ -1,9 +1,12 @@
 //! Symbolic values. Equal expressions get one id, and a term's operands have lower ids than it has.
 
+use std::cell::RefCell;
+
 use physaddr_common::recipe::Operation;
 use rustc_hash::FxHashMap;
 
 use crate::isa::Extend;
+use crate::isa::flags::FlagTest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Term(u32);
@@ -30,15 +33,15 @@ pub enum Node {
 
 pub struct Terms {
     /// Each with whether it is free of unknowns.
-    nodes: Vec<(Node, bool)>,
-    ids: FxHashMap<Node, Term>,
+    nodes: RefCell<Vec<(Node, bool)>>,
+    ids: RefCell<FxHashMap<Node, Term>>,
 }
 
 impl Default for Terms {
     fn default() -> Self {
         const USUAL_COUNT: usize = 128;
         let ids = FxHashMap::with_capacity_and_hasher(USUAL_COUNT, Default::default());
-        let mut terms = Self { nodes: Vec::with_capacity(USUAL_COUNT), ids };
+        let terms = Self { nodes: Vec::with_capacity(USUAL_COUNT).into(), ids: ids.into() };
         terms.constant(0);
         terms
     }
@@ -46,36 +49,38 @@ impl Default for Terms {
 
 impl Terms {
     pub fn node(&self, term: Term) -> Node {
-        self.nodes[term.0 as usize].0
+        self.nodes.borrow()[term.0 as usize].0
     }
 
     /// Whether the kernel can compute it as it stands.
     pub fn is_ground(&self, term: Term) -> bool {
-        self.nodes[term.0 as usize].1
+        self.nodes.borrow()[term.0 as usize].1
     }
 
     pub fn as_constant(&self, term: Term) -> Option<u64> {
         if let Node::Constant(value) = self.node(term) { Some(value) } else { None }
     }
 
-    fn intern(&mut self, node: Node, is_ground: bool) -> Term {
-        *self.ids.entry(node).or_insert_with(|| {
-            self.nodes.push((node, is_ground));
-            Term(self.nodes.len() as u32 - 1)
-        })
+    fn add(&self, node: Node, is_ground: bool) -> Term {
+        let mut nodes = self.nodes.borrow_mut();
+        nodes.push((node, is_ground));
+        Term(nodes.len() as u32 - 1)
     }
 
-    pub fn constant(&mut self, value: u64) -> Term {
+    fn intern(&self, node: Node, is_ground: bool) -> Term {
+        *self.ids.borrow_mut().entry(node).or_insert_with(|| self.add(node, is_ground))
+    }
+
+    pub fn constant(&self, value: u64) -> Term {
         self.intern(Node::Constant(value), true)
     }
 
-    pub fn saved(&mut self, register: u8) -> Term {
+    pub fn saved(&self, register: u8) -> Term {
         self.intern(Node::Saved(register), true)
     }
 
-    pub fn unknown(&mut self) -> Term {
-        self.nodes.push((Node::Unknown, false));
-        Term(self.nodes.len() as u32 - 1)
+    pub fn unknown(&self) -> Term {
+        self.add(Node::Unknown, false)
     }
 
     /// The term as something that is no constant, or zero, plus a constant.
@@ -89,33 +94,35 @@ impl Terms {
         }
     }
 
-    pub fn plus(&mut self, term: Term, offset: u64) -> Term {
+    pub fn plus(&self, term: Term, offset: u64) -> Term {
         let (base, own) = self.split(term);
         match (base, own.wrapping_add(offset)) {
             (_, 0) => base,
             (Term::ZERO, sum) => self.constant(sum),
-            (_, sum) => {
-                let sum = self.constant(sum);
-                self.unsimplified(Operation::Add, base, sum, 0)
-            }
+            (_, sum) => self.unsimplified(Operation::Add, base, self.constant(sum), 0),
         }
     }
 
-    pub fn binary(&mut self, operation: Operation, a: Term, b: Term) -> Term {
+    pub fn binary(&self, operation: Operation, a: Term, b: Term) -> Term {
         self.apply(operation, a, b, 0)
     }
 
-    pub fn with_constant(&mut self, operation: Operation, a: Term, constant: u64) -> Term {
-        let b = self.constant(constant);
-        self.apply(operation, a, b, 0)
+    pub fn with_constant(&self, operation: Operation, a: Term, constant: u64) -> Term {
+        self.binary(operation, a, self.constant(constant))
     }
 
-    pub fn extend(&mut self, term: Term, Extend { bits, signed }: Extend) -> Term {
+    pub fn extend(&self, term: Term, Extend { bits, signed }: Extend) -> Term {
         self.apply(if signed { Operation::SignExtend } else { Operation::ZeroExtend }, term, Term::ZERO, bits)
     }
 
-    pub fn low_bits(&mut self, term: Term, bits: u8) -> Term {
+    pub fn low_bits(&self, term: Term, bits: u8) -> Term {
         self.apply(Operation::ZeroExtend, term, Term::ZERO, bits)
+    }
+
+    /// 1 if the value is zero, else 0.
+    pub fn is_zero(&self, value: Term) -> Term {
+        let flags = self.apply(Operation::Compare, value, Term::ZERO, 64);
+        self.with_constant(Operation::Lookup, flags, FlagTest::Equal.table(false).into())
     }
 
     /// The value that a term has wherever it has one.
@@ -126,12 +133,12 @@ impl Terms {
         }
     }
 
-    fn unsimplified(&mut self, operation: Operation, a: Term, b: Term, width: u8) -> Term {
+    fn unsimplified(&self, operation: Operation, a: Term, b: Term, width: u8) -> Term {
         self.intern(Node::Apply { operation, a, b, width }, self.is_ground(a) && self.is_ground(b))
     }
 
     /// Constants move outwards, so that two addresses in one object have the same base.
-    pub fn apply(&mut self, operation: Operation, a: Term, b: Term, width: u8) -> Term {
+    pub fn apply(&self, operation: Operation, a: Term, b: Term, width: u8) -> Term {
         let ((a_base, a_offset), (b_base, b_offset)) = (self.split(a), self.split(b));
         let (base, offset) = match operation {
             Operation::Add if a_base == Term::ZERO || b_base == Term::ZERO => {
@@ -147,10 +154,8 @@ impl Terms {
             }
             Operation::ShiftLeft if b_base == Term::ZERO => {
                 let is_idle = a_base == Term::ZERO || b == Term::ZERO;
-                (
-                    if is_idle { a_base } else { self.unsimplified(operation, a_base, b, 0) },
-                    a_offset << (b_offset & 63),
-                )
+                let base = if is_idle { a_base } else { self.unsimplified(operation, a_base, b, 0) };
+                (base, a_offset << (b_offset & 63))
             }
             Operation::ZeroExtend | Operation::SignExtend => return self.extension(operation, a, width),
             Operation::Xor if a == b => return Term::ZERO,
@@ -162,18 +167,15 @@ impl Terms {
         self.plus(base, offset)
     }
 
-    fn extension(&mut self, operation: Operation, term: Term, bits: u8) -> Term {
+    fn extension(&self, operation: Operation, term: Term, bits: u8) -> Term {
         use Operation::{Fetch, LoadStack, SignExtend, ZeroExtend};
+        let unused = 64u8.saturating_sub(bits);
         match self.node(term) {
-            _ if bits >= 64 => term,
-            Node::Constant(value) => {
-                let (raised, unused) = (value << (64 - bits), 64 - bits);
-                self.constant(if operation == SignExtend {
-                    (raised as i64 >> unused) as u64
-                } else {
-                    raised >> unused
-                })
+            _ if unused == 0 => term,
+            Node::Constant(value) if operation == SignExtend => {
+                self.constant(((value << unused) as i64 >> unused) as u64)
             }
+            Node::Constant(value) => self.constant(value << unused >> unused),
             Node::Apply { operation: ZeroExtend | LoadStack | Fetch, width, .. }
                 if width < bits || (width == bits && operation == ZeroExtend) =>
             {

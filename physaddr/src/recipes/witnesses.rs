@@ -4,10 +4,10 @@ use physaddr_common::abi::Op;
 use physaddr_common::recipe::{Operation, Role, Ways};
 
 use super::Place;
-use super::predecessors::Way;
+use super::candidates::Candidate;
 use super::replay::{Region, Replay, Touch};
 use super::solve::{Refetch, Solution};
-use super::terms::{Term, Terms};
+use super::terms::Term;
 use crate::isa::Flow;
 
 const MAX_AHEAD: usize = 16;
@@ -40,42 +40,39 @@ fn is_worth_noting(place: &Place<'_>, touch: &Touch) -> bool {
     let (address, instruction) = (&touch.access.address, &place.listing[touch.position]);
     let is_local =
         address.lone_base() == Some(place.listing.isa.convention().frame_pointer) && address.offset < 0;
-    let is_nil_check = touch.access.size == 0 && touch.access.op == Op::Read;
-    place.region_of(address) != Region::Stack && !is_local && !is_nil_check && instruction.repeat.is_none()
+    place.region_of(address) != Region::Stack
+        && !is_local
+        && !touch.access.is_nil_check()
+        && instruction.repeat.is_none()
 }
 
-/// On the way, other than its stalled access, which is `stalled` instructions from its end.
-pub fn behind(
-    place: &Place<'_>,
-    terms: &mut Terms,
-    way: &Way,
-    stalled: Option<usize>,
-    ways: Ways,
-) -> Vec<Witness> {
-    let is_other = |index: usize| stalled != Some(way.path.len() - 1 - index);
+/// On the candidate's way, other than its stalled access.
+pub fn behind(place: &Place<'_>, Candidate { way, stalled, ways, .. }: &Candidate) -> Vec<Witness> {
+    let is_other = |index: usize| *stalled != Some(way.path.len() - 1 - index);
     let may_have_one =
         |(index, position): (usize, &usize)| is_other(index) && place.listing[*position].has_data_access();
     if !way.path.iter().enumerate().any(may_have_one) {
         return Vec::new();
     }
-    let replay = Replay::behind(place, terms, &way.path, false, 0);
+    let replay = Replay::behind(place, &way.path, false, 0);
     let mut touches = replay.touches.clone();
     touches.retain(|touch| is_other(touch.index) && is_worth_noting(place, touch));
     if touches.is_empty() {
         return Vec::new();
     }
-    let mut solution = Solution::behind(place, terms, replay);
+    let mut solution = Solution::behind(replay);
     let witness = |touch: Touch| {
-        let address = solution.resolve(terms, touch.address, Refetch::Nothing)?;
-        Some(Witness { touch, address, role: Role::Witness, ways, path: way.path[touch.index..].to_vec() })
+        let address = solution.resolve(touch.address, Refetch::Nothing)?;
+        let path = way.path[touch.index..].to_vec();
+        Some(Witness { touch, address, role: Role::Witness, ways: *ways, path })
     };
     touches.into_iter().filter_map(witness).collect()
 }
 
 /// `lost` are the positions of stalled instructions that have destroyed their address.
-pub fn ahead(place: &Place<'_>, terms: &mut Terms, lost: &[usize]) -> Vec<Witness> {
+pub fn ahead(place: &Place<'_>, lost: &[usize]) -> Vec<Witness> {
     let path = likely_path(place, if lost.is_empty() { MAX_AHEAD } else { MAX_AHEAD_FOR_SUCCESSOR });
-    let mut solution = Solution::ahead(Replay::ahead(place, terms, &path));
+    let mut solution = Solution::ahead(Replay::ahead(place, &path));
     let (touches, turns) = (solution.replay.touches.clone(), solution.replay.turns.clone());
     let witness = |touch: Touch| {
         let (role, refetch) = if lost.contains(&touch.position) {
@@ -89,10 +86,10 @@ pub fn ahead(place: &Place<'_>, terms: &mut Terms, lost: &[usize]) -> Vec<Witnes
         if role == Role::Witness && is_dear {
             return None;
         }
-        let mut address = solution.resolve(terms, touch.address, refetch)?;
+        let mut address = solution.resolve(touch.address, refetch)?;
         for turn in turns {
-            let contrary = solution.resolve(terms, turn.by_operands?, refetch)?;
-            address = terms.binary(Operation::IfZero, address, contrary);
+            let contrary = solution.resolve(turn.by_operands?, refetch)?;
+            address = place.terms.binary(Operation::IfZero, address, contrary);
         }
         Some(Witness { touch, address, role, ways: Ways::MAX, path: path[..=touch.index].to_vec() })
     };

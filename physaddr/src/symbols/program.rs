@@ -5,7 +5,6 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use physaddr_common::abi::Op;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -164,10 +163,10 @@ impl Program {
     pub fn pointer_at(&self, address: VirtAddr, use_types: bool) -> Option<Value> {
         let pointers = self.pointers(address, use_types)?;
         let position = pointers.listing.position(address.0)?;
-        // A nil check reads the first byte of an object, and has no interest in the field there.
-        let is_nil_check = |access: &MemoryAccess| access.size == 0 && access.op == Op::Read;
         match pointers.values.get(&position)?.as_slice() {
-            [only] if !pointers.listing[position].accesses.iter().any(is_nil_check) => Some(only.clone()),
+            [only] if !pointers.listing[position].accesses.iter().any(MemoryAccess::is_nil_check) => {
+                Some(only.clone())
+            }
             _ => None,
         }
     }

@@ -388,9 +388,13 @@ impl Analysis<'_> {
                 state.register(register).plus(&self.evaluate(state, position, load, false))
             }
             Formula::Extend(source, _) => state.register(source).narrowed(),
-            Formula::Multiply(source, factor) => state.register(source).times(factor),
-            Formula::And(_, mask) => Value::UNKNOWN.times(mask & mask.wrapping_neg()),
-            Formula::Load { .. } | Formula::ShiftRight(..) | Formula::Combine(..) => Value::UNKNOWN,
+            Formula::Combine(Operation::Multiply, source, Operand::Constant(factor)) => {
+                state.register(source).times(factor)
+            }
+            Formula::Combine(Operation::And, _, Operand::Constant(mask)) => {
+                Value::UNKNOWN.times(mask & mask.wrapping_neg())
+            }
+            Formula::Load { .. } | Formula::Combine(..) => Value::UNKNOWN,
         };
         if narrow { value.narrowed() } else { value }
     }
