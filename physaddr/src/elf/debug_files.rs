@@ -21,14 +21,6 @@ fn by_id_path(folder: impl AsRef<Path>, build_id: &[u8]) -> PathBuf {
     folder.as_ref().join(format!(".build-id/{}/{}.debug", hex(first), hex(rest)))
 }
 
-fn has_id(elf: &Elf, wanted: &[u8]) -> bool {
-    // Older perf pads every build id to 20 bytes.
-    elf.build_id
-        .as_deref()
-        .and_then(|id| wanted.strip_prefix(id))
-        .is_some_and(|rest| rest.iter().all(|byte| *byte == 0))
-}
-
 /// A path, and the root that it is in, if that is not physaddr's own.
 type Candidate<'a> = (PathBuf, Option<&'a FileRoot>);
 
@@ -49,7 +41,9 @@ fn try_candidate(
 }
 
 fn other_id(elf: &Elf, wanted: &[u8]) -> Option<&'static str> {
-    (!has_id(elf, wanted)).then_some("has another build id")
+    // Older perf pads every build id to 20 bytes.
+    let rest = elf.build_id.as_deref().and_then(|id| wanted.strip_prefix(id));
+    rest.is_none_or(|rest| rest.iter().any(|byte| *byte != 0)).then_some("has another build id")
 }
 
 impl DebugSearch {
@@ -78,51 +72,35 @@ impl DebugSearch {
 
     /// Local files with this build id: in the user's folders first, then in the system's.
     fn with_id<'a>(&'a self, build_id: &'a [u8]) -> impl Iterator<Item = Candidate<'a>> + 'a {
-        let direct = self
-            .folders
-            .iter()
-            .map(PathBuf::as_path)
-            .chain([Path::new(SYSTEM_FOLDER)])
-            .map(|folder| by_id_path(folder, build_id));
-        let scanned = std::iter::once(()).flat_map(move |()| {
-            self.scanned
-                .get_or_init(|| self.scan())
-                .iter()
-                .filter(|(id, _)| build_id.starts_with(id))
-                .map(|(_, path)| path.clone())
-        });
-        direct.chain(scanned).map(|path| (path, None))
+        let folders = self.folders.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_FOLDER)]);
+        let scanned = std::iter::once_with(|| self.scanned.get_or_init(|| self.scan())).flatten();
+        let scanned = scanned.filter(|(id, _)| build_id.starts_with(id)).map(|(_, path)| path.clone());
+        folders.map(|folder| by_id_path(folder, build_id)).chain(scanned).map(|path| (path, None))
     }
 
     /// One that has the code is better than one with only debug information.
     pub fn binary(&self, path: &Path, build_id: &[u8]) -> Option<(ElfFile, Elf)> {
-        let candidates = [(path.to_owned(), None)].into_iter().chain(self.with_id(build_id));
         let mut without_code = None;
-        for (file, elf) in
-            candidates.filter_map(|candidate| try_candidate(candidate, |elf| other_id(elf, build_id)))
-        {
-            if elf.section(".text").is_some() {
-                return Some((file, elf));
+        for candidate in [(path.to_owned(), None)].into_iter().chain(self.with_id(build_id)) {
+            match try_candidate(candidate, |elf| other_id(elf, build_id)) {
+                Some((file, elf)) if elf.section(".text").is_some() => return Some((file, elf)),
+                found => without_code = without_code.or(found),
             }
-            without_code.get_or_insert((file, elf));
         }
         without_code
     }
 
     pub fn debug_file(&self, elf: &Elf, path: &Path, root: Option<&FileRoot>) -> Option<Elf> {
-        let by_id = elf
-            .build_id
-            .iter()
-            .flat_map(|id| [(by_id_path(SYSTEM_FOLDER, id), root)].into_iter().chain(self.with_id(id)));
+        let ids = elf.build_id.iter();
+        let by_id =
+            ids.flat_map(|id| [(by_id_path(SYSTEM_FOLDER, id), root)].into_iter().chain(self.with_id(id)));
         let link = elf.debug_link().filter(|(name, _)| name.file_name() == Some(name.as_os_str()));
         let by_link = link.iter().flat_map(|(name, _)| {
             let folder = path.parent().unwrap_or(Path::new("/"));
             let mirrored = Path::new(SYSTEM_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
             let beside = [folder.join(name), folder.join(".debug").join(name), mirrored.join(name)];
-            beside
-                .map(|path| (path, root))
-                .into_iter()
-                .chain(self.folders.iter().map(move |folder| (folder.join(name), None)))
+            let in_folders = self.folders.iter().map(move |folder| (folder.join(name), None));
+            beside.into_iter().map(|path| (path, root)).chain(in_folders)
         });
         let objection = |candidate: &Elf| match &elf.build_id {
             _ if !candidate.has_dwarf() => Some("has no DWARF"),

@@ -72,7 +72,6 @@ impl Table {
         let bases = BaseAddresses::default().set_eh_frame(address);
         let section = EhFrame::new(&eh_frame, LittleEndian);
         let mut functions = Vec::new();
-        let mut entries = section.entries(&bases);
         let short_common_entry = |section: &_, bases: &_, offset: gimli::EhFrameOffset| {
             let length =
                 eh_frame.get(offset.0..).and_then(<[u8]>::first_chunk).copied().map(u32::from_le_bytes);
@@ -81,7 +80,7 @@ impl Table {
                 _ => Err(gimli::Error::NotCiePointer(offset.0 as u64)),
             }
         };
-        for entry in std::iter::from_fn(|| entries.next().ok()?).take(MAX_UNWIND_ENTRIES) {
+        for entry in section.entries(&bases).map_while(Result::ok).take(MAX_UNWIND_ENTRIES) {
             if let CieOrFde::Fde(partial) = entry
                 && let Ok(entry) = partial.parse(short_common_entry)
                 // A signal trampoline's entry starts a byte early.
@@ -96,12 +95,9 @@ impl Table {
             }
         }
         let go = super::go::Table::read(elf).map(|table| table.ranges()).unwrap_or_default();
-        functions.extend(go.into_iter().map(|range| Function {
-            start: range.start,
-            end: range.end,
-            unwind_entry: None,
-            exception_table: None,
-        }));
+        for Range { start, end } in go {
+            functions.push(Function { start, end, unwind_entry: None, exception_table: None });
+        }
         functions.retain(|function| function.start < function.end);
         functions.sort_by_key(|function| function.start);
         functions.dedup_by(|later, earlier| later.start < earlier.end);
@@ -145,10 +141,8 @@ impl Elf {
         let mut listing = Listing::of_functions(self.isa, vec![own.clone()]);
         let related = self.jumping_into(function, &listing);
         if !related.is_empty() {
-            listing = Listing::of_functions(
-                self.isa,
-                related.into_iter().map(|(part, _)| part).chain([own]).collect(),
-            );
+            let parts = related.into_iter().map(|(part, _)| part).chain([own]);
+            listing = Listing::of_functions(self.isa, parts.collect());
         }
         Some(self.with_entries(listing, function))
     }
@@ -169,7 +163,7 @@ impl Elf {
     /// Go clears and copies a value by calling into the middle of an unrolled loop.
     fn is_duffs_device(&self, function: &Function, listing: &Listing) -> bool {
         const MIN_INSTRUCTIONS: usize = 64;
-        let name = || Some(super::go::Table::read(self)?.frames_at(function.start).pop()?.function);
+        let name = || super::go::Table::read(self)?.frames_at(function.start)?.1.pop()?.function;
         function.unwind_entry.is_none()
             && listing.targets.is_empty()
             && listing.outlines.len() >= MIN_INSTRUCTIONS
@@ -183,12 +177,11 @@ impl Elf {
         let outward = listing.targets.keys().filter(|target| !inside.contains(target));
         let mut related: Vec<&Function> =
             outward.filter_map(|target| self.function_at(VirtAddr(*target))).collect();
-        related.extend(self.functions_within(
-            VirtAddr(function.start.0.saturating_sub(NEIGHBOURHOOD_BYTES))
-                ..function.end.saturating_add(NEIGHBOURHOOD_BYTES),
-        ));
+        let first = VirtAddr(function.start.0.saturating_sub(NEIGHBOURHOOD_BYTES));
+        related.extend(self.functions_within(first..function.end.saturating_add(NEIGHBOURHOOD_BYTES)));
         related.sort_unstable_by_key(|other| other.start);
         related.dedup();
+        related.retain(|other| *other != function);
         let jumps_of = |other: &Function| {
             let part = self.code_of(other, MAX_COLD_PART_BYTES)?;
             let outlines = self.isa.outline(&part.bytes, part.address);
@@ -196,12 +189,7 @@ impl Elf {
             let targets: Vec<u64> = targets.filter(|target| inside.contains(target)).collect();
             (!targets.is_empty()).then_some((part, targets))
         };
-        related
-            .into_iter()
-            .filter(|other| *other != function)
-            .take(MAX_RELATED_FUNCTIONS)
-            .filter_map(jumps_of)
-            .collect()
+        related.into_iter().take(MAX_RELATED_FUNCTIONS).filter_map(jumps_of).collect()
     }
 
     pub fn unwind_rows(&self, function: &Function) -> Vec<UnwindRow> {
@@ -213,11 +201,9 @@ impl Elf {
     fn read_rows(&self, function: &Function, rows: &mut Vec<UnwindRow>) -> Option<()> {
         let (table, convention) = (self.function_table(), self.isa.convention());
         let mut section = EhFrame::new(&table.eh_frame, LittleEndian);
-        section.set_vendor(if convention.link.is_some() {
-            gimli::Vendor::AArch64
-        } else {
-            gimli::Vendor::Default
-        });
+        if convention.link.is_some() {
+            section.set_vendor(gimli::Vendor::AArch64);
+        }
         let entry = section
             .fde_from_offset(&table.bases, function.unwind_entry?.into(), EhFrame::cie_from_offset)
             .ok()?;

@@ -1,11 +1,13 @@
 //! Go's own function and line table, `.gopclntab`, which survives stripping (Go 1.18 and later).
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::Elf;
 use crate::model::address::VirtAddr;
+use crate::model::names::Frame;
 
 const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 const MAX_FUNCTIONS: usize = 4 << 20;
@@ -29,12 +31,6 @@ pub struct Table {
     function_data: Option<Bytes>,
 }
 
-pub struct GoFrame {
-    pub function: String,
-    pub start: VirtAddr,
-    pub source: Option<(String, u32)>,
-}
-
 impl Table {
     pub fn read(elf: &Elf) -> Option<Self> {
         let (_, bytes) = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"))?;
@@ -45,13 +41,7 @@ impl Table {
         let [_, function_count, _, _, names, units, files, values, functions] =
             header.map(|word| word as u32 as usize);
         // Where the loader fills in the start of the code, it is `runtime.text`: C code may come before it.
-        let symbol = || {
-            elf.symbols()
-                .all()
-                .iter()
-                .find(|symbol| symbol.raw_name == "runtime.text")
-                .map(|symbol| symbol.addresses.start.0)
-        };
+        let symbol = || elf.symbols().named("runtime.text").map(|address| address.0);
         let only_go = || elf.section_address(".text").filter(|_| elf.section_address(".eh_frame").is_none());
         let text = Some(header[3]).filter(|text| *text != 0).or_else(symbol).or_else(only_go)?;
         let function_count = function_count.min(bytes.len() / 8).min(MAX_FUNCTIONS);
@@ -82,23 +72,18 @@ impl Table {
         let words: Vec<u64> = data.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
         let module = &words
             [words.windows(2).position(|pair| pair == [table, table.wrapping_add(self.names as u64)])?..];
-        elf.shared_bytes_at(VirtAddr(*module.get(if self.is_since_1_20 { 40 } else { 38 })?))
+        let address = VirtAddr(*module.get(if self.is_since_1_20 { 40 } else { 38 })?);
+        Some(elf.bytes.slice_ref(elf.bytes_at(address)?))
     }
 
     fn number(&self, offset: usize) -> Option<usize> {
         Some(u32::from_le_bytes(*self.bytes.get(offset..)?.first_chunk()?) as usize)
     }
 
-    fn string(&self, offset: usize) -> Option<String> {
-        let text = self
-            .bytes
-            .get(offset..)?
-            .iter()
-            .take(1024)
-            .take_while(|byte| **byte != 0)
-            .copied()
-            .collect::<Vec<u8>>();
-        Some(String::from_utf8_lossy(&text).into_owned())
+    fn string(&self, offset: usize) -> Option<Arc<str>> {
+        let rest = self.bytes.get(offset..)?;
+        let text = rest[..rest.len().min(1024)].split(|byte| *byte == 0).next()?;
+        Some(String::from_utf8_lossy(text).into())
     }
 
     fn start(&self, index: usize) -> Option<VirtAddr> {
@@ -109,30 +94,26 @@ impl Table {
         (0..self.function_count).map_while(|index| Some(self.start(index)?..self.start(index + 1)?)).collect()
     }
 
-    /// Innermost first.
-    pub fn frames_at(&self, address: VirtAddr) -> Vec<GoFrame> {
+    /// The start of the function, and the frames, innermost first. They have no `code` yet.
+    pub fn frames_at(&self, address: VirtAddr) -> Option<(VirtAddr, Vec<Frame>)> {
         const MAX_INLINED: usize = 64;
-        let Some((start, record)) = self.record_at(address) else { return Vec::new() };
+        let (start, record) = self.record_at(address)?;
+        let frame = |function: Arc<str>, offset: Option<u64>| {
+            let (file, source_line) = offset.and_then(|at| self.source_at(record, at)).unzip();
+            Frame { function: Some(function), file, source_line, ..Frame::default() }
+        };
         let (mut frames, mut offset) = (Vec::new(), Some(address - start));
         while let Some(at) = offset
             && let Some(index) = self.inline_index(record, at)
         {
             // The file and the line are the inlined function's, and must not go beside the name of its caller.
-            let call = self.inlined_call(record, index).filter(|_| frames.len() < MAX_INLINED);
+            let call = if frames.len() < MAX_INLINED { self.inlined_call(record, index) } else { None };
             offset = call.as_ref().map(|(_, called_at)| *called_at);
-            frames.extend(call.map(|(function, _)| GoFrame {
-                function,
-                start,
-                source: self.source_at(record, at),
-            }));
+            frames.extend(call.map(|(function, _)| frame(function, Some(at))));
         }
         let function = self.number(record + 4).and_then(|name| self.string(self.names + name));
-        frames.extend(function.map(|function| GoFrame {
-            function,
-            start,
-            source: offset.and_then(|at| self.source_at(record, at)),
-        }));
-        frames
+        frames.extend(function.map(|function| frame(function, offset)));
+        Some((start, frames))
     }
 
     /// Where the record's offsets of value tables start. Those of its data follow them.
@@ -149,7 +130,7 @@ impl Table {
     }
 
     /// The function's name, and the offset of an instruction that has the call's file and line.
-    fn inlined_call(&self, record: usize, index: usize) -> Option<(String, u64)> {
+    fn inlined_call(&self, record: usize, index: usize) -> Option<(Arc<str>, u64)> {
         const INLINE_TREE: usize = 3;
         let tree = self.number(self.value_tables(record) + (self.number(record + 28)? + INLINE_TREE) * 4)?;
         let (entry_bytes, name_offset) = if self.is_since_1_20 { (16, 4) } else { (20, 12) };
@@ -161,7 +142,7 @@ impl Table {
         Some((self.string(name)?, called_at.into()))
     }
 
-    fn source_at(&self, record: usize, offset: u64) -> Option<(String, u32)> {
+    fn source_at(&self, record: usize, offset: u64) -> Option<(Arc<str>, u32)> {
         let file = self.value_at(self.number(record + 20)?, offset)? as usize;
         let name = self.number(self.units + (self.number(record + 32)? + file) * 4)?;
         Some((self.string(self.files + name)?, self.value_at(self.number(record + 24)?, offset)?))
@@ -174,10 +155,8 @@ impl Table {
             let middle = low.midpoint(high);
             (low, high) = if self.start(middle)? <= address { (middle, high) } else { (low, middle) };
         }
-        let start = self
-            .start(low)
-            .filter(|start| *start <= address && self.start(low + 1).is_some_and(|end| address < end))?;
-        Some((start, self.functions + self.number(self.functions + low * 8 + 4)?))
+        let (start, record) = (self.start(low)?, self.functions + self.number(self.functions + low * 8 + 4)?);
+        (start..self.start(low + 1)?).contains(&address).then_some((start, record))
     }
 
     /// A table is pairs of varints: a zigzag change of value, and the length of code that has it.

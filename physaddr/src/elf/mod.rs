@@ -101,10 +101,6 @@ impl Elf {
         whole.get((address - segment.address) as usize..)
     }
 
-    pub fn shared_bytes_at(&self, address: VirtAddr) -> Option<Bytes> {
-        Some(self.bytes.slice_ref(self.bytes_at(address)?))
-    }
-
     /// What a mapping of the code at `address` shows, which may start before its segment and end after it.
     pub fn mapped_at<T: zerocopy::FromBytes + zerocopy::IntoBytes>(&self, address: VirtAddr) -> Option<T> {
         let end = address.saturating_add(size_of::<T>() as u64);
@@ -146,15 +142,13 @@ fn has_ordinary_tables(bytes: &[u8]) -> Option<bool> {
         .chain(note_sections.map(|section| section.sh_size(LittleEndian)))
         .fold(0, u64::saturating_add);
     let mut name_bytes = 0;
-    Some(
-        note_bytes <= MAX_NOTE_BYTES
-            && sections.iter().all(|section| {
-                sections.section_name(LittleEndian, section).is_ok_and(|name| {
-                    name_bytes += name.len();
-                    name_bytes <= MAX_NAME_BYTES
-                })
-            }),
-    )
+    for section in sections.iter() {
+        name_bytes += sections.section_name(LittleEndian, section).ok()?.len();
+        if name_bytes > MAX_NAME_BYTES {
+            return Some(false);
+        }
+    }
+    Some(note_bytes <= MAX_NOTE_BYTES)
 }
 
 /// The first page has the build id, and the section table changes with nearly any rebuild.

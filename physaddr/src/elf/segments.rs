@@ -29,23 +29,16 @@ impl Segments {
     }
 
     pub fn offset_of_code(&self, address: VirtAddr) -> Option<FileOffset> {
-        let segment = self
-            .0
-            .iter()
-            .find(|segment| segment.executable && address - segment.address < segment.file_size)?;
+        let holds = |segment: &&Segment| segment.executable && address - segment.address < segment.file_size;
+        let segment = self.0.iter().find(holds)?;
         Some(segment.offset + (address - segment.address))
     }
 
     /// The addresses that the file occupies when loaded, `.bss` included.
     pub fn span(&self) -> Range<VirtAddr> {
-        let start = self.0.iter().map(|segment| segment.address).min().unwrap_or_default();
-        start
-            ..self
-                .0
-                .iter()
-                .map(|segment| segment.address.saturating_add(segment.memory_size))
-                .max()
-                .unwrap_or_default()
+        let starts = self.0.iter().map(|segment| segment.address);
+        let ends = self.0.iter().map(|segment| segment.address.saturating_add(segment.memory_size));
+        starts.min().unwrap_or_default()..ends.max().unwrap_or_default()
     }
 }
 

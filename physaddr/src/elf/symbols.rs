@@ -80,19 +80,18 @@ impl Symbols {
                 (symbol.addresses.start, std::cmp::Reverse((underscores, symbol.raw_name.len())))
             });
         }
-        if let (Some(relocations), Some(table)) =
-            (parsed.dynamic_relocations(), parsed.dynamic_symbol_table())
-        {
-            symbols.imports.extend(relocations.take(MAX_SYMBOLS).filter_map(|(slot, relocation)| {
-                let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-                Some((VirtAddr(slot), elf.bytes.slice_ref(name_of(&table.symbol_by_index(index).ok()?)?)))
-            }));
+        for (slot, relocation) in parsed.dynamic_relocations().into_iter().flatten().take(MAX_SYMBOLS) {
+            if let RelocationTarget::Symbol(index) = relocation.target()
+                && let Some(Ok(symbol)) =
+                    parsed.dynamic_symbol_table().map(|table| table.symbol_by_index(index))
+                && let Some(name) = name_of(&symbol)
+            {
+                symbols.imports.push((VirtAddr(slot), elf.bytes.slice_ref(name)));
+            }
+            if let Some(offset) = thread_offset(elf, &parsed, slot, &relocation) {
+                symbols.thread_slots.insert(VirtAddr(slot), offset);
+            }
         }
-        let relocations = parsed.dynamic_relocations().into_iter().flatten().take(MAX_SYMBOLS);
-        let own = relocations.filter_map(|(slot, relocation)| {
-            Some((VirtAddr(slot), thread_offset(elf, &parsed, slot, &relocation)?))
-        });
-        symbols.thread_slots = own.collect();
         Some(symbols)
     }
 

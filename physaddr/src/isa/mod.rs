@@ -37,6 +37,10 @@ impl Index {
     pub fn scaled(register: Register, shift: u8) -> Self {
         Self { register, extend: None, shift, negated: false }
     }
+
+    pub fn is_plain(&self) -> bool {
+        !self.negated && self.extend.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

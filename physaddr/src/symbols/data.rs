@@ -3,7 +3,7 @@
 use super::dwarf::GlobalAddress;
 use super::pointers::{Origin, Value};
 use super::program::Program;
-use super::reader::Programs;
+use super::reader::Naming;
 use crate::elf::Symbol;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{Location, Site};
@@ -14,15 +14,15 @@ type Named = Result<DataName, &'static str>;
 
 /// Names the data of an access from its code alone, so the name holds for every address that it uses. The error says
 /// what was tried, and why each failed.
-pub fn name_access(programs: &mut Programs<'_>, site: &Site) -> Result<DataName, String> {
-    let program = programs.get(site.code.binary).ok_or("the code has no binary that could be read")?;
+pub fn name_access(naming: &mut Naming<'_>, site: &Site) -> Result<DataName, String> {
+    let program = naming.program(site.code.binary).ok_or("the code has no binary that could be read")?;
     let code: VirtAddr = site.code.address;
     let pointer = program.pointer_at(code, true).ok_or("the instruction has no single traceable address");
     let own = match &pointer {
         Ok(pointer) => name_pointee(&program, pointer, code),
         Err(reason) => Err([*reason; 2]),
     };
-    match (by_caller(programs, &program, site), own) {
+    match (by_caller(naming, &program, site), own) {
         // A bare `*pointer` says less than the callee's own types may.
         (Ok(name), _) if name.has_field() => Ok(name),
         (_, Ok(name)) | (Ok(name), _) => Ok(name),
@@ -33,17 +33,17 @@ pub fn name_access(programs: &mut Programs<'_>, site: &Site) -> Result<DataName,
 }
 
 /// Where an instruction uses one of its function's arguments, the caller knows what that is a part of.
-fn by_caller(programs: &mut Programs<'_>, callee: &Program, site: &Site) -> Named {
+fn by_caller(naming: &mut Naming<'_>, callee: &Program, site: &Site) -> Named {
     let (caller, code) = (site.callers.first().ok_or("it is not known")?, site.code.address);
     let Some(Value { origin: Origin::Argument(index), offset, stride }) = callee.pointer_at(code, false)
     else {
         return Err("the address does not come from an argument");
     };
-    let calling = programs.get(caller.binary).ok_or("it has no binary that could be read")?;
+    let calling = naming.program(caller.binary).ok_or("it has no binary that could be read")?;
     let argument = calling
         .argument(caller.address, index, callee, code)
         .ok_or("it did not call this function directly")?;
-    let pointer = argument.plus(&Value { origin: Origin::Zero, offset, stride });
+    let pointer = argument.moved(offset, stride);
     name_pointee(&calling, &pointer, caller.address).or(Err("its argument has no name there"))
 }
 
@@ -80,8 +80,8 @@ fn within_symbol(symbol: &Symbol, address: VirtAddr) -> DataName {
 }
 
 /// Names the data at one of a binary's own addresses. `code` uses it.
-pub fn name_variable(programs: &mut Programs<'_>, variable: Location, code: Location) -> Option<DataName> {
-    let (program, address) = (programs.get(variable.binary)?, variable.address);
+pub fn name_variable(naming: &mut Naming<'_>, variable: Location, code: Location) -> Option<DataName> {
+    let (program, address) = (naming.program(variable.binary)?, variable.address);
     // Without a symbol there, searching all debug information would be wasted.
     let symbol = program.symbol_at(address)?;
     if program.elf.function_at(address).is_some() {

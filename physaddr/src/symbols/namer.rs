@@ -18,7 +18,7 @@ use crate::model::address::VirtAddr;
 use crate::model::chunk::BinaryId;
 use crate::model::names::Names;
 use crate::sys::credit::Credit;
-use crate::sys::worker::{Cause, Failure, Progress, Stalls, Worker};
+use crate::sys::worker::{Cause, Failure, Progress, Service, Stalls, Worker};
 
 /// For each binary.
 pub(super) const CREDIT: Duration = Duration::from_secs(10);
@@ -83,11 +83,8 @@ impl Namer {
 
     /// The addresses in the binary of the variables and functions with this name.
     pub fn find(&mut self, binary: BinaryId, files: BinaryFiles, name: &str) -> Vec<Range<VirtAddr>> {
-        self.ask(
-            &Request { binaries: [(binary, files)].into_iter().collect(), ..Request::default() },
-            Some(name),
-        )
-        .symbols
+        let request = Request { binaries: [(binary, files)].into_iter().collect(), ..Request::default() };
+        self.ask(&request, Some(name)).symbols
     }
 
     fn ask(&mut self, request: &Request, symbol: Option<&str>) -> Reply {
@@ -175,7 +172,6 @@ impl Namer {
     }
 
     fn without_files(&mut self, request: &Request, cause: Cause) -> Reply {
-        use crate::sys::worker::Service;
         let restrictions =
             request.binaries.keys().map(|binary| (*binary, Restriction { depth: Depth::Nothing, cause }));
         NameReader::default().answer(Job { restrictions: restrictions.collect(), ..self.job(request, None) })

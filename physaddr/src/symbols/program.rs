@@ -1,6 +1,7 @@
 //! One binary with its debug information: the names of its code and data.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::dwarf::{Debug, GlobalAddress};
 use super::pointers::{Pointers, Types, Value};
 use crate::elf::debug_files::DebugSearch;
 use crate::elf::{Elf, Symbol, demangle, go};
-use crate::isa::{Flow, Instruction, MemoryAccess, idioms};
+use crate::isa::{Flow, MemoryAccess, idioms};
 use crate::model::address::VirtAddr;
 use crate::model::names::{Frame, Idiom};
 use crate::sys::worker::Cause;
@@ -115,32 +116,22 @@ impl Program {
     /// Innermost first; empty if nothing names the address.
     pub fn frames_at(&self, address: VirtAddr) -> Vec<Frame> {
         let mut frames = self.debug.as_ref().map(|debug| debug.frames_at(address)).unwrap_or_default();
-        let go = self.go.as_ref().map(|table| table.frames_at(address)).unwrap_or_default();
-        let symbol = self.symbol_at(address).map(|symbol| (symbol.name(), symbol.addresses.start));
-        let Some((name, start)) = go.last().map(|go| (go.function.clone(), go.start)).or(symbol) else {
-            return frames;
-        };
-        if frames.is_empty() {
-            frames.extend(go.into_iter().map(|go| {
-                let (file, source_line) = go.source.unzip();
-                Frame {
-                    function: Some(go.function.into()),
-                    file: file.map(Arc::from),
-                    source_line,
-                    ..Frame::default()
-                }
-            }));
+        let mut outermost =
+            self.symbol_at(address).map(|symbol| (symbol.name().into(), symbol.addresses.start));
+        if let Some((start, go)) = self.go.as_ref().and_then(|table| table.frames_at(address)) {
+            outermost = go.last().and_then(|frame| Some((frame.function.clone()?, start))).or(outermost);
+            frames = if frames.is_empty() { go } else { frames };
         }
+        let Some((name, start)) = outermost else { return frames };
         if frames.is_empty() {
             frames.push(Frame::default());
         }
         let code: Arc<str> = format!("{name}+{:#x}", address - start).into();
         frames.iter_mut().for_each(|frame| frame.code = code.clone());
-        if let Some(outermost) = frames
-            .last_mut()
-            .filter(|frame| frame.function.as_deref().is_none_or(|own| own.starts_with("__")))
+        if let Some(last) = frames.last_mut()
+            && last.function.as_deref().is_none_or(|own| own.starts_with("__"))
         {
-            outermost.function = Some(name.into());
+            last.function = Some(name);
         }
         frames
     }
@@ -191,17 +182,18 @@ impl Program {
         let start = callee.elf.function_at(callee_address)?.start;
         let is_direct = std::ptr::eq(self, callee) && call.flow == Flow::Call(Some(start.0));
         let is_imported = || {
-            let name = self.import_called_by(call)?;
+            let name = self.elf.symbols().import_in(self.elf.slot_used_by(call)?)?;
             // The resolver of `memcpy` and its kind picks code that has no exported name.
-            let is_string_function = |symbol: &Symbol| {
-                symbol.is_indirect && (name.starts_with(b"mem") || name.starts_with(b"str"))
-            };
-            callee.elf.symbols().all().iter().find(|symbol| {
-                symbol.raw_name == name
-                    && (callee.leads_to(symbol.addresses.start, start, index) || is_string_function(symbol))
+            let is_string_function = name.starts_with(b"mem") || name.starts_with(b"str");
+            callee.elf.symbols().all().iter().filter(|symbol| symbol.raw_name == name).find(|symbol| {
+                callee.leads_to(symbol.addresses.start, start, index)
+                    || (symbol.is_indirect && is_string_function)
             })
         };
-        (is_direct || is_imported().is_some()).then(|| pointers.values.get(&position)?.get(index).cloned())?
+        if !matches!(call.flow, Flow::Call(_)) || (!is_direct && is_imported().is_none()) {
+            return None;
+        }
+        pointers.values.get(&position)?.get(index).cloned()
     }
 
     /// Whether the function at `entry` is the one at `start`, or only jumps there with the argument unchanged.
@@ -214,43 +206,30 @@ impl Program {
                 .is_some_and(|last| last.flow == Flow::Jump(start.0))
     }
 
-    /// Through the global offset table, directly or by a stub.
-    fn import_called_by(&self, call: &Instruction) -> Option<&[u8]> {
-        let slot = matches!(call.flow, Flow::Call(_)).then(|| self.elf.slot_used_by(call))??;
-        self.elf.symbols().import_in(slot)
-    }
-
     /// The addresses of the symbols with this name, or of the field of a global that it leads to.
-    pub fn find(&self, name: &str) -> Vec<std::ops::Range<VirtAddr>> {
-        let field_of = |symbol: std::ops::Range<VirtAddr>, path: &str| {
+    pub fn find(&self, name: &str) -> Vec<Range<VirtAddr>> {
+        let field_of = |symbol: Range<VirtAddr>, path: &str| {
             let debug = self.debug.as_ref()?;
             let global = debug.global_at(GlobalAddress::Static(symbol.start), None)?;
-            debug
-                .bytes_at_path(global.of_type, path)
-                .map(|bytes| symbol.start + bytes.start..symbol.start + bytes.end)
+            let bytes = debug.bytes_at_path(global.of_type, path)?;
+            Some(symbol.start + bytes.start..symbol.start + bytes.end)
         };
         let mut found = self.find_symbols(name);
         // A symbol of Go's has dots of its own.
-        for (variable, path) in name
-            .match_indices(['.', '['])
-            .map(|(at, _)| name.split_at(at))
-            .filter(|(variable, _)| !variable.is_empty())
-        {
+        for (at, _) in name.match_indices(['.', '[']).filter(|(at, _)| *at > 0) {
+            let (variable, path) = name.split_at(at);
             found.extend(self.find_symbols(variable).into_iter().filter_map(|symbol| field_of(symbol, path)));
         }
         found
     }
 
     /// The variables and functions with this name, mangled or not, with or without its path.
-    fn find_symbols(&self, name: &str) -> Vec<std::ops::Range<VirtAddr>> {
+    fn find_symbols(&self, name: &str) -> Vec<Range<VirtAddr>> {
         let last_part = name.rsplit("::").next().unwrap_or(name);
+        let is_path = |path: &str| path.is_empty() || path.ends_with("::");
         let is_it = |symbol: &&Symbol| {
             let raw = String::from_utf8_lossy(&symbol.raw_name);
-            raw == name
-                || (raw.contains(last_part)
-                    && demangle(&raw)
-                        .strip_suffix(name)
-                        .is_some_and(|path| path.is_empty() || path.ends_with("::")))
+            raw == name || (raw.contains(last_part) && demangle(&raw).strip_suffix(name).is_some_and(is_path))
         };
         let symbols = self.full_elf().symbols().all().iter().filter(is_it);
         let mut found: Vec<_> = symbols.map(|symbol| symbol.addresses.clone()).collect();

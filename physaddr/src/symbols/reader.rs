@@ -61,12 +61,11 @@ impl Service for NameReader {
 
     fn answer(&mut self, job: Job) -> Reply {
         let search = self.search.get_or_insert_with(|| DebugSearch::new(&job.debug_dirs));
-        let programs = Programs { job: &job, search, loaded: &mut self.programs };
-        let mut naming = Naming { programs, lists: &mut self.lists };
+        let mut naming = Naming { job: &job, search, loaded: &mut self.programs, lists: &mut self.lists };
         let mut reply = Reply { names: Names::default(), symbols: Vec::new(), missing_ids: Vec::new() };
         reply.names.sites.extend(job.request.sites.iter().map(|(id, site)| (*id, naming.site(site))));
         for (variable, code) in &job.request.variables {
-            let name = data::name_variable(&mut naming.programs, *variable, *code);
+            let name = data::name_variable(&mut naming, *variable, *code);
             reply.names.variables.extend(name.map(|name| (*variable, name.into())));
         }
         for (id, object) in &job.request.objects {
@@ -75,7 +74,7 @@ impl Service for NameReader {
             }
         }
         if let Some(symbol) = &job.symbol {
-            for program in job.request.binaries.keys().filter_map(|binary| naming.programs.get(*binary)) {
+            for program in job.request.binaries.keys().filter_map(|binary| naming.program(*binary)) {
                 reply.symbols.extend(program.find(symbol));
             }
         }
@@ -89,14 +88,15 @@ impl Service for NameReader {
     }
 }
 
-/// The binaries of one job, each read when it is first needed.
-pub struct Programs<'a> {
+/// The work on one job. Each binary is read when it is first needed.
+pub struct Naming<'a> {
     job: &'a Job,
     search: &'a DebugSearch,
     loaded: &'a mut FxHashMap<BinaryId, Option<Rc<Program>>>,
+    lists: &'a mut ListFiles,
 }
 
-impl<'a> Programs<'a> {
+impl<'a> Naming<'a> {
     fn files(&self, binary: BinaryId) -> &'a BinaryFiles {
         &self.job.request.binaries[&binary]
     }
@@ -115,7 +115,7 @@ impl<'a> Programs<'a> {
         is_allowed
     }
 
-    pub fn get(&mut self, binary: BinaryId) -> Option<Rc<Program>> {
+    pub fn program(&mut self, binary: BinaryId) -> Option<Rc<Program>> {
         let (files, depth) =
             (self.files(binary), self.restriction(binary).map(|restriction| restriction.depth));
         if files.elf.is_none() || !self.turn_to(binary) {
@@ -127,49 +127,37 @@ impl<'a> Programs<'a> {
             self.loaded.entry(binary).or_insert_with(|| Program::load(files, depth, search).map(Rc::new));
         program.clone().filter(|program| program.is_unchanged())
     }
-}
-
-struct Naming<'a> {
-    programs: Programs<'a>,
-    lists: &'a mut ListFiles,
-}
-
-impl Naming<'_> {
     fn list(&mut self, binary: BinaryId) -> Option<Rc<ListFile>> {
-        let files = self.programs.files(binary);
+        let files = self.files(binary);
         let source: ListSource = files.list?;
-        let is_allowed = matches!(source, ListSource::Kallsyms) || !self.programs.job.is_own_files_only;
-        if !is_allowed || !self.programs.turn_to(binary) {
+        let is_allowed = matches!(source, ListSource::Kallsyms) || !self.job.is_own_files_only;
+        if !is_allowed || !self.turn_to(binary) {
             return None;
         }
-        self.lists.get(binary, source, files.root.as_ref(), self.programs.job.number)
+        self.lists.get(binary, source, files.root.as_ref(), self.job.number)
     }
 
     fn listed_frame(&mut self, location: Location, inside: VirtAddr) -> Option<Frame> {
         let list = self.list(location.binary)?;
-        let sample = self.programs.job.request.jit_samples.get(&location);
+        let sample = self.job.request.jit_samples.get(&location);
         if sample.is_some_and(|sample| sample.may_be_misnamed(list.written_ns())) {
             return None;
         }
         let (name, offset) = list.symbols.at(inside)?;
-        Some(Frame {
-            function: Some(name.into()),
-            code: format!("{name}+{offset:#x}").into(),
-            ..Frame::default()
-        })
+        let code = format!("{name}+{offset:#x}").into();
+        Some(Frame { function: Some(name.into()), code, ..Frame::default() })
     }
 
     /// Innermost first, and never empty.
     fn frames(&mut self, Location { binary, address }: Location, is_return: bool) -> Vec<Frame> {
         // A return address may already be on the next line.
         let inside = address - u64::from(is_return);
-        let mut frames =
-            self.programs.get(binary).map(|program| program.frames_at(inside)).unwrap_or_default();
+        let mut frames = self.program(binary).map(|program| program.frames_at(inside)).unwrap_or_default();
         frames.extend(self.listed_frame(Location { binary, address }, inside));
         if frames.is_empty() {
             frames.push(Frame::default());
         }
-        let file_name = Some(file_name(&self.programs.files(binary).definition.path))
+        let file_name = Some(file_name(&self.files(binary).definition.path))
             .filter(|name| !name.is_empty())
             .unwrap_or("[unknown]");
         for frame in frames.iter_mut().filter(|frame| frame.code.is_empty()) {
@@ -180,14 +168,13 @@ impl Naming<'_> {
 
     fn site(&mut self, site: &Site) -> SiteName {
         let mut inlined = self.frames(site.code, false);
-        if let Some((method, frame)) =
-            site.method.as_ref().zip(inlined.last_mut().filter(|frame| frame.function.is_none()))
+        if let (Some(method), Some(frame @ Frame { function: None, .. })) = (&site.method, inlined.last_mut())
         {
-            (frame.function, frame.code) =
-                (Some(method.clone()), format!("{method} at {}", site.code.address).into());
+            frame.function = Some(method.clone());
+            frame.code = format!("{method} at {}", site.code.address).into();
         }
         // With its debug package, the C library has inlined frames of its own.
-        let is_runtime = is_library_binary(&self.programs.files(site.code.binary).definition);
+        let is_runtime = is_library_binary(&self.files(site.code.binary).definition);
         let own =
             inlined.iter().position(|frame| !is_runtime && !is_library(frame)).unwrap_or(inlined.len() - 1);
         let mut stack = inlined.split_off(own);
@@ -196,7 +183,7 @@ impl Naming<'_> {
         for caller in &site.callers {
             // The C library's frames are in the way only of the call that entered it.
             let is_in_way = (is_runtime || is_library(&frame))
-                && is_library_binary(&self.programs.files(caller.binary).definition);
+                && is_library_binary(&self.files(caller.binary).definition);
             let frames = self.frames(*caller, true).into_iter();
             callers.extend(frames.map(|frame| (is_in_way || is_library(&frame), frame)));
         }
@@ -204,19 +191,16 @@ impl Naming<'_> {
         let first_own = callers.iter().position(|(is_wrapper, _)| !is_wrapper).filter(|_| stack.is_empty());
         // An unnamed function is a part of its caller, as far as anyone can tell.
         let is_wrapped = is_runtime || is_library(&frame) || frame.function.is_none();
-        let wrappers = callers.iter().take(if is_wrapped {
-            first_own.unwrap_or(callers.len()).max(frame.function.is_none().into())
-        } else {
-            0
-        });
+        let wrappers = first_own.unwrap_or(callers.len()).max(frame.function.is_none().into());
+        let wrappers = callers.iter().take(if is_wrapped { wrappers } else { 0 });
         let functions = inlined.iter().chain([&frame]).chain(wrappers.map(|(_, frame)| frame));
         let idiom = if functions.filter_map(|frame| frame.function.as_deref()).any(is_lock_function) {
             Some(Idiom::Lock)
         } else {
-            self.programs.get(site.code.binary).and_then(|program| program.idiom_at(site.code.address))
+            self.program(site.code.binary).and_then(|program| program.idiom_at(site.code.address))
         };
         stack.extend(callers.drain(first_own.unwrap_or(0)..).map(|(_, frame)| frame));
-        let (data, why_unnamed) = match data::name_access(&mut self.programs, site) {
+        let (data, why_unnamed) = match data::name_access(self, site) {
             Ok(name) => (Some(Arc::new(name)), None),
             Err(reasons) => (None, Some(reasons.into())),
         };
@@ -230,19 +214,13 @@ impl Naming<'_> {
     }
 
     fn hint(&mut self, id: BinaryId, has_function: bool) -> Option<String> {
-        let binary = &self.programs.files(id).definition;
+        let binary = &self.files(id).definition;
         let path = &binary.path;
-        let unopened =
-            self.programs.files(id).failure.map(|cause| Restriction { depth: Depth::Nothing, cause });
-        if let Some(Restriction { depth, cause }) = self.programs.restriction(id).or(unopened) {
+        let unopened = self.files(id).failure.map(|cause| Restriction { depth: Depth::Nothing, cause });
+        if let Some(Restriction { depth, cause }) = self.restriction(id).or(unopened) {
+            let (own, shared) = (CREDIT.as_secs(), SHARED_CREDIT.as_secs());
             let problem = match cause {
-                Cause::OverTime => {
-                    format!(
-                        "takes over {} s to read, or over {} s with the others'",
-                        CREDIT.as_secs(),
-                        SHARED_CREDIT.as_secs()
-                    )
-                }
+                Cause::OverTime => format!("takes over {own} s to read, or over {shared} s with the others'"),
                 _ => cause.to_string(),
             };
             return Some(match depth {
@@ -252,8 +230,8 @@ impl Naming<'_> {
         }
         match binary.kind {
             BinaryKind::Elf if &**path == "[vdso]" => None,
-            BinaryKind::Elf if self.programs.get(id).is_some_and(|program| program.has_lines()) => None,
-            BinaryKind::Elf if self.programs.job.lacks_debuginfod => Some(format!(
+            BinaryKind::Elf if self.program(id).is_some_and(|program| program.has_lines()) => None,
+            BinaryKind::Elf if self.job.lacks_debuginfod => Some(format!(
                 "{path} has no debug information: install debuginfod-find, through which DEBUGINFOD_URLS is used"
             )),
             BinaryKind::Elf => Some(format!(
@@ -262,7 +240,7 @@ impl Naming<'_> {
             BinaryKind::Unread if path.starts_with('/') => Some(format!(
                 "{path} could not be read, or is not the file that ran; with its build id, --debug-dir can name it"
             )),
-            BinaryKind::Jit if !has_function && !self.programs.files(id).names_itself => {
+            BinaryKind::Jit if !has_function && !self.files(id).names_itself => {
                 let ways: Vec<&str> = runtime::ALL.iter().filter_map(|runtime| runtime.perf_map).collect();
                 Some(format!("JIT code is named by /tmp/perf-PID.map: run {}", ways.join(", or ")))
             }

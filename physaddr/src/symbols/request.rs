@@ -31,12 +31,10 @@ impl Request {
     /// Requests of their own, each for at most this many names.
     pub fn parts(&self, most: usize) -> impl Iterator<Item = Self> {
         let sites = self.sites.chunks(most).map(|sites| Self { sites: sites.to_vec(), ..Self::default() });
-        let variables = self
-            .variables
-            .chunks(most)
-            .map(|variables| Self { variables: variables.to_vec(), ..Self::default() });
+        let variables =
+            self.variables.chunks(most).map(|part| Self { variables: part.to_vec(), ..Self::default() });
         let objects =
-            self.objects.chunks(most).map(|objects| Self { objects: objects.to_vec(), ..Self::default() });
+            self.objects.chunks(most).map(|part| Self { objects: part.to_vec(), ..Self::default() });
         sites.chain(variables).chain(objects).map(|part| self.with_files(part))
     }
 

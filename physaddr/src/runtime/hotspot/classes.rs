@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{HEADER, Tables};
+use super::{HEADER, Vm};
 use crate::model::data_name::{DataName, Step};
 use crate::model::layout::{Holder, Language, Layout, LayoutId, Member, MemberKind};
-use crate::runtime::live::Memory;
 
 const STATIC: u32 = 8;
 const MODIFIERS: [(u32, &str); 5] =
@@ -48,36 +47,31 @@ type Listed = [u32; 4];
 
 impl Class {
     /// `None` unless a class is there, which its mirror shows by pointing back.
-    pub fn read(tables: &Tables, memory: &dyn Memory, class: u64, reference_bytes: u64) -> Option<Self> {
-        let mirror = memory.pointer(tables.pointer(memory, class, "Klass::_java_mirror")?, 0)?;
-        Self::of_mirror(tables, memory, mirror).filter(|own| *own == class)?;
-        let (name, layout) =
-            (tables.class_name(memory, class)?, tables.field::<i32>(memory, class, "Klass::_layout_helper")?);
+    pub fn read(vm: Vm<'_>, class: u64, reference_bytes: u64) -> Option<Self> {
+        let mirror = vm.memory.pointer(vm.pointer(class, "Klass::_java_mirror")?, 0)?;
+        Self::of_mirror(vm, mirror).filter(|own| *own == class)?;
+        let (name, layout) = (vm.class_name(class)?, vm.field::<i32>(class, "Klass::_layout_helper")?);
         if layout < 0 {
             let shape =
                 Shape::Array { header_bytes: (layout >> 16 & 0xff) as u64, element_shift: layout as u32 & 3 };
             let name = source_name(name.strip_prefix('[')?);
             return Some(Self { name, shape, fields: Vec::new(), layouts: Vec::new() });
         }
-        let lineage =
-            std::iter::successors(Some(class), |class| tables.pointer(memory, *class, "Klass::_super"));
+        let lineage = std::iter::successors(Some(class), |class| vm.pointer(*class, "Klass::_super"));
         let (mut fields, mut layouts) = (Vec::new(), Vec::new());
         for ancestor in lineage.take(MAX_ANCESTORS) {
-            let mut own = fields_of(tables, memory, ancestor, reference_bytes)?;
-            let size = tables.field::<i32>(memory, ancestor, "Klass::_layout_helper")? as u64 & !7;
-            layouts.extend(lay_out(&tables.class_name(memory, ancestor)?, &mut own, size));
+            let mut own = fields_of(vm, ancestor, reference_bytes)?;
+            let size = vm.field::<i32>(ancestor, "Klass::_layout_helper")? as u64 & !7;
+            layouts.extend(lay_out(&vm.class_name(ancestor)?, &mut own, size));
             fields.extend(own.into_iter().filter(|field| !field.is_static || ancestor == class));
         }
-        let shape = if name == "java/lang/Class" {
-            Shape::Mirror
-        } else {
-            Shape::Instance { bytes: layout as u64 & !7 }
-        };
+        let bytes = layout as u64 & !7;
+        let shape = if name == "java/lang/Class" { Shape::Mirror } else { Shape::Instance { bytes } };
         Some(Self { name: simple_name(&name).to_owned(), shape, fields, layouts })
     }
 
-    pub fn of_mirror(tables: &Tables, memory: &dyn Memory, mirror: u64) -> Option<u64> {
-        memory.pointer(mirror, tables.field::<u32>(memory, 0, "java_lang_Class::_klass_offset")?.into())
+    pub fn of_mirror(vm: Vm<'_>, mirror: u64) -> Option<u64> {
+        vm.memory.pointer(mirror, vm.field::<u32>(0, "java_lang_Class::_klass_offset")?.into())
     }
 
     pub fn field_at(&self, offset: u64, is_static: bool) -> Option<DataName> {
@@ -121,16 +115,14 @@ fn lay_out(class: &str, fields: &mut [Field], size: u64) -> Option<(LayoutId, Ar
     Some((id, layout.into()))
 }
 
-fn fields_of(tables: &Tables, memory: &dyn Memory, class: u64, reference_bytes: u64) -> Option<Vec<Field>> {
-    let (owner, pool) =
-        (tables.class_name(memory, class)?, tables.pointer(memory, class, "InstanceKlass::_constants")?);
-    let listed = match tables.pointer(memory, class, "InstanceKlass::_fieldinfo_stream") {
-        Some(stream) => from_stream(memory, stream)?,
-        None => from_array(tables, memory, class)?,
+fn fields_of(vm: Vm<'_>, class: u64, reference_bytes: u64) -> Option<Vec<Field>> {
+    let (owner, pool) = (vm.class_name(class)?, vm.pointer(class, "InstanceKlass::_constants")?);
+    let listed = match vm.pointer(class, "InstanceKlass::_fieldinfo_stream") {
+        Some(stream) => from_stream(vm, stream)?,
+        None => from_array(vm, class)?,
     };
     let describe = |[name, signature, offset, flags]: Listed| {
-        let (name, signature) =
-            (tables.constant(memory, pool, name)?, tables.constant(memory, pool, signature)?);
+        let (name, signature) = (vm.constant(pool, name)?, vm.constant(pool, signature)?);
         let bytes = match signature.bytes().next()? {
             b'J' | b'D' => 8,
             b'I' | b'F' => 4,
@@ -155,22 +147,24 @@ fn fields_of(tables: &Tables, memory: &dyn Memory, class: u64, reference_bytes: 
 const ARRAY_DATA: u64 = 4;
 
 /// Java 17 has six 16-bit words for each, and two bits of tag below the offset.
-fn from_array(tables: &Tables, memory: &dyn Memory, class: u64) -> Option<Vec<Listed>> {
-    let count = u32::from(tables.field::<u16>(memory, class, "InstanceKlass::_java_fields_count")?);
-    let array = tables.pointer(memory, class, "InstanceKlass::_fields")?;
+fn from_array(vm: Vm<'_>, class: u64) -> Option<Vec<Listed>> {
+    let count = u32::from(vm.field::<u16>(class, "InstanceKlass::_java_fields_count")?);
+    let array = vm.pointer(class, "InstanceKlass::_fields")?;
     let read = |index: u32| {
-        let [flags, name, signature, _, low, high] =
-            memory.read::<[u16; 6]>(array.wrapping_add(ARRAY_DATA + u64::from(index) * 12))?.map(u32::from);
+        let [flags, name, signature, _, low, high] = vm
+            .memory
+            .read::<[u16; 6]>(array.wrapping_add(ARRAY_DATA + u64::from(index) * 12))?
+            .map(u32::from);
         Some([name, signature, (high << 16 | low) >> 2, flags])
     };
     (0..count.min(MAX_FIELDS)).map(read).collect()
 }
 
 /// Java 21 packs them as numbers of one to five bytes.
-fn from_stream(memory: &dyn Memory, stream: u64) -> Option<Vec<Listed>> {
+fn from_stream(vm: Vm<'_>, stream: u64) -> Option<Vec<Listed>> {
     /// The flags for an initial value, a generic signature and a contention group, which each add a number.
     const OPTIONAL: u32 = 1 | 1 << 2 | 1 << 4;
-    let mut bytes = (ARRAY_DATA..).map_while(|at| memory.read::<u8>(stream.wrapping_add(at)));
+    let mut bytes = (ARRAY_DATA..).map_while(|at| vm.memory.read::<u8>(stream.wrapping_add(at)));
     let mut next = || unsigned5(&mut bytes);
     let (count, _injected) = (next()?, next()?);
     let mut read = |_| {

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::classes::{Class, Shape};
-use super::{HEADER, Tables};
+use super::{HEADER, Vm};
 use crate::model::data_name::{DataName, Step};
 use crate::model::layout::{Layout, LayoutId};
-use crate::runtime::live::Memory;
 
 /// The first word of a header is the lock and the hash, and the class follows it.
 const CLASS_OFFSET: u64 = 8;
@@ -42,45 +41,45 @@ struct Found {
     class: Rc<Class>,
 }
 
-impl Tables {
+impl Vm<'_> {
     /// How many collections there have been. `None` during one, and where objects move at any time.
-    pub fn collections(&self, memory: &dyn Memory) -> Option<u32> {
-        let heap = self.pointer(memory, 0, "Universe::_collectedHeap")?;
-        let flag = |name: &str| self.field::<u8>(memory, heap, name);
+    pub fn collections(&self) -> Option<u32> {
+        let heap = self.pointer(0, "Universe::_collectedHeap")?;
+        let flag = |name: &str| self.field::<u8>(heap, name);
         let is_collecting =
             flag("CollectedHeap::_is_gc_active").or_else(|| flag("CollectedHeap::_is_stw_gc_active"))? != 0;
-        if is_collecting || !PAUSING_COLLECTORS.iter().any(|collector| self.is_set(memory, collector)) {
+        if is_collecting || !PAUSING_COLLECTORS.iter().any(|collector| self.is_set(collector)) {
             return None;
         }
-        self.field(memory, heap, "CollectedHeap::_total_collections")
+        self.field(heap, "CollectedHeap::_total_collections")
     }
 }
 
 impl Heap {
-    pub fn read(tables: &Tables, memory: &dyn Memory) -> Option<Self> {
-        let heap = tables.pointer(memory, 0, "Universe::_collectedHeap")?;
-        let reserved = heap.wrapping_add(tables.get("CollectedHeap::_reserved")?);
-        let start = tables.pointer(memory, reserved, "MemRegion::_start")?;
-        let words: u64 = tables.field(memory, reserved, "MemRegion::_word_size")?;
+    pub fn read(vm: Vm<'_>) -> Option<Self> {
+        let heap = vm.pointer(0, "Universe::_collectedHeap")?;
+        let reserved = heap.wrapping_add(vm.get("CollectedHeap::_reserved")?);
+        let start = vm.pointer(reserved, "MemRegion::_start")?;
+        let words: u64 = vm.field(reserved, "MemRegion::_word_size")?;
         let narrow = (
-            tables.field(memory, 0, "CompressedKlassPointers::_narrow_klass._base")?,
-            tables.field(memory, 0, "CompressedKlassPointers::_narrow_klass._shift")?,
+            vm.field(0, "CompressedKlassPointers::_narrow_klass._base")?,
+            vm.field(0, "CompressedKlassPointers::_narrow_klass._shift")?,
         );
         Some(Self {
             addresses: start..start.checked_add(words.checked_mul(8)?)?,
-            narrow_classes: tables.is_set(memory, "-XX:UseCompressedClassPointers").then_some(narrow),
-            reference_bytes: if tables.is_set(memory, "-XX:UseCompressedOops") { 4 } else { 8 },
+            narrow_classes: vm.is_set("-XX:UseCompressedClassPointers").then_some(narrow),
+            reference_bytes: if vm.is_set("-XX:UseCompressedOops") { 4 } else { 8 },
             classes: FxHashMap::default(),
             large_arrays: Vec::new(),
             layouts: FxHashMap::default(),
         })
     }
 
-    fn class(&mut self, tables: &Tables, memory: &dyn Memory, class: u64) -> Option<Rc<Class>> {
+    fn class(&mut self, vm: Vm<'_>, class: u64) -> Option<Rc<Class>> {
         if let Some(known) = self.classes.get(&class) {
             return Some(known.clone());
         }
-        let read = Rc::new(Class::read(tables, memory, class, self.reference_bytes)?);
+        let read = Rc::new(Class::read(vm, class, self.reference_bytes)?);
         self.layouts.extend(read.layouts.iter().cloned());
         Some(self.classes.entry(class).or_insert(read).clone())
     }
@@ -90,25 +89,21 @@ impl Heap {
     }
 
     /// The object that starts at `start`, if one does.
-    fn object_from(&mut self, tables: &Tables, memory: &dyn Memory, start: u64) -> Option<Found> {
+    fn object_from(&mut self, vm: Vm<'_>, start: u64) -> Option<Found> {
         const HASH_END_BIT: u32 = 39;
-        let [mark, word]: [u64; 2] = memory.read(start)?;
+        let [mark, word]: [u64; 2] = vm.memory.read(start)?;
         // It is unlocked and has at most a hash, or it points at its lock, which is outside the heap.
         let is_locked =
             mark & 1 == 0 && mark >> HASH_END_BIT != 0 && mark >> 56 == 0 && !self.addresses.contains(&mark);
         if !(mark & 7 == 1 && mark >> HASH_END_BIT == 0 || is_locked) || word as u32 == 0 {
             return None;
         }
-        let class = self
-            .narrow_classes
-            .map_or(word, |(base, shift)| base.wrapping_add(u64::from(word as u32).wrapping_shl(shift)));
-        let class = self.class(tables, memory, class)?;
-        let number = |offset: u64| memory.read::<u32>(start + offset).map(u64::from);
+        let widen = |(base, shift): (u64, u32)| base.wrapping_add(u64::from(word as u32).wrapping_shl(shift));
+        let class = self.class(vm, self.narrow_classes.map_or(word, widen))?;
+        let number = |offset: u64| vm.memory.read::<u32>(start + offset).map(u64::from);
         let bytes = match class.shape {
             Shape::Instance { bytes } => bytes,
-            Shape::Mirror => {
-                number(tables.field::<u32>(memory, 0, "java_lang_Class::_oop_size_offset")?.into())? * 8
-            }
+            Shape::Mirror => number(vm.field::<u32>(0, "java_lang_Class::_oop_size_offset")?.into())? * 8,
             Shape::Array { header_bytes, element_shift } => {
                 header_bytes + (number(self.length_offset())? << element_shift)
             }
@@ -116,7 +111,7 @@ impl Heap {
         Some(Found { addresses: start..start.saturating_add(bytes), class })
     }
 
-    fn object_around(&mut self, tables: &Tables, memory: &dyn Memory, address: u64) -> Option<Found> {
+    fn object_around(&mut self, vm: Vm<'_>, address: u64) -> Option<Found> {
         let holds = |found: &Found| found.addresses.contains(&address);
         if let Some(known) = self.large_arrays.iter().find(|found| holds(found)) {
             return Some(known.clone());
@@ -127,49 +122,42 @@ impl Heap {
                 (address / step * step).checked_sub(count * step).filter(|start| *start >= lowest)
             })
         };
-        if let Some(near) =
-            back_by(8, MAX_SCAN_BYTES / 8).find_map(|start| self.object_from(tables, memory, start))
-        {
+        if let Some(near) = back_by(8, MAX_SCAN_BYTES / 8).find_map(|start| self.object_from(vm, start)) {
             return Some(near).filter(holds);
         }
-        let large = back_by(REGION_BYTES, MAX_REGIONS)
-            .find_map(|start| self.object_from(tables, memory, start))
-            .filter(holds)?;
+        let large =
+            back_by(REGION_BYTES, MAX_REGIONS).find_map(|start| self.object_from(vm, start)).filter(holds)?;
         self.large_arrays.push(large.clone());
         Some(large)
     }
 
-    pub fn name(&mut self, tables: &Tables, memory: &dyn Memory, address: u64) -> Option<DataName> {
+    pub fn name(&mut self, vm: Vm<'_>, address: u64) -> Option<DataName> {
         if !self.addresses.contains(&address) {
-            return self.name_in_class(tables, memory, address);
+            return self.name_in_class(vm, address);
         }
-        let Found { addresses, class } = self.object_around(tables, memory, address)?;
+        let Found { addresses, class } = self.object_around(vm, address)?;
         let offset = address - addresses.start;
-        let field = |root: String, name: &str| Some(DataName::new(root).then([Step::Field(name.into())]));
+        let brackets = if matches!(class.shape, Shape::Array { .. }) { "[]" } else { "" };
+        let field =
+            |name: &str| DataName::new(class.name.clone() + brackets).then([Step::Field(name.into())]);
         match class.shape {
-            Shape::Array { .. } if offset < self.length_offset() => {
-                field(format!("{}[]", class.name), HEADER)
-            }
-            Shape::Array { header_bytes, .. } if offset < header_bytes => {
-                field(format!("{}[]", class.name), "length")
-            }
+            _ if offset < self.length_offset() => Some(field(HEADER)),
+            Shape::Array { header_bytes, .. } if offset < header_bytes => Some(field("length")),
             Shape::Array { .. } => Some(DataName::new(&*class.name).then([Step::Index(None)])),
-            _ if offset < self.length_offset() => field(class.name.clone(), HEADER),
             Shape::Instance { .. } => class.field_at(offset, false),
-            Shape::Mirror => class.field_at(offset, false).or_else(|| {
-                self.class(tables, memory, Class::of_mirror(tables, memory, addresses.start)?)?
-                    .field_at(offset, true)
-            }),
+            Shape::Mirror => class
+                .field_at(offset, false)
+                .or_else(|| self.class(vm, Class::of_mirror(vm, addresses.start)?)?.field_at(offset, true)),
         }
     }
 
     /// The JVM's own record of a class, where it caches the interface that was last tested for.
-    fn name_in_class(&mut self, tables: &Tables, memory: &dyn Memory, address: u64) -> Option<DataName> {
-        let mut offsets = (address % 8..tables.get("Klass")?.min(1024)).step_by(8);
-        let (class, offset) = offsets
-            .find_map(|offset| Some((self.class(tables, memory, address.checked_sub(offset)?)?, offset)))?;
+    fn name_in_class(&mut self, vm: Vm<'_>, address: u64) -> Option<DataName> {
+        let mut offsets = (address % 8..vm.get("Klass")?.min(1024)).step_by(8);
+        let (class, offset) =
+            offsets.find_map(|offset| Some((self.class(vm, address.checked_sub(offset)?)?, offset)))?;
         let brackets = if matches!(class.shape, Shape::Array { .. }) { "[]" } else { "" };
-        let field = Step::Field(tables.field_at("Klass", offset)?.into());
+        let field = Step::Field(vm.field_at("Klass", offset)?.into());
         Some(DataName::new(format!("Klass<{}{brackets}>", class.name)).then([field]))
     }
 }

@@ -15,6 +15,7 @@ use crate::sys::monotonic_ns;
 
 const MAX_METHODS: usize = 1 << 16;
 
+#[derive(Default)]
 struct Jvm {
     tables: Tables,
     /// The heap, if no collection was under way at the last look.
@@ -29,15 +30,7 @@ struct Jvm {
 }
 
 pub fn attach(process: &dyn Process) -> Option<Box<dyn LiveNamer>> {
-    let (heap, collections, unmoved_since_ns, known_compilation, methods) = Default::default();
-    Some(Box::new(Jvm {
-        tables: Tables::read(process)?,
-        heap,
-        collections,
-        unmoved_since_ns,
-        known_compilation,
-        methods,
-    }))
+    Some(Box::new(Jvm { tables: Tables::read(process)?, ..Jvm::default() }))
 }
 
 impl LiveNamer for Jvm {
@@ -55,19 +48,19 @@ impl LiveNamer for Jvm {
         }
         let memory = process.memory();
         if let Some(heap) = &mut self.heap
-            && self.tables.collections(&*memory) == self.collections
+            && self.tables.over(&*memory).collections() == self.collections
         {
             for (name, (virt, time_ns)) in names.iter_mut().zip(sampled) {
                 if *time_ns >= self.unmoved_since_ns {
-                    *name = credit.spend(|| heap.name(&self.tables, &*memory, virt.0)).flatten();
+                    *name = credit.spend(|| heap.name(self.tables.over(&*memory), virt.0)).flatten();
                 }
             }
         }
         let memory = process.memory();
-        let collections = self.tables.collections(&*memory);
+        let collections = self.tables.over(&*memory).collections();
         if self.heap.is_none() || collections != self.collections {
             (self.collections, self.unmoved_since_ns) = (collections, monotonic_ns());
-            self.heap = if collections.is_some() { Heap::read(&self.tables, &*memory) } else { None };
+            self.heap = if collections.is_some() { Heap::read(self.tables.over(&*memory)) } else { None };
             names.fill(None);
         }
         names
@@ -90,7 +83,7 @@ impl LiveNamer for Jvm {
         let name = |ip: &VirtAddr| {
             if process.is_alive() {
                 let (method, compilation) =
-                    credit.spend(|| self.tables.code_at(&*memory, process, ip.0))??;
+                    credit.spend(|| self.tables.over(&*memory).code_at(process, ip.0))??;
                 self.methods.insert(*ip, (method.into(), compilation));
             }
             let (method, compilation) = self.methods.get(ip)?;

@@ -8,7 +8,7 @@ mod heap;
 mod jvm;
 mod tables;
 
-use self::tables::Tables;
+use self::tables::{Tables, Vm};
 use super::live::LiveNames;
 use super::{HugePages, Runtime, starts_with_any};
 use crate::model::chunk::Allocator;

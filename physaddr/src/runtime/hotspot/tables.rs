@@ -24,9 +24,17 @@ const SYMBOLS: [&str; 11] = [
     "gHotSpotVMTypeEntrySizeOffset",
 ];
 
+#[derive(Default)]
 pub struct Tables {
     /// By `Type::field`: its offset, or a static one's address. By `Type`: its size. By `-XX:Flag`: its address.
     known: FxHashMap<String, u64>,
+}
+
+/// A JVM's memory at one moment, with the tables by which to read it.
+#[derive(Clone, Copy)]
+pub struct Vm<'a> {
+    pub tables: &'a Tables,
+    pub memory: &'a dyn Memory,
 }
 
 impl Tables {
@@ -42,7 +50,7 @@ impl Tables {
                 entries.map_while(|entry| Some((entry, memory.pointer(entry, text)?))).unzip();
             entries.into_iter().zip(process.strings(texts)).collect::<Vec<(u64, String)>>()
         };
-        let mut tables = Self { known: FxHashMap::default() };
+        let mut tables = Self::default();
         for ((entry, owner), (_, name)) in
             entries_of(fields, field_stride, owner).into_iter().zip(entries_of(fields, field_stride, name))
         {
@@ -53,54 +61,63 @@ impl Tables {
         for (entry, name) in entries_of(types, type_stride, type_name) {
             tables.known.insert(name, memory.read(entry.wrapping_add(size))?);
         }
-        let flags = tables.pointer(memory, 0, "JVMFlag::flags")?;
-        for (entry, name) in entries_of(flags, tables.get("JVMFlag")?, tables.get("JVMFlag::_name")?) {
-            let address = tables.pointer(memory, entry, "JVMFlag::_addr");
+        let vm = tables.over(memory);
+        let flags =
+            entries_of(vm.pointer(0, "JVMFlag::flags")?, vm.get("JVMFlag")?, vm.get("JVMFlag::_name")?);
+        let (address, version) =
+            (vm.get("JVMFlag::_addr"), vm.field(0, "Abstract_VM_Version::_vm_major_version")?);
+        for (entry, name) in flags {
+            let address = address.and_then(|offset| memory.pointer(entry, offset));
             tables.known.extend(address.map(|address| (format!("-XX:{name}"), address)));
         }
-        let version: i32 = tables.field(memory, 0, "Abstract_VM_Version::_vm_major_version")?;
         log::info!("a JVM of version {version}; names are known for {VERSIONS:?}");
         VERSIONS.contains(&version).then_some(tables)
     }
 
+    pub fn over<'a>(&'a self, memory: &'a dyn Memory) -> Vm<'a> {
+        Vm { tables: self, memory }
+    }
+}
+
+impl Vm<'_> {
     pub fn get(&self, name: &str) -> Option<u64> {
-        self.known.get(name).copied()
+        self.tables.known.get(name).copied()
     }
 
     /// With an `object` of 0, a static one.
-    pub fn field<T: FromBytes + IntoBytes>(&self, memory: &dyn Memory, object: u64, name: &str) -> Option<T> {
-        memory.read(object.wrapping_add(self.get(name)?))
+    pub fn field<T: FromBytes + IntoBytes>(&self, object: u64, name: &str) -> Option<T> {
+        self.memory.read(object.wrapping_add(self.get(name)?))
     }
 
-    pub fn pointer(&self, memory: &dyn Memory, object: u64, name: &str) -> Option<u64> {
-        memory.pointer(object, self.get(name)?)
+    pub fn pointer(&self, object: u64, name: &str) -> Option<u64> {
+        self.memory.pointer(object, self.get(name)?)
     }
 
-    pub fn is_set(&self, memory: &dyn Memory, flag: &str) -> bool {
-        self.field::<u8>(memory, 0, flag) == Some(1)
+    pub fn is_set(&self, flag: &str) -> bool {
+        self.field::<u8>(0, flag) == Some(1)
     }
 
     /// The name of the field of `owner` that starts at `offset`.
     pub fn field_at(&self, owner: &str, offset: u64) -> Option<&str> {
-        let own = self.known.iter().filter(|(_, own)| **own == offset);
+        let own = self.tables.known.iter().filter(|(_, own)| **own == offset);
         own.filter_map(|(name, _)| name.strip_prefix(owner)?.strip_prefix("::")).min()
     }
 
     /// The text of a `Symbol`.
-    pub fn symbol(&self, memory: &dyn Memory, symbol: u64) -> Option<String> {
-        let mut text = vec![0; self.field::<u16>(memory, symbol, "Symbol::_length")?.min(1024).into()];
-        memory.fill(symbol.wrapping_add(self.get("Symbol::_body")?), &mut text)?;
+    pub fn symbol(&self, symbol: u64) -> Option<String> {
+        let mut text = vec![0; self.field::<u16>(symbol, "Symbol::_length")?.min(1024).into()];
+        self.memory.fill(symbol.wrapping_add(self.get("Symbol::_body")?), &mut text)?;
         Some(String::from_utf8_lossy(&text).into_owned())
     }
 
     /// The text at an index of a constant pool.
-    pub fn constant(&self, memory: &dyn Memory, pool: u64, index: u32) -> Option<String> {
+    pub fn constant(&self, pool: u64, index: u32) -> Option<String> {
         let entry = self.get("ConstantPool")?.wrapping_add(u64::from(index) * 8);
-        self.symbol(memory, memory.pointer(pool, entry)?)
+        self.symbol(self.memory.pointer(pool, entry)?)
     }
 
     /// As the class file has it, such as `java/lang/String` or `[J`.
-    pub fn class_name(&self, memory: &dyn Memory, class: u64) -> Option<String> {
-        self.symbol(memory, self.pointer(memory, class, "Klass::_name")?)
+    pub fn class_name(&self, class: u64) -> Option<String> {
+        self.symbol(self.pointer(class, "Klass::_name")?)
     }
 }

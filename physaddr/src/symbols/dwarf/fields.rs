@@ -38,17 +38,13 @@ impl Debug {
         let (Shape::Struct(members) | Shape::Union(members)) = &self.resolve(owner)?.shape else {
             return None;
         };
-        let own = members.iter().find(|member| {
-            member
-                .name
-                .as_deref()
-                .is_some_and(|own| own == name || super::paths::tuple_index(own) == Some(name))
-        });
-        own.map(|member| (member.offset, member.of_type)).or_else(|| {
-            members.iter().filter(|member| member.name.is_none()).find_map(|member| {
-                let (offset, of_type) = self.member_named(member.of_type, name, depth.checked_sub(1)?)?;
-                Some((member.offset.checked_add(offset)?, of_type))
-            })
+        let is_it = |own: &str| own == name || super::paths::tuple_index(own) == Some(name);
+        if let Some(own) = members.iter().find(|member| member.name.as_deref().is_some_and(is_it)) {
+            return Some((own.offset, own.of_type));
+        }
+        members.iter().filter(|member| member.name.is_none()).find_map(|member| {
+            let (offset, of_type) = self.member_named(member.of_type, name, depth.checked_sub(1)?)?;
+            Some((member.offset.checked_add(offset)?, of_type))
         })
     }
 }

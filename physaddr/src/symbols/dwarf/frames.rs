@@ -1,7 +1,6 @@
 //! The functions and source lines at an address, through inlining.
 
 use addr2line::{LookupContinuation, LookupResult};
-use gimli::Reader as _;
 
 use super::{Debug, EntryId, Reader};
 use crate::elf::demangle;
@@ -11,28 +10,19 @@ use crate::model::names::Frame;
 impl Debug {
     /// Innermost first. The frames have no `code` yet.
     pub fn frames_at(&self, address: VirtAddr) -> Vec<Frame> {
-        let mut frames = Vec::new();
-        let Some(Ok(mut found)) =
-            self.lines.as_ref().map(|lines| self.with_split_dwarf(lines.find_frames(address.0)))
-        else {
-            return frames;
-        };
-        while frames.len() < 64
-            && let Ok(Some(frame)) = found.next()
-        {
-            let function = frame
-                .function
-                .and_then(|function| Some(demangle(&function.name.to_string_lossy().ok()?).into()));
+        let convert = |frame: addr2line::Frame<'_, Reader>| {
+            let function = frame.function.and_then(|own| Some(demangle(&own.raw_name().ok()?).into()));
             let (file, line) = frame.location.map_or((None, None), |location| (location.file, location.line));
             let file = file.map(|file| file[..file.floor_char_boundary(4096)].into());
-            frames.push(Frame {
-                function,
-                file,
-                source_line: line.filter(|line| *line != 0),
-                ..Frame::default()
-            });
-        }
-        frames
+            Frame { function, file, source_line: line.filter(|line| *line != 0), ..Frame::default() }
+        };
+        self.inlining_at(address).take(64).map(convert).collect()
+    }
+
+    fn inlining_at(&self, address: VirtAddr) -> impl Iterator<Item = addr2line::Frame<'_, Reader>> {
+        let lookup = self.lines.as_ref().map(|lines| lines.find_frames(address.0));
+        let mut frames = lookup.and_then(|lookup| self.with_split_dwarf(lookup).ok());
+        std::iter::from_fn(move || frames.as_mut()?.next().ok()?)
     }
 
     fn with_split_dwarf<L: LookupContinuation<Buf = Reader>>(
@@ -56,8 +46,7 @@ impl Debug {
 
     /// The function that holds the address, itself not inlined.
     pub(super) fn function_at(&self, address: VirtAddr) -> Option<EntryId> {
-        let mut frames = self.with_split_dwarf(self.lines.as_ref()?.find_frames(address.0)).ok()?;
-        let outermost = std::iter::from_fn(|| frames.next().ok()?).take(4096).last()?.dw_die_offset?;
+        let outermost = self.inlining_at(address).take(4096).last()?.dw_die_offset?;
         let unit = self.unit_start_at(address)?;
         Some(EntryId { offset: unit.offset.checked_add(outermost.0)?, ..unit })
     }

@@ -32,11 +32,8 @@ impl Debug {
     pub fn global_at(&self, address: GlobalAddress, used_from: Option<VirtAddr>) -> Option<Global> {
         let likely = used_from.and_then(|code| self.unit_start_at(code));
         self.known_global(address).or_else(|| {
-            let mut unscanned = likely
-                .into_iter()
-                .chain(self.sections.own_starts())
-                .filter(|start| self.scan_unit(*start).is_some());
-            unscanned.find_map(|_| self.known_global(address))
+            let units = likely.into_iter().chain(self.sections.own_starts());
+            units.filter_map(|start| self.scan_unit(start)).find_map(|()| self.known_global(address))
         })
     }
 
@@ -49,26 +46,20 @@ impl Debug {
             _ => return None,
         };
         let node = self.node(id)?;
-        let of_type = self
-            .type_of(&node)
-            .filter(|of_type| self.resolve(*of_type).is_some_and(|found| offset < found.size))?;
-        let name = self.name(&node)?;
+        let (of_type, mut name) = (self.type_of(&node)?, self.name(&node)?);
+        if offset >= self.resolve(of_type)?.size {
+            return None;
+        }
         // Rust's `thread_local!` hides the user's name for the variable in its path.
-        let name = if name.starts_with("__RUST_STD_INTERNAL") || name == "VAL" {
-            self.macro_name(&node).unwrap_or(name)
-        } else {
-            name
-        };
+        if name.starts_with("__RUST_STD_INTERNAL") || name == "VAL" {
+            name = self.macro_name(&node).unwrap_or(name);
+        }
         Some(Global { name, of_type, offset })
     }
 
     fn macro_name(&self, node: &Node) -> Option<String> {
         use gimli::Reader as _;
-        let mangled = node
-            .unit
-            .dwarf
-            .attr_string(&node.unit.parsed, node.entry.attr_value(dw::DW_AT_linkage_name)?)
-            .ok()?;
+        let mangled = node.unit.string(node.entry.attr_value(dw::DW_AT_linkage_name)?)?;
         let path = crate::elf::demangle(&mangled.to_string_lossy().ok()?);
         Some(path.split_once("::{")?.0.rsplit("::").next()?.to_owned())
     }
@@ -77,12 +68,10 @@ impl Debug {
     fn scan_unit(&self, start: EntryId) -> Option<()> {
         let mut index = self.globals.borrow_mut();
         let known = index.variables.len();
-        let unit = index.scanned_units.insert(start).then(|| self.sections.parse_unit(start))??;
-        let unit = if unit.parsed.dwo_id.is_some() {
-            self.sections.parse_unit(self.sections.start_of(&unit.parsed)?)?
-        } else {
-            unit
-        };
+        let mut unit = index.scanned_units.insert(start).then(|| self.sections.parse_unit(start))??;
+        if unit.parsed.dwo_id.is_some() {
+            unit = self.sections.parse_unit(self.sections.start_of(&unit.parsed)?)?;
+        }
         let mut entries = unit.parsed.entries_raw(None).ok()?;
         while !entries.is_empty() {
             let id = unit.id_of(entries.next_offset());
@@ -93,9 +82,9 @@ impl Debug {
             }
             for specification in abbreviation.attributes() {
                 let attribute = entries.read_attribute(*specification).ok()?;
-                let place =
-                    (attribute.name() == dw::DW_AT_location).then(|| attribute.exprloc_value()).flatten();
-                if let Some(address) = place.and_then(|place| self.fixed_address(&unit, place)) {
+                if attribute.name() == dw::DW_AT_location
+                    && let Some(address) = self.fixed_address(&unit, &attribute)
+                {
                     index.variables.insert(address, id);
                 }
             }
@@ -103,8 +92,8 @@ impl Debug {
         (index.variables.len() > known).then_some(())
     }
 
-    fn fixed_address(&self, unit: &Unit, place: gimli::Expression<super::Reader>) -> Option<GlobalAddress> {
-        let mut operations = place.operations(unit.parsed.encoding());
+    fn fixed_address(&self, unit: &Unit, place: &gimli::Attribute<super::Reader>) -> Option<GlobalAddress> {
+        let mut operations = place.exprloc_value()?.operations(unit.parsed.encoding());
         let address = match (operations.next().ok()??, operations.next().ok()?) {
             (Operation::Address { address }, None) => address,
             (Operation::AddressIndex { index }, None) => unit.dwarf.address(&unit.parsed, index).ok()?,

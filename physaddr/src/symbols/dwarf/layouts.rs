@@ -6,8 +6,9 @@ use std::sync::Arc;
 use gimli::{AttributeValue, constants as dw};
 use rustc_hash::FxHashMap;
 
+use super::paths::tuple_index;
 use super::types::{Shape, Type};
-use super::{Debug, EntryId, Node};
+use super::{Debug, EntryId, Node, text};
 use crate::model::layout::{Language, Layout, LayoutId, Member, MemberKind};
 
 /// Of structs within structs, when their alignment is worked out.
@@ -20,7 +21,7 @@ pub(super) struct Index {
     unsent: Vec<(LayoutId, Arc<Layout>)>,
 }
 
-pub(super) fn language_of(node: &Node) -> Language {
+fn language_of(node: &Node) -> Language {
     match node.unit.language() {
         Some(dw::DW_LANG_Rust) => Language::Rust,
         Some(dw::DW_LANG_Go) => Language::Go,
@@ -29,9 +30,7 @@ pub(super) fn language_of(node: &Node) -> Language {
         | Some(dw::DW_LANG_C | dw::DW_LANG_C89 | dw::DW_LANG_C99 | dw::DW_LANG_C11 | dw::DW_LANG_C17) => {
             Language::C
         }
-        Some(other) if other.static_string().is_some_and(|name| name.contains("C_plus_plus")) => {
-            Language::Cpp
-        }
+        Some(_) if node.unit.is_written_in("C_plus_plus") => Language::Cpp,
         Some(_) => Language::Other,
     }
 }
@@ -41,9 +40,9 @@ fn file_of(node: &Node) -> Option<Arc<str>> {
     let (unit, header) = (&node.unit, node.unit.parsed.line_program.as_ref()?.header());
     let file = header.file(index)?;
     // The folder shows whether the struct is a runtime's.
-    let path = PathBuf::from(file.directory(header).and_then(|folder| unit.text(folder)).unwrap_or_default())
-        .join(unit.text(file.path_name())?);
-    Some(path.to_string_lossy().into())
+    let read = |value| text(&unit.string(value)?);
+    let folder = PathBuf::from(file.directory(header).and_then(read).unwrap_or_default());
+    Some(folder.join(read(file.path_name())?).to_string_lossy().into())
 }
 
 impl Debug {
@@ -70,15 +69,12 @@ impl Debug {
                 continue;
             }
             let member = self.read_member(child, language, name)?;
-            match members
-                .last_mut()
-                .filter(|last| last.kind == MemberKind::Bits && member.kind == MemberKind::Bits)
-            {
-                Some(run) => {
+            match members.last_mut() {
+                Some(run) if run.kind == MemberKind::Bits && member.kind == MemberKind::Bits => {
                     run.size = member.end().saturating_sub(run.offset).max(run.size);
                     run.declaration = format!("{}; {}", run.declaration, member.declaration).into();
                 }
-                None => members.push(member),
+                _ => members.push(member),
             }
         }
         // A closure is no struct that its user could lay out.
@@ -99,31 +95,26 @@ impl Debug {
     fn read_member(&self, node: &Node, language: Language, owner: &str) -> Option<Member> {
         let (of_type, name) = (self.type_of(node)?, self.name(node).unwrap_or_default());
         let found = self.resolve(of_type)?;
-        let mut declaration: String = self.declaration(node, language, owner);
         let location = node.number(dw::DW_AT_data_member_location);
-        let (kind, offset, size) =
-            match (node.number(dw::DW_AT_bit_size), node.number(dw::DW_AT_data_bit_offset)) {
-                (Some(bits), Some(first)) => {
-                    (MemberKind::Bits, first / 8, (first % 8).saturating_add(bits).div_ceil(8))
-                }
-                (Some(_), None) => (MemberKind::Bits, location?, found.size),
-                _ if node.entry.tag() == dw::DW_TAG_inheritance
-                    || node.entry.has_attr(dw::DW_AT_artificial) =>
-                {
-                    let is_empty = matches!(&found.shape, Shape::Struct(members) if members.is_empty())
-                        && found.size <= 1;
-                    (MemberKind::Implicit, location?, if is_empty { 0 } else { found.size })
-                }
-                _ if matches!(found.shape, Shape::Array(..)) => (MemberKind::Array, location?, found.size),
-                _ => (MemberKind::Field, location?, found.size),
-            };
-        if kind == MemberKind::Implicit {
-            declaration = if name.is_empty() {
-                format!("the base class {declaration}")
-            } else {
-                "the vtable's pointer".into()
-            };
-        }
+        let is_implicit =
+            node.entry.tag() == dw::DW_TAG_inheritance || node.entry.has_attr(dw::DW_AT_artificial);
+        let is_empty =
+            matches!(&found.shape, Shape::Struct(members) if members.is_empty()) && found.size <= 1;
+        let bit_field = (node.number(dw::DW_AT_bit_size), node.number(dw::DW_AT_data_bit_offset));
+        let (kind, offset, size) = match bit_field {
+            (Some(bits), Some(first)) => {
+                (MemberKind::Bits, first / 8, (first % 8).saturating_add(bits).div_ceil(8))
+            }
+            (Some(_), None) => (MemberKind::Bits, location?, found.size),
+            _ if is_implicit => (MemberKind::Implicit, location?, if is_empty { 0 } else { found.size }),
+            _ if matches!(found.shape, Shape::Array(..)) => (MemberKind::Array, location?, found.size),
+            _ => (MemberKind::Field, location?, found.size),
+        };
+        let declaration: Arc<str> = match (kind, self.declaration(node, language, owner)) {
+            (MemberKind::Implicit, class) if name.is_empty() => format!("the base class {class}").into(),
+            (MemberKind::Implicit, _) => "the vtable's pointer".into(),
+            (_, declaration) => declaration.into(),
+        };
         // rustc states every member's.
         let asked = node.number(dw::DW_AT_alignment);
         let natural = self.alignment(of_type, MAX_DEPTH);
@@ -131,11 +122,7 @@ impl Debug {
         let align = asked.unwrap_or(natural).clamp(1, 1 << offset.trailing_zeros().min(30));
         let name =
             if name.is_empty() { found.name.clone().unwrap_or_else(|| "<anonymous>".into()) } else { name };
-        let name = if language == Language::Rust {
-            super::paths::tuple_index(&name).unwrap_or(&name)
-        } else {
-            &name
-        };
+        let name = if language == Language::Rust { tuple_index(&name).unwrap_or(&name) } else { &name };
         Some(Member {
             name: name.into(),
             kind,
@@ -143,7 +130,7 @@ impl Debug {
             size,
             align,
             is_aligned: align > natural,
-            declaration: declaration.into(),
+            declaration,
         })
     }
 

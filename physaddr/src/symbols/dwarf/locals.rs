@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{AttributeValue, Operation, constants as dw};
+use gimli::{AttributeValue, Encoding, Expression, Operation, constants as dw};
 
 use super::{Debug, EntryId, Node, Reader};
 use crate::model::address::VirtAddr;
@@ -56,13 +56,10 @@ impl Debug {
 
     fn read_locals(&self, address: VirtAddr, locals: &mut Vec<Local>) -> Option<()> {
         let function = self.node(self.function_at(address)?)?;
-        let frame_base = function
-            .entry
-            .attr(dw::DW_AT_frame_base)
-            .and_then(|base| self.frame_base(&function, base.exprloc_value()?));
+        let frame_base = frame_base(&function);
         let is_library =
             self.is_in_library(&self.holder_of(&function, dw::DW_AT_name).unwrap_or(function.clone()));
-        let mut scopes = vec![Scope { depth: 0, code: self.code_of(&function), is_inlined: is_library }];
+        let mut scopes = vec![Scope { depth: 0, code: code_of(&function), is_inlined: is_library }];
         let mut entries = function.unit.parsed.entries_at_offset(function.entry.offset()).ok()?;
         entries.next_dfs().ok()?;
         for _ in 0..MAX_ENTRIES {
@@ -76,27 +73,12 @@ impl Debug {
                 }
                 tag @ (dw::DW_TAG_lexical_block | dw::DW_TAG_inlined_subroutine | dw::DW_TAG_subprogram) => {
                     let is_inlined = scope.is_inlined || tag == dw::DW_TAG_inlined_subroutine;
-                    scopes.push(Scope { depth, code: self.code_of(&node), is_inlined });
+                    scopes.push(Scope { depth, code: code_of(&node), is_inlined });
                 }
                 _ => {}
             }
         }
         None
-    }
-
-    fn code_of(&self, node: &Node) -> Vec<Range<u64>> {
-        let Ok(mut ranges) = node.unit.dwarf.die_ranges(&node.unit.parsed, &node.entry) else {
-            return Vec::new();
-        };
-        std::iter::from_fn(|| ranges.next().ok()?).take(1024).map(|range| range.begin..range.end).collect()
-    }
-
-    fn frame_base(&self, function: &Node, base: gimli::Expression<Reader>) -> Option<Home> {
-        match base.operations(function.unit.parsed.encoding()).next().ok()?? {
-            Operation::CallFrameCFA => Some(Home::Frame(0)),
-            Operation::Register { register } => Some(Home::Memory(register.0, 0)),
-            _ => None,
-        }
     }
 
     fn add_local(
@@ -106,26 +88,21 @@ impl Debug {
         frame_base: Option<Home>,
         locals: &mut Vec<Local>,
     ) -> Option<()> {
-        let places: Vec<(Range<u64>, gimli::Expression<Reader>)> =
-            match node.entry.attr_value(dw::DW_AT_location)? {
-                AttributeValue::Exprloc(place) => {
-                    scope.code.iter().map(|code| (code.clone(), place.clone())).collect()
-                }
-                list => {
-                    let mut list = node.unit.dwarf.attr_locations(&node.unit.parsed, list).ok()??;
-                    std::iter::from_fn(|| list.next().ok()?)
-                        .take(1024)
-                        .map(|entry| (entry.range.begin..entry.range.end, entry.data))
-                        .collect()
-                }
-            };
+        let (unit, encoding) = (&node.unit, node.unit.parsed.encoding());
+        let places: Vec<(Range<u64>, Expression<Reader>)> = match node.entry.attr_value(dw::DW_AT_location)? {
+            AttributeValue::Exprloc(place) => {
+                scope.code.iter().map(|code| (code.clone(), place.clone())).collect()
+            }
+            list => {
+                let list = unit.dwarf.attr_locations(&unit.parsed, list).ok()??.map_while(Result::ok);
+                list.take(1024).map(|entry| (entry.range.begin..entry.range.end, entry.data)).collect()
+            }
+        };
         let of_type = self.type_of(node)?;
-        let name: Option<Arc<DataName>> =
-            self.name(node).filter(|_| !scope.is_inlined).map(|name| DataName::new(name).into());
+        let name = if scope.is_inlined { None } else { self.name(node) };
+        let name = name.map(|name| Arc::new(DataName::new(name)));
         for (code, place) in places.into_iter().take(MAX_ENTRIES.saturating_sub(locals.len())) {
-            let mut operations = place.operations(node.unit.parsed.encoding());
-            let operations: Vec<Operation<Reader>> =
-                std::iter::from_fn(|| operations.next().ok()?).take(64).collect();
+            let operations: Vec<_> = place.operations(encoding).map_while(Result::ok).take(64).collect();
             let mut piece_offset = 0u64;
             for piece in operations.split_inclusive(|operation| matches!(operation, Operation::Piece { .. }))
             {
@@ -134,20 +111,18 @@ impl Debug {
                     whole => (whole, None),
                 };
                 // A piece in memory is not the start of a whole variable there.
-                let home = home_of(piece, frame_base)
-                    .or_else(|| computed_home(piece, node.unit.parsed.encoding()))
-                    .filter(|home| {
-                        bits.is_none()
-                            || (bits == Some(64)
-                                && matches!(home, Home::Value(..) | Home::Entry(..) | Home::Indexed(..)))
+                if let Some(home) = home_of(piece, frame_base, encoding)
+                    && (bits.is_none()
+                        || (bits == Some(64) && !matches!(home, Home::Memory(..) | Home::Frame(_))))
+                {
+                    locals.push(Local {
+                        code: code.clone(),
+                        home,
+                        of_type,
+                        piece_offset,
+                        name: name.clone(),
                     });
-                locals.extend(home.map(|home| Local {
-                    code: code.clone(),
-                    home,
-                    of_type,
-                    piece_offset,
-                    name: name.clone(),
-                }));
+                }
                 piece_offset = piece_offset.saturating_add(bits.unwrap_or(0) / 8);
             }
         }
@@ -155,12 +130,24 @@ impl Debug {
     }
 }
 
-fn home_of(operations: &[Operation<Reader>], frame_base: Option<Home>) -> Option<Home> {
+fn code_of(node: &Node) -> Vec<Range<u64>> {
+    let ranges = node.unit.dwarf.die_ranges(&node.unit.parsed, &node.entry).into_iter().flatten();
+    ranges.map_while(Result::ok).take(1024).map(|range| range.begin..range.end).collect()
+}
+
+fn frame_base(function: &Node) -> Option<Home> {
+    let base = function.entry.attr(dw::DW_AT_frame_base)?.exprloc_value()?;
+    match base.operations(function.unit.parsed.encoding()).next().ok()?? {
+        Operation::CallFrameCFA => Some(Home::Frame(0)),
+        Operation::Register { register } => Some(Home::Memory(register.0, 0)),
+        _ => None,
+    }
+}
+
+fn home_of(operations: &[Operation<Reader>], frame_base: Option<Home>, encoding: Encoding) -> Option<Home> {
     match (operations, frame_base) {
         ([Operation::Register { register }], _) => Some(Home::Value(register.0, 0)),
-        ([Operation::RegisterOffset { register, offset, .. }, Operation::StackValue], _) => {
-            Some(Home::Value(register.0, *offset))
-        }
+        ([computation @ .., Operation::StackValue], _) => computed_home(computation, encoding),
         ([Operation::RegisterOffset { register, offset, .. }], _) => Some(Home::Memory(register.0, *offset)),
         ([Operation::FrameOffset { offset }], Some(Home::Frame(_))) => Some(Home::Frame(*offset)),
         ([Operation::FrameOffset { offset }], Some(Home::Memory(register, _))) => {
@@ -171,7 +158,6 @@ fn home_of(operations: &[Operation<Reader>], frame_base: Option<Home>) -> Option
 }
 
 /// A constant, plus registers times factors. Each register comes with whether its value on entry is meant.
-#[derive(Default)]
 struct Linear {
     terms: Vec<((u16, bool), i64)>,
     constant: i64,
@@ -194,8 +180,7 @@ impl Linear {
 }
 
 /// An optimiser gives a pointer that it keeps in no register as an expression.
-fn computed_home(operations: &[Operation<Reader>], encoding: gimli::Encoding) -> Option<Home> {
-    let [operations @ .., Operation::StackValue] = operations else { return None };
+fn computed_home(operations: &[Operation<Reader>], encoding: Encoding) -> Option<Home> {
     let mut stack: Vec<Linear> = Vec::new();
     let pop_constant =
         |stack: &mut Vec<Linear>| Some(stack.pop().filter(|top| top.terms.is_empty())?.constant);
@@ -205,12 +190,9 @@ fn computed_home(operations: &[Operation<Reader>], encoding: gimli::Encoding) ->
                 Linear { terms: vec![((register.0, false), 1)], constant: *offset }
             }
             Operation::EntryValue { expression } => {
-                match Operation::parse(&mut expression.clone(), encoding).ok()? {
-                    Operation::Register { register } => {
-                        Linear { terms: vec![((register.0, true), 1)], constant: 0 }
-                    }
-                    _ => return None,
-                }
+                let inner = Operation::parse(&mut expression.clone(), encoding).ok()?;
+                let Operation::Register { register } = inner else { return None };
+                Linear { terms: vec![((register.0, true), 1)], constant: 0 }
             }
             Operation::UnsignedConstant { value } => Linear::constant(*value as i64),
             Operation::SignedConstant { value } => Linear::constant(*value),

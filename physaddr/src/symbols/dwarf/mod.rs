@@ -1,12 +1,12 @@
 //! DWARF: source lines, and the types and places of variables.
 
-mod classes;
 mod fields;
 mod frames;
 mod globals;
 mod layouts;
 mod locals;
 mod paths;
+mod scopes;
 mod sections;
 mod spelling;
 mod types;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 use gimli::{AttributeValue, DwAt, Reader as _, UnitOffset};
 use rustc_hash::FxHashMap;
 
-pub use self::globals::GlobalAddress;
+pub use self::globals::{Global, GlobalAddress};
 pub use self::locals::{Home, Local};
 use self::sections::{SUPPLEMENT, Sections};
 pub use self::types::Type;
@@ -47,7 +47,7 @@ struct Unit {
     parsed: gimli::Unit<Reader>,
     /// Its entries that are in a standard library's namespace.
     library_spans: OnceCell<Vec<std::ops::Range<usize>>>,
-    scopes: OnceCell<Vec<spelling::Scope>>,
+    scopes: OnceCell<Vec<scopes::Scope>>,
 }
 
 impl Unit {
@@ -55,26 +55,32 @@ impl Unit {
         EntryId { offset: self.start.offset.wrapping_add(offset.0), ..self.start }
     }
 
-    /// A hostile file's strings can be of any length, so this is cut.
-    fn text(&self, value: AttributeValue<Reader>) -> Option<String> {
-        Some(
-            self.dwarf
-                .attr_string(&self.parsed, value)
-                .ok()?
-                .to_string_lossy()
-                .ok()?
-                .chars()
-                .take(256)
-                .collect(),
-        )
+    fn string(&self, value: AttributeValue<Reader>) -> Option<Reader> {
+        self.dwarf.attr_string(&self.parsed, value).ok()
+    }
+
+    fn root(&self) -> Option<Entry> {
+        self.parsed.entry(self.parsed.header.root_offset()).ok()
     }
 
     fn language(&self) -> Option<gimli::DwLang> {
-        match self.parsed.entry(self.parsed.header.root_offset()).ok()?.attr_value(gimli::DW_AT_language)? {
+        match self.root()?.attr_value(gimli::DW_AT_language)? {
             AttributeValue::Language(language) => Some(language),
             _ => None,
         }
     }
+
+    /// `family` is a part of DWARF's name for each version of a language.
+    fn is_written_in(&self, family: &str) -> bool {
+        self.language()
+            .and_then(|language| language.static_string())
+            .is_some_and(|name| name.contains(family))
+    }
+}
+
+/// A hostile file's strings can be of any length, so this is cut.
+fn text(string: &Reader) -> Option<String> {
+    Some(string.to_string_lossy().ok()?.chars().take(256).collect())
 }
 
 /// An entry, with the unit that gives its attributes their meaning.
@@ -113,7 +119,7 @@ pub struct Debug {
     sections: Sections,
     types: RefCell<FxHashMap<EntryId, Option<Rc<Type>>>>,
     globals: RefCell<globals::Index>,
-    classes: OnceCell<classes::Index>,
+    classes: OnceCell<scopes::Classes>,
     layouts: RefCell<layouts::Index>,
 }
 
@@ -160,7 +166,7 @@ impl Debug {
 
     fn name(&self, node: &Node) -> Option<String> {
         let holder = self.holder_of(node, gimli::DW_AT_name)?;
-        holder.unit.text(holder.entry.attr_value(gimli::DW_AT_name)?)
+        text(&holder.unit.string(holder.entry.attr_value(gimli::DW_AT_name)?)?)
     }
 
     fn type_of(&self, node: &Node) -> Option<EntryId> {
@@ -170,9 +176,8 @@ impl Debug {
     /// Whether the entry is declared within `std`, `core` or the like.
     fn is_in_library(&self, node: &Node) -> bool {
         let spans = node.unit.library_spans.get_or_init(|| {
-            let root = node.unit.parsed.entry(node.unit.parsed.header.root_offset());
-            let top =
-                root.map(|entry| Node { unit: node.unit.clone(), entry }.children()).unwrap_or_default();
+            let root = node.unit.root().map(|entry| Node { unit: node.unit.clone(), entry });
+            let top = root.map(|root| root.children()).unwrap_or_default();
             let ends = top.iter().skip(1).map(|next| next.entry.offset().0).chain([usize::MAX]);
             let is_standard = |node: &Node| {
                 node.entry.tag() == gimli::DW_TAG_namespace

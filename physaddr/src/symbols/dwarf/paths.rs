@@ -12,27 +12,24 @@ use crate::runtime::library_types;
 struct Descent {
     steps: Vec<Step>,
     /// `None` where several members of a union may be meant.
-    into: Option<EntryId>,
+    into: Option<Rc<Type>>,
     offset: u64,
     /// No unknown index is left in that offset.
     is_exact: bool,
 }
 
 impl Descent {
-    fn new(steps: Vec<Step>, into: Option<EntryId>, offset: u64) -> Self {
+    fn new(steps: Vec<Step>, into: Option<Rc<Type>>, offset: u64) -> Self {
         Self { steps, into, offset, is_exact: false }
     }
 }
 
-/// The types that hold an offset, outermost first, each with that offset and the steps that led to it.
-type Path = Vec<(Descent, Option<Rc<Type>>)>;
-
-fn steps_of(path: &[(Descent, Option<Rc<Type>>)]) -> Vec<Step> {
-    path.iter().flat_map(|(descent, _)| descent.steps.clone()).collect()
+fn steps_of(path: &[Descent]) -> Vec<Step> {
+    path.iter().flat_map(|descent| descent.steps.clone()).collect()
 }
 
-fn types_of(path: &Path) -> impl DoubleEndedIterator<Item = &Type> {
-    path.iter().filter_map(|(_, found)| found.as_deref())
+fn types_of(path: &[Descent]) -> impl DoubleEndedIterator<Item = &Type> {
+    path.iter().filter_map(|descent| descent.into.as_deref())
 }
 
 impl Debug {
@@ -42,30 +39,39 @@ impl Debug {
             // Steps as long as the whole array lead out of it, to a neighbour.
             Shape::Array(..) | Shape::Subscripted(_) if outer.size != 0 && *stride >= outer.size => None,
             Shape::Array(element, strides) => {
-                let (mut steps, mut offset, mut is_exact) = (Vec::new(), offset, *stride == 0);
+                let (mut steps, mut offset, is_exact) = (Vec::new(), offset, *stride == 0);
                 for step in strides {
                     steps.push(Step::Index(is_exact.then(|| (offset / step) as i64)));
                     offset %= step;
-                    if !is_exact && stride.is_multiple_of(*step) {
-                        (*stride, is_exact) = (0, false);
+                    if stride.is_multiple_of(*step) {
+                        *stride = 0;
                     }
                 }
-                Some(Descent::new(steps, Some(*element), offset))
+                Some(Descent::new(steps, self.resolve(*element), offset))
             }
             Shape::Subscripted(element) => {
                 let size = Some(self.resolve(*element)?.size).filter(|size| *size != 0)?;
                 *stride = if stride.is_multiple_of(size) { 0 } else { *stride };
-                Some(Descent::new(vec![Step::Subscripts], Some(*element), offset % size))
+                Some(Descent::new(vec![Step::Subscripts], self.resolve(*element), offset % size))
             }
             Shape::Struct(members) => {
                 let holding = members.iter().filter(|member| self.covers(outer, member, offset));
                 let member =
                     holding.max_by_key(|member| self.resolve(member.of_type).map(|inner| inner.size))?;
-                Some(into_member(outer, member, offset))
+                Some(self.enter(outer, member, offset))
             }
             Shape::Union(members) => self.descend_into_union(outer, members, offset),
             _ => None,
         }
+    }
+
+    fn enter(&self, outer: &Type, member: &Member, offset: u64) -> Descent {
+        let step = member.name.as_deref().and_then(|name| match &outer.name {
+            Some(library_type) if outer.is_library => library_types::member(library_type, name),
+            None if outer.is_library => None,
+            _ => Some(Step::Field(tuple_index(name).unwrap_or(name).into())),
+        });
+        Descent::new(step.into_iter().collect(), self.resolve(member.of_type), offset - member.offset)
     }
 
     fn covers(&self, outer: &Type, member: &Member, offset: u64) -> bool {
@@ -91,65 +97,53 @@ impl Debug {
         if !holding.iter().all(is_padding) {
             holding.retain(|member| !is_padding(member));
         }
-        match holding[..] {
-            [only] => Some(into_member(outer, only, offset)),
-            _ if outer.is_library || outer.name.is_some() => None,
-            _ => {
-                let name_of = |member: &&Member| {
-                    let field_within = || match self.resolve(member.of_type)?.shape {
-                        Shape::Struct(ref inner) => {
-                            inner.iter().rfind(|inner| inner.offset <= offset - member.offset)?.name.clone()
-                        }
-                        _ => None,
-                    };
-                    member.name.clone().or_else(field_within)
-                };
-                let names: Vec<String> = holding.iter().map(name_of).collect::<Option<_>>()?;
-                (!names.is_empty()).then(|| Descent::new(vec![Step::Field(names.join("|").into())], None, 0))
-            }
+        if let [only] = holding[..] {
+            return Some(self.enter(outer, only, offset));
+        } else if holding.is_empty() || outer.is_library || outer.name.is_some() {
+            return None;
         }
+        let field_within = |member: &Member| {
+            let Shape::Struct(inner) = &self.resolve(member.of_type)?.shape else { return None };
+            inner.iter().rfind(|inner| inner.offset <= offset - member.offset)?.name.clone()
+        };
+        let names = holding.iter().map(|member| member.name.clone().or_else(|| field_within(member)));
+        let names: Vec<String> = names.collect::<Option<_>>()?;
+        Some(Descent::new(vec![Step::Field(names.join("|").into())], None, 0))
     }
 
-    fn path(&self, root: EntryId, offset: u64, stride: &mut u64) -> Path {
-        let (mut path, mut is_in_library) = (Path::new(), false);
-        let mut next = self.resolve(root).map(|_| Descent::new(Vec::new(), Some(root), offset));
+    /// The types that hold the offset, outermost first.
+    fn path(&self, root: EntryId, offset: u64, stride: &mut u64) -> Vec<Descent> {
+        let (mut path, mut is_in_library) = (Vec::new(), false);
+        let mut next = self.resolve(root).map(|root| Descent::new(Vec::new(), Some(root), offset));
         while let Some(mut step) = next.take()
             && path.len() < MAX_HOPS
         {
             step.is_exact = *stride == 0;
-            let found = step.into.and_then(|id| self.resolve(id));
-            next = found.as_ref().and_then(|found| self.descend(found, step.offset, stride));
-            // What a library's type is made of is its own business too, as far as its user's types are not among it.
-            let is_internal = |found: &Type| {
-                found.is_library
-                    || (is_in_library
-                        && found.name.as_deref().is_none_or(|name| name.starts_with(['_', '('])))
-            };
-            if let (Some(found), Some(next)) = (&found, &mut next) {
-                if !found.is_library && found.is_struct() && is_internal(found) {
+            next = step.into.as_ref().and_then(|found| self.descend(found, step.offset, stride));
+            if let (Some(found), Some(next)) = (&step.into, &mut next) {
+                // What a library's type is made of is its own business too, as far as its user's types are not among it.
+                let has_private_name = found.name.as_deref().is_none_or(|name| name.starts_with(['_', '(']));
+                is_in_library = found.is_library || (is_in_library && has_private_name);
+                if is_in_library && !found.is_library && found.is_struct() {
                     next.steps.clear();
                 }
-                is_in_library = is_internal(found);
             }
-            path.push((step, found));
+            path.push(step);
         }
         path
     }
 
     pub fn holders(&self, root: EntryId, offset: u64, mut stride: u64) -> Vec<Holder> {
         let (path, mut holders) = (self.path(root, offset, &mut stride), Vec::new());
-        for (position, (step, found)) in path.iter().enumerate().filter(|_| stride == 0) {
-            let Some(found) =
-                found.as_deref().filter(|found| matches!(found.shape, Shape::Struct(_)) && !found.is_library)
-            else {
+        for (position, step) in path.iter().enumerate() {
+            let Some(found) = &step.into else { continue };
+            if stride != 0 || found.is_library || !matches!(found.shape, Shape::Struct(_)) {
                 continue;
-            };
+            }
             // A nameless struct that is a member is declared with its owner.
             let stands_alone = position == 0 || matches!(step.steps.last(), Some(Step::Index(_)));
-            let has_own_members = path
-                .get(position + 1)
-                .is_some_and(|(next, _)| !next.steps.is_empty() || found.name.is_some());
-            if (found.name.is_some() || stands_alone) && has_own_members {
+            let Some(next) = path.get(position + 1) else { continue };
+            if found.name.is_some() || (stands_alone && !next.steps.is_empty()) {
                 let Descent { offset, is_exact, .. } = *step;
                 holders.extend(self.layout_id(found).map(|layout| Holder { layout, offset, is_exact }));
             }
@@ -166,16 +160,19 @@ impl Debug {
     /// Such as `ring.head`, from the outermost struct that is the user's own; or such as `Arc<Config>.strong`.
     pub fn typed_name(&self, root: EntryId, offset: u64, mut stride: u64) -> Option<DataName> {
         let path = self.path(root, offset, &mut stride);
+        if stride != 0 {
+            return None;
+        }
         let is_own = |found: &Type| found.is_struct() && !found.is_library && found.name.is_some();
-        let Some(own) = path.iter().position(|(_, found)| found.as_deref().is_some_and(is_own)) else {
-            let steps = Some(steps_of(&path)).filter(|steps| stride == 0 && !steps.is_empty());
-            return Some(counted_pointer(&path)?.then(steps?));
+        let Some(own) = types_of(&path).position(is_own) else {
+            let (root, steps) = (types_of(&path).next().filter(|root| root.is_library)?, steps_of(&path));
+            let owner = library_types::counted_pointer(root.name.as_deref()?)?;
+            return (!steps.is_empty()).then(|| owner.then(steps));
         };
-        let (steps, (step, found)) = (steps_of(&path[own + 1..]), &path[own]);
-        let name = found.as_ref()?.name.as_deref()?.split('<').next()?;
-        let is_closure = name.starts_with('{');
-        let rest = if steps.is_empty() { vec![Step::Offset(step.offset)] } else { steps };
-        (stride == 0 && !is_closure).then(|| DataName::new(name).then(rest))
+        let name = path[own].into.as_ref()?.name.as_deref()?.split('<').next()?;
+        let (steps, is_closure) = (steps_of(&path[own + 1..]), name.starts_with('{'));
+        let rest = if steps.is_empty() { vec![Step::Offset(path[own].offset)] } else { steps };
+        (!is_closure).then(|| DataName::new(name).then(rest))
     }
 
     /// The outermost container of a standard library at the offset, by its type.
@@ -196,41 +193,31 @@ impl Debug {
     /// The pointer that is stored at `offset`.
     pub fn pointer_at(&self, root: EntryId, offset: u64, mut stride: u64) -> Option<Pointer> {
         let path = self.path(root, offset, &mut stride);
-        let (Descent { offset: 0, .. }, Some(leaf)) = path.last().filter(|_| stride == 0)? else {
-            return None;
-        };
+        let leaf = path.last().filter(|last| last.offset == 0 && stride == 0)?.into.as_ref()?;
         let (pointee, is_descriptor) = match leaf.shape {
             Shape::Pointer(pointee) => (pointee?, false),
             Shape::Descriptor(element) => (element, true),
             _ => return None,
         };
-        // A hash table's buckets are bare pointers to its nodes.
-        let is_to_node = || {
-            self.resolve(pointee).is_some_and(|found| {
-                found.is_library && found.name.as_deref().is_some_and(|name| name.starts_with('_'))
-            })
+        let is_librarys = match types_of(&path).rfind(|found| found.is_struct()) {
+            Some(holder) => holder.is_library,
+            // A hash table's buckets are bare pointers to its nodes.
+            None => self.resolve(pointee).is_some_and(|node| node.is_library && node.has_prefix("_")),
         };
-        let is_librarys = types_of(&path)
-            .rfind(|found| found.is_struct())
-            .map_or_else(is_to_node, |holder| holder.is_library);
-        let is_to_count = || {
-            self.resolve(pointee).is_some_and(|found| {
-                found.name.as_deref().is_some_and(|name| name.starts_with("_Sp_counted_base<"))
-            })
-        };
-        let owner = (is_librarys && is_to_count()).then(|| {
-            types_of(&path).rev().find_map(|found| library_types::counted_pointer(found.name.as_deref()?))
-        });
-        Some(Pointer { pointee, is_descriptor, is_librarys, counts_for: owner.flatten() })
+        let mut counts_for = None;
+        if is_librarys && self.resolve(pointee).is_some_and(|count| count.has_prefix("_Sp_counted_base<")) {
+            let mut names = types_of(&path).rev().filter_map(|found| found.name.as_deref());
+            counts_for = names.find_map(library_types::counted_pointer);
+        }
+        Some(Pointer { pointee, is_descriptor, is_librarys, counts_for })
     }
 
     /// Whether a value of type `inner` starts at `offset` in `outer`.
     pub fn holds(&self, outer: EntryId, offset: u64, inner: &Type) -> bool {
-        let is_it = |(step, found): &(Descent, Option<Rc<Type>>)| {
-            step.offset == 0
-                && found.as_ref().is_some_and(|found| found.size == inner.size && found.name == inner.name)
-        };
-        self.path(outer, offset, &mut 0).iter().any(is_it)
+        let is_it = |found: Rc<Type>| found.size == inner.size && found.name == inner.name;
+        self.path(outer, offset, &mut 0)
+            .into_iter()
+            .any(|step| step.offset == 0 && step.into.is_some_and(is_it))
     }
 }
 
@@ -242,19 +229,6 @@ pub struct Pointer {
     pub is_librarys: bool,
     /// It leads to the reference count of this.
     pub counts_for: Option<DataName>,
-}
-
-fn counted_pointer(path: &Path) -> Option<DataName> {
-    library_types::counted_pointer(types_of(path).next().filter(|found| found.is_library)?.name.as_deref()?)
-}
-
-fn into_member(outer: &Type, member: &Member, offset: u64) -> Descent {
-    let step = member.name.as_deref().and_then(|name| match &outer.name {
-        Some(library_type) if outer.is_library => library_types::member(library_type, name),
-        None if outer.is_library => None,
-        _ => Some(Step::Field(tuple_index(name).unwrap_or(name).into())),
-    });
-    Descent::new(step.into_iter().collect(), Some(member.of_type), offset - member.offset)
 }
 
 /// Rust calls a tuple's members `__0`, `__1` and so on.

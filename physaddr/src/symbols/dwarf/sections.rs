@@ -133,13 +133,8 @@ impl Sections {
         if let Some(skeleton) = skeleton {
             parsed.copy_relocated_attributes(&skeleton.parsed);
         }
-        Some(Rc::new(Unit {
-            start,
-            dwarf: dwarf.clone(),
-            parsed,
-            scopes: Default::default(),
-            library_spans: OnceCell::new(),
-        }))
+        let (library_spans, scopes) = Default::default();
+        Some(Rc::new(Unit { start, dwarf: dwarf.clone(), parsed, library_spans, scopes }))
     }
 
     pub fn unit_holding(&self, id: EntryId) -> Option<Rc<Unit>> {
@@ -198,10 +193,8 @@ impl Sections {
             };
             let mut dwarf = Dwarf::load(joined).ok()?;
             dwarf.make_dwo(parent);
-            let mut headers = dwarf.units();
-            let is_ours = std::iter::from_fn(|| headers.next().ok()?)
-                .any(|header| dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == skeleton.dwo_id));
-            is_ours.then_some(dwarf)
+            let is_ours = |header| dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == skeleton.dwo_id);
+            dwarf.units().map_while(Result::ok).any(is_ours).then_some(dwarf)
         })
     }
 }

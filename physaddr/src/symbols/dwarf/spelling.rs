@@ -1,47 +1,14 @@
 //! Spells a member's declaration as its language does.
 
-use std::ops::Range;
-
 use gimli::constants as dw;
 
-use super::{Debug, EntryId, Node, Unit};
+use super::paths::tuple_index;
+use super::{Debug, EntryId, Node};
 use crate::model::layout::Language;
 
 /// Of types within types. A hostile file can make them cycles, or trees.
 const MAX_TYPES: u32 = 64;
 const GO_EMBEDDED_FIELD: gimli::DwAt = gimli::DwAt(0x2903);
-
-/// A namespace or a class, and the offsets of the entries in it.
-pub(super) struct Scope(Range<usize>, String);
-
-fn scopes_of(unit: &Unit) -> Option<Vec<Scope>> {
-    let mut entries = unit.parsed.entries_raw(None).ok()?;
-    let (mut scopes, mut open) = (Vec::<Scope>::new(), Vec::<(isize, usize)>::new());
-    while !entries.is_empty() {
-        let (offset, depth) = (entries.next_offset().0, entries.next_depth());
-        let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
-        while let Some((_, position)) = open.pop_if(|(own, _)| *own >= depth) {
-            scopes[position].0.end = offset;
-        }
-        if !matches!(
-            abbreviation.tag(),
-            dw::DW_TAG_namespace | dw::DW_TAG_class_type | dw::DW_TAG_structure_type
-        ) {
-            entries.skip_attributes(abbreviation.attributes()).ok()?;
-            continue;
-        }
-        for specification in abbreviation.attributes() {
-            let attribute = entries.read_attribute(*specification).ok()?;
-            if attribute.name() == dw::DW_AT_name && abbreviation.has_children() {
-                open.push((depth, scopes.len()));
-                scopes.push(Scope(offset + 1..usize::MAX, unit.text(attribute.value())?));
-            }
-        }
-    }
-    // A library's inline namespaces.
-    scopes.retain(|Scope(_, name)| !["__cxx11", "__1"].contains(&name.as_str()));
-    Some(scopes)
-}
 
 /// Drops all that comes before `separator` in each path.
 fn without_paths(name: &str, separator: &str) -> String {
@@ -62,22 +29,15 @@ impl Debug {
         let (name, of_type) = (self.name(member).unwrap_or_default(), self.type_of(member));
         match language {
             Language::Rust => {
-                let spelled = without_paths(&speller.rust(of_type), "::")
-                    .replace(", Global>", ">")
-                    .replace(", RandomState>", ">");
-                if super::paths::tuple_index(&name).is_some() {
-                    spelled
-                } else {
-                    format!("{name}: {spelled}")
-                }
+                let spelled = without_paths(&speller.rust(of_type), "::");
+                let spelled = spelled.replace(", Global>", ">").replace(", RandomState>", ">");
+                if tuple_index(&name).is_some() { spelled } else { format!("{name}: {spelled}") }
             }
             Language::Go => {
                 let whole = of_type.and_then(|id| self.name(&self.node(id)?)).unwrap_or_default();
                 let owner = without_paths(owner, "/");
-                let spelled = without_paths(
-                    &without_paths(&whole, "/"),
-                    owner.split_inclusive('.').next().unwrap_or("."),
-                );
+                let package = owner.split_inclusive('.').next().unwrap_or(".");
+                let spelled = without_paths(&without_paths(&whole, "/"), package);
                 let is_embedded =
                     member.entry.attr_value(GO_EMBEDDED_FIELD) == Some(gimli::AttributeValue::Flag(true));
                 if is_embedded { spelled } else { format!("{name} {spelled}") }
@@ -117,7 +77,6 @@ impl Speller<'_> {
 
     /// C builds a declarator outwards from the name.
     fn c(&mut self, id: Option<EntryId>, declarator: String) -> String {
-        let join = |base: &str, declarator: &str| format!("{base} {declarator}").trim_end().to_owned();
         let Some(node) = self.node(id) else { return join("void", &declarator) };
         let (inner, tag) = (self.inner(&node), node.entry.tag());
         let bound = || {
@@ -128,21 +87,9 @@ impl Speller<'_> {
             dw::DW_TAG_reference_type => self.c(inner, format!("&{declarator}")),
             dw::DW_TAG_rvalue_reference_type => self.c(inner, format!("&&{declarator}")),
             dw::DW_TAG_restrict_type => self.c(inner, declarator),
-            dw::DW_TAG_const_type | dw::DW_TAG_volatile_type | dw::DW_TAG_atomic_type => {
-                let word = match tag {
-                    dw::DW_TAG_const_type => "const",
-                    dw::DW_TAG_volatile_type => "volatile",
-                    _ => "_Atomic",
-                };
-                match inner.and_then(|id| self.debug.node(id)).map(|inner| inner.entry.tag()) {
-                    Some(dw::DW_TAG_pointer_type) => self.c(inner, join(word, &declarator)),
-                    // GCC may qualify both an array and its elements.
-                    _ => {
-                        let rest = self.c(inner, declarator);
-                        if rest.starts_with(word) { rest } else { join(word, &rest) }
-                    }
-                }
-            }
+            dw::DW_TAG_const_type => self.qualified("const", inner, declarator),
+            dw::DW_TAG_volatile_type => self.qualified("volatile", inner, declarator),
+            dw::DW_TAG_atomic_type => self.qualified("_Atomic", inner, declarator),
             dw::DW_TAG_array_type => self.c(inner, format!("{}[{}]", bound(), counts(&node).join("]["))),
             dw::DW_TAG_subroutine_type => {
                 let parameter = |child: &Node| match self.inner(child) {
@@ -157,6 +104,18 @@ impl Speller<'_> {
         }
     }
 
+    fn qualified(&mut self, word: &str, id: Option<EntryId>, declarator: String) -> String {
+        if id
+            .and_then(|id| self.debug.node(id))
+            .is_some_and(|node| node.entry.tag() == dw::DW_TAG_pointer_type)
+        {
+            return self.c(id, join(word, &declarator));
+        }
+        // GCC may qualify both an array and its elements.
+        let rest = self.c(id, declarator);
+        if rest.starts_with(word) { rest } else { join(word, &rest) }
+    }
+
     fn c_name(&mut self, node: &Node) -> String {
         let keyword = match node.entry.tag() {
             dw::DW_TAG_structure_type | dw::DW_TAG_class_type => "struct ",
@@ -165,12 +124,7 @@ impl Speller<'_> {
             _ => "",
         };
         match self.debug.name(node) {
-            Some(name) if self.language == Language::Cpp => {
-                let scopes = node.unit.scopes.get_or_init(|| scopes_of(&node.unit).unwrap_or_default());
-                let around =
-                    scopes.iter().filter(|Scope(entries, _)| entries.contains(&node.entry.offset().0));
-                around.map(|Scope(_, scope)| format!("{scope}::")).chain([name]).collect()
-            }
+            Some(name) if self.language == Language::Cpp => node.qualifier() + &name,
             Some(name) => format!("{keyword}{name}"),
             None => {
                 let part = |child: &Node| match child.entry.tag() {
@@ -184,6 +138,10 @@ impl Speller<'_> {
             }
         }
     }
+}
+
+fn join(base: &str, declarator: &str) -> String {
+    format!("{base} {declarator}").trim_end().to_owned()
 }
 
 /// Of each dimension. A flexible array's is empty.

@@ -40,6 +40,10 @@ pub struct Type {
 }
 
 impl Type {
+    pub(super) fn has_prefix(&self, prefix: &str) -> bool {
+        self.name.as_deref().is_some_and(|name| name.starts_with(prefix))
+    }
+
     pub fn is_struct(&self) -> bool {
         matches!(self.shape, Shape::Struct(_) | Shape::Union(_))
     }
@@ -76,9 +80,7 @@ impl Debug {
             dw::DW_TAG_const_type
             | dw::DW_TAG_volatile_type
             | dw::DW_TAG_restrict_type
-            | dw::DW_TAG_atomic_type => {
-                return self.read_type(inner?, hops.checked_sub(1)?);
-            }
+            | dw::DW_TAG_atomic_type => return self.read_type(inner?, hops.checked_sub(1)?),
             dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type => {
                 size = 8;
                 Shape::Pointer(inner)
@@ -87,7 +89,7 @@ impl Debug {
                 size = 8;
                 Shape::Descriptor(inner?)
             }
-            dw::DW_TAG_array_type if is_fortran(&node) => {
+            dw::DW_TAG_array_type if node.unit.is_written_in("Fortran") => {
                 let count = |dimension: &Node| {
                     let bound = |name: gimli::DwAt| signed(dimension.entry.attr(name)?);
                     let (first, last) =
@@ -145,13 +147,6 @@ impl Debug {
         };
         children.iter().filter(is_stored).filter_map(member).collect()
     }
-}
-
-fn is_fortran(node: &Node) -> bool {
-    node.unit
-        .language()
-        .and_then(|language| language.static_string())
-        .is_some_and(|name| name.contains("Fortran"))
 }
 
 /// gfortran gives a negative bound in the signed form, and any other in whichever is shortest.

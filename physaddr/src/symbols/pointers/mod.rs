@@ -15,7 +15,9 @@ pub use self::value::{Origin, Value};
 use super::dwarf::Local;
 use crate::elf::{Elf, Function, UnwindRow};
 use crate::isa::flow::{Entry, Listing};
-use crate::isa::{Anchor, Convention, Flow, Formula, Instruction, Operand, REGISTERS, Register, Sum};
+use crate::isa::{
+    Anchor, Assignment, Convention, Flow, Formula, Instruction, Operand, REGISTERS, Register, Sum,
+};
 use crate::model::address::VirtAddr;
 
 const MAX_INSTRUCTIONS: usize = 20_000;
@@ -44,10 +46,10 @@ impl State {
     /// Every copy of an argument has its type, even one made before the debug information says so.
     fn learn_argument(&mut self, types: &Types<'_>, index: usize, stated: &Value) {
         let copies = self.registers.iter_mut().chain(self.spills.iter_mut().map(|(_, value)| value));
-        for copy in copies
-            .filter(|copy| copy.origin == Origin::Argument(index) && types.is_better(stated, &Value::UNKNOWN))
-        {
-            *copy = stated.plus(&Value { origin: Origin::Zero, ..*copy });
+        for copy in copies {
+            if copy.origin == Origin::Argument(index) && types.is_better(stated, &Value::UNKNOWN) {
+                *copy = stated.moved(copy.offset, copy.stride);
+            }
         }
     }
 
@@ -93,13 +95,8 @@ impl Pointers {
                 live.get_mut(position(local.code.start)..position(local.code.end)).unwrap_or_default();
             covered.iter_mut().filter(|others| others.len() < 256).for_each(|others| others.push(local));
         }
-        let analysis = Analysis {
-            convention: elf.isa.convention(),
-            listing: &listing,
-            rows: elf.unwind_rows(function),
-            types,
-            live,
-        };
+        let (convention, rows) = (elf.isa.convention(), elf.unwind_rows(function));
+        let analysis = Analysis { convention, listing: &listing, rows, types, live };
         let values = analysis.run().unwrap_or_default();
         Some(Self { listing, values })
     }
@@ -122,11 +119,11 @@ impl Analysis<'_> {
             is_reached &= instruction.flow.falls_through();
         }
         // A cold part starts with a frame already built, and no arguments.
-        let is_called = self
-            .rows
-            .first()
-            .is_none_or(|row| row.frame_register == self.convention.stack_pointer && row.frame_offset <= 8);
-        if let Some(first) = states.get_mut(&0).filter(|_| is_called) {
+        let has_no_frame =
+            |row: &UnwindRow| row.frame_register == self.convention.stack_pointer && row.frame_offset <= 8;
+        if self.rows.first().is_none_or(has_no_frame)
+            && let Some(first) = states.get_mut(&0)
+        {
             for (index, register) in self.convention.arguments.iter().enumerate() {
                 first.registers[usize::from(*register)] = Value::at(Origin::Argument(index), 0);
             }
@@ -159,14 +156,13 @@ impl Analysis<'_> {
                         (reached_cases, visits) = (&cases, visits.checked_sub(cases.len())?);
                     }
                 }
-                for successor in instruction
+                let targets = instruction
                     .flow
                     .jump_target()
                     .into_iter()
                     .chain(next)
-                    .chain(reached_cases.iter().copied())
-                    .filter_map(|target| self.listing.position(target))
-                {
+                    .chain(reached_cases.iter().copied());
+                for successor in targets.filter_map(|target| self.listing.position(target)) {
                     let joined = states.get(&successor).map_or_else(|| state.clone(), |old| old.join(&state));
                     if states.get(&successor) != Some(&joined) {
                         states.insert(successor, joined);
@@ -189,15 +185,10 @@ impl Analysis<'_> {
         let instruction = &self.listing[position];
         if let Some(types) = self.types {
             for (register, stated) in self.live[position].iter().filter_map(|local| types.stated(local)) {
-                if let &Value { origin: Origin::Argument(index), offset, stride: 0 } =
-                    state.register(register)
-                {
-                    state.learn_argument(
-                        types,
-                        index,
-                        &stated.plus(&Value::at(Origin::Zero, offset.wrapping_neg())),
-                    );
-                } else if types.is_better(&stated, state.register(register)) {
+                let known = state.register(register);
+                if let Value { origin: Origin::Argument(index), offset, stride: 0 } = *known {
+                    state.learn_argument(types, index, &stated.moved(offset.wrapping_neg(), 0));
+                } else if types.is_better(&stated, known) {
                     state.registers[usize::from(register)] = stated;
                 }
             }
@@ -212,29 +203,17 @@ impl Analysis<'_> {
         } else {
             instruction.accesses.iter().map(|access| self.sum(state, position, &access.address)).collect()
         };
-        let assigned: Vec<(Register, Value)> = (instruction.assignments.iter())
-            .map(|assignment| {
-                (assignment.register, self.evaluate(state, position, assignment.formula, assignment.narrow))
-            })
-            .collect();
-        let thread_local = is_call.then(|| self.thread_local_result(state, instruction)).flatten();
-        self.note_spills(state, position, instruction);
+        let evaluate =
+            |own: &Assignment| (own.register, self.evaluate(state, position, own.formula, own.narrow));
+        let mut assigned: Vec<(Register, Value)> = instruction.assignments.iter().map(evaluate).collect();
         let lost = if is_call { !self.preserved_by(instruction) } else { instruction.written };
-        for (_, value) in
-            state.registers.iter_mut().enumerate().filter(|(register, _)| lost >> register & 1 == 1)
-        {
-            *value = Value::UNKNOWN;
+        assigned.extend(self.result(state, instruction, lost).map(|value| (self.convention.result, value)));
+        self.note_spills(state, position, instruction);
+        for register in (0..REGISTERS).filter(|register| lost >> register & 1 == 1) {
+            state.registers[register] = Value::UNKNOWN;
         }
         state.spills.retain(|((base, _), _)| lost >> base & 1 == 0);
-        if let (Flow::Call(Some(callee)), Some(types)) = (instruction.flow, self.types)
-            && lost >> self.convention.result & 1 == 1
-        {
-            state.registers[usize::from(self.convention.result)] =
-                types.returned(VirtAddr(callee)).unwrap_or(Value::UNKNOWN);
-        }
-        for (register, value) in
-            assigned.into_iter().chain(thread_local.map(|value| (self.convention.result, value)))
-        {
+        for (register, value) in assigned {
             state.registers[usize::from(register)] = value;
         }
         seen
@@ -245,36 +224,33 @@ impl Analysis<'_> {
         /// By DWARF's numbers, on x86-64 and on arm64.
         const LOST_IN_WRITE_BARRIER: [usize; 4] = [11, 25, 27, 30];
         let convention = self.convention;
-        match (call.flow, self.types) {
-            _ if !self.rows.is_empty() => convention.preserved,
-            (Flow::Call(Some(callee)), Some(types))
-                if types
-                    .elf
-                    .symbols()
-                    .at(VirtAddr(callee))
-                    .is_some_and(|symbol| symbol.raw_name.starts_with(b"runtime.gcWriteBarrier")) =>
-            {
-                let lost =
-                    LOST_IN_WRITE_BARRIER.iter().filter_map(|number| convention.dwarf_registers.get(*number));
-                lost.fold(u32::MAX, |preserved, register| preserved & !(1 << register))
-            }
-            _ => 1 << convention.stack_pointer | 1 << convention.frame_pointer,
+        if !self.rows.is_empty() {
+            convention.preserved
+        } else if let (Flow::Call(Some(callee)), Some(types)) = (call.flow, self.types)
+            && let Some(symbol) = types.elf.symbols().at(VirtAddr(callee))
+            && symbol.raw_name.starts_with(b"runtime.gcWriteBarrier")
+        {
+            let lost =
+                LOST_IN_WRITE_BARRIER.iter().filter_map(|number| convention.dwarf_registers.get(*number));
+            lost.fold(u32::MAX, |preserved, register| preserved & !(1 << register))
+        } else {
+            1 << convention.stack_pointer | 1 << convention.frame_pointer
         }
     }
 
-    /// A library finds a thread-local by a call with its slot: `__tls_get_addr` gives the address, and a descriptor's
-    /// function the offset from the thread pointer.
-    fn thread_local_result(&self, state: &State, call: &Instruction) -> Option<Value> {
-        let (types, convention) = (self.types?, self.convention);
-        let by_descriptor =
-            types.thread_offset(state.register(convention.result)).filter(|_| call.flow == Flow::Call(None));
-        let by_address = || {
-            Some(Value::at(
-                Origin::ThreadPointer,
-                types.thread_offset(state.register(convention.arguments[0]))?,
-            ))
-        };
-        by_descriptor.map(|offset| Value::at(Origin::Zero, offset)).or_else(by_address)
+    /// What a call gives, if it loses the registers in `lost`. A library finds a thread-local by a call with its slot:
+    /// `__tls_get_addr` gives the address, and a descriptor's function the offset from the thread pointer.
+    fn result(&self, state: &State, call: &Instruction, lost: u32) -> Option<Value> {
+        let (Flow::Call(callee), Some(types)) = (call.flow, self.types) else { return None };
+        let Convention { result, arguments, .. } = *self.convention;
+        match (callee, types.thread_offset(state.register(result))) {
+            (None, Some(offset)) => Some(Value::at(Origin::Zero, offset)),
+            _ if let Some(offset) = types.thread_offset(state.register(arguments[0])) => {
+                Some(Value::at(Origin::ThreadPointer, offset))
+            }
+            (Some(callee), _) if lost >> result & 1 == 1 => types.returned(VirtAddr(callee)),
+            _ => None,
+        }
     }
 
     fn is_frame_register(&self, position: usize, register: Register) -> bool {
@@ -293,16 +269,11 @@ impl Analysis<'_> {
             state.spills.retain(|((other, offset), _)| {
                 *other != base || !(-7..reach).contains(&offset.wrapping_sub(start))
             });
-            let stored = match access.stored {
-                Some(Operand::Register(register)) if access.size == 8 => {
-                    Some(state.register(register).clone())
-                }
-                _ => None,
-            };
-            let is_worth_keeping =
-                |value: &Value| value.origin != Origin::Zero && state.spills.len() < MAX_SPILLS;
-            if let Some(value) = stored.filter(is_worth_keeping) {
-                state.spills.push(((base, start), value));
+            if let (Some(Operand::Register(register)), 8) = (access.stored, access.size)
+                && state.register(register).origin != Origin::Zero
+                && state.spills.len() < MAX_SPILLS
+            {
+                state.spills.push(((base, start), state.register(register).clone()));
             }
         }
     }
@@ -323,13 +294,9 @@ impl Analysis<'_> {
         };
         let start = Value::at(origin, sum.offset);
         // `lea rax, [rax + rax*2]` multiplies.
-        if let Some(index) = sum
-            .index
-            .filter(|index| Some(index.register) == sum.base && !index.negated && index.extend.is_none())
-        {
-            return start.plus(
-                &state.register(index.register).times(1i64.wrapping_shl(index.shift.into()).wrapping_add(1)),
-            );
+        if let Some(index) = sum.index.filter(|index| Some(index.register) == sum.base && index.is_plain()) {
+            let factor = 1i64.wrapping_shl(index.shift.into()).wrapping_add(1);
+            return start.plus(&state.register(index.register).times(factor));
         }
         let in_frame =
             self.types.and_then(|types| types.in_frame(sum, &self.live[position], self.row(position)));
@@ -343,49 +310,44 @@ impl Analysis<'_> {
             Some(base) => start.plus(base),
             None => start,
         };
-        sum.index.map_or(based.clone(), |index| {
-            let value = state.register(index.register);
-            let value = if index.extend.is_some() { &value.narrowed() } else { value };
-            let factor = 1i64.wrapping_shl(index.shift.into());
-            match value.origin {
-                // The difference of two pointers is a number.
-                Origin::Zero | Origin::Argument(_) if index.negated => {
-                    based.plus(&value.times(factor.wrapping_neg()))
-                }
-                _ if index.negated => Value::UNKNOWN,
-                _ => based.plus(&value.times(factor)),
+        let Some(index) = sum.index else { return based };
+        let value = state.register(index.register);
+        let value = if index.extend.is_some() { &value.narrowed() } else { value };
+        let factor = 1i64.wrapping_shl(index.shift.into());
+        match value.origin {
+            // The difference of two pointers is a number.
+            Origin::Zero | Origin::Argument(_) if index.negated => {
+                based.plus(&value.times(factor.wrapping_neg()))
             }
-        })
+            _ if index.negated => Value::UNKNOWN,
+            _ => based.plus(&value.times(factor)),
+        }
+    }
+
+    fn load(&self, state: &State, position: usize, sum: &Sum) -> Value {
+        let spilled = self.frame_slot(position, sum).and_then(|slot| state.spilled(slot));
+        if let Some(types) = self.types {
+            let address = self.sum(state, position, sum);
+            if let Some(offset) = types.thread_offset(&address) {
+                return Value::at(Origin::Zero, offset);
+            }
+            if let Some(typed) = types.loaded(&address, VirtAddr(self.listing[position].address))
+                && spilled.is_none_or(|spilled| types.is_better(&typed, spilled))
+            {
+                return typed;
+            }
+        }
+        spilled.cloned().unwrap_or(Value::UNKNOWN)
     }
 
     fn evaluate(&self, state: &State, position: usize, formula: Formula, narrow: bool) -> Value {
         let value = match formula {
             Formula::Sum(sum) => self.sum(state, position, &sum),
-            Formula::Load { address, bytes: 8, .. }
-                if let Some(offset) = self
-                    .types
-                    .and_then(|types| types.thread_offset(&self.sum(state, position, &address))) =>
-            {
-                Value::at(Origin::Zero, offset)
-            }
-            Formula::Load { address, bytes: 8, .. } => {
-                let code = VirtAddr(self.listing[position].address);
-                let typed = self.types.and_then(|types| {
-                    Some((types, types.loaded(&self.sum(state, position, &address), code)?))
-                });
-                match (self.frame_slot(position, &address).and_then(|slot| state.spilled(slot)), typed) {
-                    (Some(spilled), Some((types, typed))) if !types.is_better(&typed, spilled) => {
-                        spilled.clone()
-                    }
-                    (_, Some((_, typed))) => typed,
-                    (spilled, None) => spilled.cloned().unwrap_or(Value::UNKNOWN),
-                }
-            }
+            Formula::Load { address, bytes: 8, .. } => self.load(state, position, &address),
             Formula::Combine(Operation::Add, register, Operand::Memory)
                 if !narrow && let [access] = self.listing[position].accesses[..] =>
             {
-                let load = Formula::Load { address: access.address, bytes: 8, signed: false };
-                state.register(register).plus(&self.evaluate(state, position, load, false))
+                state.register(register).plus(&self.load(state, position, &access.address))
             }
             Formula::Extend(source, _) => state.register(source).narrowed(),
             Formula::Combine(Operation::Multiply, source, Operand::Constant(factor)) => {

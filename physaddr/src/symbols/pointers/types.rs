@@ -5,7 +5,7 @@ use crate::elf::{Elf, UnwindRow};
 use crate::isa::{Anchor, Register, Sum};
 use crate::model::address::VirtAddr;
 use crate::model::data_name::{DataName, Step, UNNAMED_IN_FRAME};
-use crate::symbols::dwarf::{Debug, EntryId, GlobalAddress, Home, Local};
+use crate::symbols::dwarf::{Debug, EntryId, Global, GlobalAddress, Home, Local};
 
 pub struct Types<'a> {
     /// The binary, and the file that has its symbols.
@@ -48,29 +48,15 @@ impl Types<'_> {
 
     /// What a variable says of the register that holds it, or that points at it.
     pub fn stated(&self, local: &Local) -> Option<(Register, Value)> {
-        let convention = self.elf.isa.convention();
-        let (number, origin, offset) = match local.home {
-            Home::Value(number, offset) => (
-                number,
-                Origin::Pointee(
-                    self.debug.pointer_at(local.of_type, local.piece_offset, 0)?.pointee,
-                    local.name.clone(),
-                ),
-                offset,
-            ),
-            Home::Memory(number, offset) => {
-                (number, Origin::Local(local.of_type, local.name.clone()), offset)
-            }
-            Home::Frame(_) | Home::Entry(..) | Home::Indexed(..) => return None,
+        let (Home::Value(number, offset) | Home::Memory(number, offset)) = local.home else { return None };
+        let (register, convention) = (self.register(number)?, self.elf.isa.convention());
+        let value = match local.home {
+            _ if register == convention.stack_pointer => return None,
+            Home::Value(..) => self.pointee_of(local, offset.wrapping_neg())?,
+            _ if register == convention.frame_pointer => return None,
+            _ => Value::at(Origin::Local(local.of_type, local.name.clone()), offset.wrapping_neg()),
         };
-        let is_frame = |register: &Register| {
-            *register == convention.stack_pointer
-                || (*register == convention.frame_pointer && matches!(local.home, Home::Memory(..)))
-        };
-        Some((
-            self.register(number).filter(|register| !is_frame(register))?,
-            Value::at(origin, offset.wrapping_neg()),
-        ))
+        Some((register, value))
     }
 
     fn pointee_of(&self, local: &Local, offset: i64) -> Option<Value> {
@@ -88,27 +74,24 @@ impl Types<'_> {
 
     /// The address, where a pointer is given as a sum of the same two registers.
     pub fn by_expression(&self, sum: &Sum, live: &[&Local]) -> Option<Value> {
-        let index = sum
-            .index
-            .filter(|index| !index.negated && index.extend.is_none() && sum.anchor == Anchor::None)?;
+        let index = sum.index.filter(|index| index.is_plain() && sum.anchor == Anchor::None)?;
         let terms = [(sum.base?, 1), (index.register, 1i64.wrapping_shl(index.shift.into()))];
         live.iter().find_map(|local| {
             let Home::Indexed(own, offset) = local.home else { return None };
             let is_among = |(number, factor): (u16, i64)| {
                 self.register(number).is_some_and(|register| terms.contains(&(register, factor)))
             };
-            let address = self
-                .pointee_of(local, sum.offset.wrapping_sub(offset))
-                .filter(|_| own.into_iter().all(is_among))?;
-            self.within(&address, None).map(|_| address)
+            let address = self.pointee_of(local, sum.offset.wrapping_sub(offset))?;
+            (own.into_iter().all(is_among) && self.within(&address, None).is_some()).then_some(address)
         })
     }
 
     /// What a thread-local's slot in the global offset table stands for: its offset from the thread pointer.
     pub fn thread_offset(&self, slot: &Value) -> Option<i64> {
-        let is_exact = slot.origin == Origin::Image && slot.stride == 0;
-        let offset =
-            self.code.symbols().thread_local_in(VirtAddr(slot.offset as u64)).filter(|_| is_exact)?;
+        if slot.origin != Origin::Image || slot.stride != 0 {
+            return None;
+        }
+        let offset = self.code.symbols().thread_local_in(VirtAddr(slot.offset as u64))?;
         Some(self.elf.tls_start?.wrapping_add(offset as i64))
     }
 
@@ -118,7 +101,7 @@ impl Types<'_> {
             return false;
         };
         let Some(inner) = self.debug.resolve(stated_type) else { return false };
-        let stated_start = known.plus(&Value::at(Origin::Zero, stated.offset.wrapping_neg()));
+        let stated_start = known.moved(stated.offset.wrapping_neg(), 0);
         match self.within(&stated_start, None) {
             _ if matches!(known.origin, Origin::Image | Origin::ThreadPointer) && known.stride == 0 => false,
             Some(outer) if self.debug.holds(outer.of_type, outer.offset, &inner) => {
@@ -126,29 +109,26 @@ impl Types<'_> {
                 outer.stride != 0
                     && self.debug.resolve(outer.of_type).is_some_and(|outer| outer.size == inner.size)
             }
+            None if !matches!(known.origin, Origin::Element(..)) => inner.size > 0,
             // A container's own view of its memory says less than the container's name.
-            _ if matches!(known.origin, Origin::Element(..)) => inner.is_struct() && !inner.is_library,
-            Some(_) => inner.is_struct() && !inner.is_library,
-            None => inner.size > 0,
+            _ => inner.is_struct() && !inner.is_library,
         }
     }
 
     /// The pointer that a load from `address` gives.
     pub fn loaded(&self, address: &Value, code: VirtAddr) -> Option<Value> {
-        let within = self.within(address, Some(code))?;
-        let pointer = self.debug.pointer_at(within.of_type, within.offset, within.stride)?;
-        let is_variable =
-            !matches!(address.origin, Origin::Pointee(..) | Origin::Element(..)) && within.stride == 0;
-        let whole_name =
-            || Some(within.name.clone()?.then(self.debug.field_path(within.of_type, within.offset, 0)?));
-        let name = is_variable
-            .then(whole_name)
-            .flatten()
-            .or_else(|| self.debug.typed_name(within.of_type, within.offset, within.stride));
-        let is_in_container = matches!(address.origin, Origin::Element(..));
-        let name = name.or_else(|| {
-            self.debug.container_name(within.of_type, within.offset).filter(|_| !is_in_container)
-        });
+        let Within { of_type, name, offset, stride } = self.within(address, Some(code))?;
+        let pointer = self.debug.pointer_at(of_type, offset, stride)?;
+        let typed = || self.debug.typed_name(of_type, offset, stride);
+        let by_type = || typed().or_else(|| self.debug.container_name(of_type, offset));
+        let name = match address.origin {
+            Origin::Element(..) => typed(),
+            Origin::Pointee(..) => by_type(),
+            _ if stride != 0 => by_type(),
+            _ => name
+                .and_then(|name| Some(name.then(self.debug.field_path(of_type, offset, 0)?)))
+                .or_else(by_type),
+        };
         // A container's nodes and elements go by the container, however many pointers away from it.
         let origin = match (&address.origin, name) {
             _ if pointer.counts_for.is_some() => {
@@ -176,42 +156,31 @@ impl Types<'_> {
         }
         let result = self.debug.result_type(address)?;
         // A struct comes back in several places.
-        let is_pointer = self.debug.resolve(result).is_some_and(|found| !found.is_struct());
-        Some(Value::at(
-            Origin::Pointee(self.debug.pointer_at(result, 0, 0).filter(|_| is_pointer)?.pointee, None),
-            0,
-        ))
+        if self.debug.resolve(result)?.is_struct() {
+            return None;
+        }
+        Some(Value::at(Origin::Pointee(self.debug.pointer_at(result, 0, 0)?.pointee, None), 0))
     }
 
     fn within(&self, value: &Value, code: Option<VirtAddr>) -> Option<Within> {
+        let Value { offset, stride, .. } = *value;
         let global = |address: GlobalAddress| {
-            let found = self.debug.global_at(address, code)?;
-            Some(Within {
-                of_type: found.of_type,
-                name: Some(DataName::new(found.name)),
-                offset: found.offset,
-                stride: value.stride,
-            })
+            let Global { name, of_type, offset } = self.debug.global_at(address, code)?;
+            Some(Within { of_type, name: Some(DataName::new(name)), offset, stride })
         };
-        let symbols = self.elf.symbols();
         match &value.origin {
-            // Without a symbol there, searching every unit for a variable would be wasted.
-            Origin::Image => symbols
-                .at(VirtAddr(value.offset as u64))
-                .and_then(|_| global(GlobalAddress::Static(VirtAddr(value.offset as u64)))),
-            Origin::ThreadPointer => global(GlobalAddress::ThreadLocal(
-                value.offset.wrapping_sub(self.elf.tls_start?).try_into().ok()?,
-            )),
+            Origin::Image => {
+                // Without a symbol there, searching every unit for a variable would be wasted.
+                self.elf.symbols().at(VirtAddr(offset as u64))?;
+                global(GlobalAddress::Static(VirtAddr(offset as u64)))
+            }
+            Origin::ThreadPointer => {
+                global(GlobalAddress::ThreadLocal(offset.wrapping_sub(self.elf.tls_start?).try_into().ok()?))
+            }
             Origin::Local(of_type, name) => {
-                let offset = u64::try_from(value.offset).ok().filter(|offset| {
-                    self.debug.resolve(*of_type).is_some_and(|found| *offset < found.size)
-                })?;
-                Some(Within {
-                    of_type: *of_type,
-                    name: name.as_deref().cloned(),
-                    offset,
-                    stride: value.stride,
-                })
+                let (offset, name) = (u64::try_from(offset).ok()?, name.as_deref().cloned());
+                let is_inside = offset < self.debug.resolve(*of_type)?.size;
+                is_inside.then_some(Within { of_type: *of_type, name, offset, stride })
             }
             Origin::Element(of_type, name) => {
                 self.within(&Value { origin: Origin::Pointee(*of_type, Some(name.clone())), ..*value }, code)
@@ -222,10 +191,9 @@ impl Types<'_> {
                 let name = name.as_deref().cloned();
                 // A stride of whole values walks an array of them. Past the end, a struct may have a
                 // flexible array, or be the header of something else.
-                let is_array =
-                    (value.stride != 0 && value.stride.is_multiple_of(found.size)) || !found.is_struct();
-                let offset = if is_array { value.offset.rem_euclid(found.size as i64) } else { value.offset };
-                let stride = if value.stride.is_multiple_of(found.size) { 0 } else { value.stride };
+                let is_array = (stride != 0 && stride.is_multiple_of(found.size)) || !found.is_struct();
+                let offset = if is_array { offset.rem_euclid(found.size as i64) } else { offset };
+                let stride = if stride.is_multiple_of(found.size) { 0 } else { stride };
                 let offset = u64::try_from(offset).ok()?;
                 let is_inside = offset < found.size
                     || self.debug.field_path(*of_type, offset, stride).is_some_and(|path| !path.is_empty());
@@ -261,16 +229,13 @@ impl Types<'_> {
             // A struct is named by its type, so that one bug in many objects has one name.
             Origin::Pointee(..) => {
                 typed().or_else(|| self.debug.container_name(of_type, offset)).or_else(|| {
-                    // What a library calls its own parameter says nothing of the user's data.
-                    let size = self
-                        .debug
-                        .resolve(of_type)
-                        .filter(|found| !found.is_library || address.stride != 0)?
-                        .size as i64;
-                    Some(match (address.stride == 0).then(|| address.offset.div_euclid(size)) {
-                        Some(0) => DataName { is_pointee: true, ..name?.then(path()?) },
-                        index => name?.then([Step::Index(index)]).then(path()?),
-                    })
+                    let found = self.debug.resolve(of_type)?;
+                    match (address.stride == 0).then(|| address.offset.div_euclid(found.size as i64)) {
+                        // What a library calls its own parameter says nothing of the user's data.
+                        Some(_) if found.is_library => None,
+                        Some(0) => Some(DataName { is_pointee: true, ..name?.then(path()?) }),
+                        index => Some(name?.then([Step::Index(index)]).then(path()?)),
+                    }
                 })
             }
             Origin::Local(..) => typed().or_else(|| {

@@ -44,18 +44,19 @@ impl Value {
         Self { origin, offset, stride: 0 }
     }
 
+    pub fn moved(&self, offset: i64, stride: u64) -> Self {
+        let (offset, stride) = (self.offset.wrapping_add(offset), common_divisor(self.stride, stride));
+        Self { origin: self.origin.clone(), offset, stride }
+    }
+
     pub fn plus(&self, other: &Self) -> Self {
-        let origin = match (&self.origin, &other.origin) {
-            (origin, Origin::Zero) | (Origin::Zero, origin) => origin.clone(),
+        match (&self.origin, &other.origin) {
+            (_, Origin::Zero) => self.moved(other.offset, other.stride),
+            (Origin::Zero, _) => other.moved(self.offset, self.stride),
             // An argument beside another pointer is an index.
-            (_, Origin::Argument(_)) => return self.plus(&Self::UNKNOWN),
-            (Origin::Argument(_), _) => return other.plus(&Self::UNKNOWN),
-            _ => return Self::UNKNOWN,
-        };
-        Self {
-            origin,
-            offset: self.offset.wrapping_add(other.offset),
-            stride: common_divisor(self.stride, other.stride),
+            (_, Origin::Argument(_)) => self.plus(&Self::UNKNOWN),
+            (Origin::Argument(_), _) => other.plus(&Self::UNKNOWN),
+            _ => Self::UNKNOWN,
         }
     }
 
@@ -79,7 +80,6 @@ impl Value {
     pub fn join(&self, other: &Self) -> Self {
         let origin = match (&self.origin, &other.origin) {
             (a, b) if a == b => a.clone(),
-
             (
                 Origin::Pointee(a, _) | Origin::Element(a, _),
                 Origin::Pointee(b, _) | Origin::Element(b, _),
