@@ -62,9 +62,9 @@ impl Symbols {
             let Some(name) = name_of(&symbol) else { continue };
             let unversioned =
                 name.split(|byte| *byte == b'@').next().filter(|plain| !plain.is_empty()).unwrap_or(name);
+            let start = VirtAddr(symbol.address());
             let entry = Symbol {
-                addresses: VirtAddr(symbol.address())
-                    ..VirtAddr(symbol.address()).saturating_add(symbol.size()),
+                addresses: start..start.saturating_add(symbol.size()),
                 raw_name: elf.bytes.slice_ref(unversioned),
                 is_indirect: symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC,
             };

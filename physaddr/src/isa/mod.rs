@@ -34,7 +34,7 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn scaled(register: Register, shift: u8) -> Self {
+    fn scaled(register: Register, shift: u8) -> Self {
         Self { register, extend: None, shift, negated: false }
     }
 
@@ -62,11 +62,11 @@ pub struct Sum {
 }
 
 impl Sum {
-    pub fn plus(base: Register, offset: i64) -> Self {
+    fn plus(base: Register, offset: i64) -> Self {
         Self { base: Some(base), offset, ..Self::default() }
     }
 
-    pub fn anchored(anchor: Anchor, offset: i64) -> Self {
+    fn anchored(anchor: Anchor, offset: i64) -> Self {
         Self { anchor, offset, ..Self::default() }
     }
 
@@ -218,7 +218,7 @@ pub struct Instruction {
 }
 
 impl Instruction {
-    pub fn undecoded(address: u64, length: u8) -> Self {
+    fn undecoded(address: u64, length: u8) -> Self {
         Self { address, length, opaque: true, written: u32::MAX, ..Self::default() }
     }
 

@@ -54,13 +54,8 @@ pub struct Solution<'a> {
 impl<'a> Solution<'a> {
     /// For a path that has not run yet, whose values need no working back.
     pub fn ahead(replay: Replay<'a>) -> Self {
-        Self {
-            terms: replay.place.terms,
-            replay,
-            known: BTreeMap::new(),
-            equalities: Vec::new(),
-            visits_left: 0,
-        }
+        let terms = replay.place.terms;
+        Self { replay, terms, known: BTreeMap::new(), equalities: Vec::new(), visits_left: 0 }
     }
 
     /// For telling ways apart, where a frame's slots may be trusted past a store through a pointer. Unoptimised

@@ -139,32 +139,27 @@ impl Terms {
 
     /// Constants move outwards, so that two addresses in one object have the same base.
     pub fn apply(&self, operation: Operation, a: Term, b: Term, width: u8) -> Term {
+        use Operation::{Add, And, IfZero, Or, ShiftLeft, SignExtend, Subtract, Xor, ZeroExtend};
         let ((a_base, a_offset), (b_base, b_offset)) = (self.split(a), self.split(b));
-        let (base, offset) = match operation {
-            Operation::Add if a_base == Term::ZERO || b_base == Term::ZERO => {
-                (a_base.max(b_base), a_offset.wrapping_add(b_offset))
-            }
-            Operation::Add => {
-                (self.unsimplified(operation, a_base, b_base, 0), a_offset.wrapping_add(b_offset))
-            }
-            Operation::Subtract if a_base == b_base => (Term::ZERO, a_offset.wrapping_sub(b_offset)),
-            Operation::Subtract if b_base == Term::ZERO => (a_base, a_offset.wrapping_sub(b_offset)),
-            Operation::Subtract => {
-                (self.unsimplified(operation, a_base, b_base, 0), a_offset.wrapping_sub(b_offset))
-            }
-            Operation::ShiftLeft if b_base == Term::ZERO => {
+        let (sum, difference) = (a_offset.wrapping_add(b_offset), a_offset.wrapping_sub(b_offset));
+        match operation {
+            Add if a_base == Term::ZERO || b_base == Term::ZERO => self.plus(a_base.max(b_base), sum),
+            Add => self.plus(self.unsimplified(Add, a_base, b_base, 0), sum),
+            Subtract if a_base == b_base => self.constant(difference),
+            Subtract if b_base == Term::ZERO => self.plus(a_base, difference),
+            Subtract => self.plus(self.unsimplified(Subtract, a_base, b_base, 0), difference),
+            ShiftLeft if b_base == Term::ZERO => {
                 let is_idle = a_base == Term::ZERO || b == Term::ZERO;
-                let base = if is_idle { a_base } else { self.unsimplified(operation, a_base, b, 0) };
-                (base, a_offset << (b_offset & 63))
+                let base = if is_idle { a_base } else { self.unsimplified(ShiftLeft, a_base, b, 0) };
+                self.plus(base, a_offset << (b_offset & 63))
             }
-            Operation::ZeroExtend | Operation::SignExtend => return self.extension(operation, a, width),
-            Operation::Xor if a == b => return Term::ZERO,
-            Operation::And if a == b => return a,
-            Operation::Or | Operation::Xor | Operation::IfZero if b == Term::ZERO => return a,
-            Operation::Or | Operation::Xor if a == Term::ZERO => return b,
-            _ => return self.unsimplified(operation, a, b, width),
-        };
-        self.plus(base, offset)
+            ZeroExtend | SignExtend => self.extension(operation, a, width),
+            Xor if a == b => Term::ZERO,
+            And if a == b => a,
+            Or | Xor | IfZero if b == Term::ZERO => a,
+            Or | Xor if a == Term::ZERO => b,
+            _ => self.unsimplified(operation, a, b, width),
+        }
     }
 
     fn extension(&self, operation: Operation, term: Term, bits: u8) -> Term {

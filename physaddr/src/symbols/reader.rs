@@ -116,8 +116,7 @@ impl<'a> Naming<'a> {
     }
 
     pub fn program(&mut self, binary: BinaryId) -> Option<Rc<Program>> {
-        let (files, depth) =
-            (self.files(binary), self.restriction(binary).map(|restriction| restriction.depth));
+        let (files, depth) = (self.files(binary), self.restriction(binary).map(|own| own.depth));
         if files.elf.is_none() || !self.turn_to(binary) {
             return None;
         }
@@ -157,9 +156,8 @@ impl<'a> Naming<'a> {
         if frames.is_empty() {
             frames.push(Frame::default());
         }
-        let file_name = Some(file_name(&self.files(binary).definition.path))
-            .filter(|name| !name.is_empty())
-            .unwrap_or("[unknown]");
+        let file_name = file_name(&self.files(binary).definition.path);
+        let file_name = if file_name.is_empty() { "[unknown]" } else { file_name };
         for frame in frames.iter_mut().filter(|frame| frame.code.is_empty()) {
             frame.code = format!("{file_name}+{address}").into();
         }

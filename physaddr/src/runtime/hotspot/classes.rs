@@ -151,10 +151,8 @@ fn from_array(vm: Vm<'_>, class: u64) -> Option<Vec<Listed>> {
     let count = u32::from(vm.field::<u16>(class, "InstanceKlass::_java_fields_count")?);
     let array = vm.pointer(class, "InstanceKlass::_fields")?;
     let read = |index: u32| {
-        let [flags, name, signature, _, low, high] = vm
-            .memory
-            .read::<[u16; 6]>(array.wrapping_add(ARRAY_DATA + u64::from(index) * 12))?
-            .map(u32::from);
+        let words: [u16; 6] = vm.memory.read(array.wrapping_add(ARRAY_DATA + u64::from(index) * 12))?;
+        let [flags, name, signature, _, low, high] = words.map(u32::from);
         Some([name, signature, (high << 16 | low) >> 2, flags])
     };
     (0..count.min(MAX_FIELDS)).map(read).collect()

@@ -62,14 +62,13 @@ impl Tables {
             tables.known.insert(name, memory.read(entry.wrapping_add(size))?);
         }
         let vm = tables.over(memory);
-        let flags =
-            entries_of(vm.pointer(0, "JVMFlag::flags")?, vm.get("JVMFlag")?, vm.get("JVMFlag::_name")?);
-        let (address, version) =
-            (vm.get("JVMFlag::_addr"), vm.field(0, "Abstract_VM_Version::_vm_major_version")?);
-        for (entry, name) in flags {
-            let address = address.and_then(|offset| memory.pointer(entry, offset));
-            tables.known.extend(address.map(|address| (format!("-XX:{name}"), address)));
-        }
+        let (first, stride) = (vm.pointer(0, "JVMFlag::flags")?, vm.get("JVMFlag")?);
+        let flags: Vec<(String, u64)> = entries_of(first, stride, vm.get("JVMFlag::_name")?)
+            .into_iter()
+            .filter_map(|(entry, name)| Some((format!("-XX:{name}"), vm.pointer(entry, "JVMFlag::_addr")?)))
+            .collect();
+        let version: i32 = vm.field(0, "Abstract_VM_Version::_vm_major_version")?;
+        tables.known.extend(flags);
         log::info!("a JVM of version {version}; names are known for {VERSIONS:?}");
         VERSIONS.contains(&version).then_some(tables)
     }
@@ -104,7 +103,7 @@ impl Vm<'_> {
     }
 
     /// The text of a `Symbol`.
-    pub fn symbol(&self, symbol: u64) -> Option<String> {
+    fn symbol(&self, symbol: u64) -> Option<String> {
         let mut text = vec![0; self.field::<u16>(symbol, "Symbol::_length")?.min(1024).into()];
         self.memory.fill(symbol.wrapping_add(self.get("Symbol::_body")?), &mut text)?;
         Some(String::from_utf8_lossy(&text).into_owned())
