@@ -121,7 +121,7 @@ impl Debug {
             step.is_exact = *stride == 0;
             next = step.into.as_ref().and_then(|found| self.descend(found, step.offset, stride));
             if let (Some(found), Some(next)) = (&step.into, &mut next) {
-                // What a library's type is made of is its own business too, as far as its user's types are not among it.
+                // What a library's type is made of is its own business too, except for its user's types.
                 let has_private_name = found.name.as_deref().is_none_or(|name| name.starts_with(['_', '(']));
                 is_in_library = found.is_library || (is_in_library && has_private_name);
                 if is_in_library && !found.is_library && found.is_struct() {
