@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process};
@@ -13,6 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::plan::{CommandOutput, Plan};
 use crate::model::chunk::CommandRun;
 use crate::sys::process::{Spawned, spawn_prepared};
+use crate::sys::wait_until;
 use crate::tasks::invoker::Invoker;
 use crate::tasks::procfs;
 
@@ -68,24 +69,14 @@ impl Launched {
     /// Gives those of its processes that run on, with their names. `descendants` need only have the orphans.
     pub fn end(mut self, mut descendants: BTreeSet<u32>) -> Vec<(u32, Arc<str>)> {
         if self.exit_status().is_none() {
-            let (parents, mut found) = (procfs::parents(), vec![self.pid()]);
-            while let Some(pid) = found.pop() {
-                descendants.insert(pid);
-                found.extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
-            }
+            descendants.extend(procfs::with_descendants(vec![self.pid()]));
         }
         drop(self);
-        let ended = Instant::now();
-        loop {
+        wait_until(DESCENDANTS_GRACE, POLL, || {
             descendants.retain(|pid| !procfs::has_exited(*pid));
-            if descendants.is_empty() || ended.elapsed() > DESCENDANTS_GRACE {
-                return descendants
-                    .into_iter()
-                    .filter_map(|pid| Some((pid, procfs::comm(pid, pid)?)))
-                    .collect();
-            }
-            std::thread::sleep(POLL);
-        }
+            descendants.is_empty()
+        });
+        descendants.into_iter().filter_map(|pid| Some((pid, procfs::comm(pid, pid)?))).collect()
     }
 
     pub fn outcome(&mut self) -> CommandRun {
@@ -99,10 +90,7 @@ impl Drop for Launched {
         if self.exit_status().is_none()
             && kill_process(Pid::from_child(&self.spawned.child), Signal::TERM).is_ok()
         {
-            let asked = Instant::now();
-            while self.exit_status().is_none() && asked.elapsed() < GRACE {
-                std::thread::sleep(POLL);
-            }
+            wait_until(GRACE, POLL, || self.exit_status().is_some());
         }
     }
 }

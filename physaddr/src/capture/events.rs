@@ -22,6 +22,7 @@ use crate::sys::perf::{Event, RecordBuffer, Scope};
 /// Timers that fire together would each find the other CPUs stopped, so their starts are spread over the
 /// period. Past this, a wider spread gains nothing and delays the start.
 const MAX_SPREAD: Duration = Duration::from_millis(4);
+const PMU_FIELDS: u32 = perf::PERF_SAMPLE_ADDR | perf::PERF_SAMPLE_DATA_SRC | perf::PERF_SAMPLE_WEIGHT;
 
 fn base_attr(kind: u32, [config, config1, config2]: ConfigWords) -> perf_event_attr {
     let mut attr = perf_event_attr::default();
@@ -37,13 +38,10 @@ pub fn software_attr(event: u32) -> perf_event_attr {
 }
 
 fn set_rate(attr: &mut perf_event_attr, rate: Rate) {
-    match rate {
-        Rate::Period(period) => attr.sample_period = period,
-        Rate::Frequency(frequency) => {
-            attr.sample_freq = frequency;
-            attr.set_freq(1);
-        }
-    }
+    // The two share one field.
+    let (Rate::Period(number) | Rate::Frequency(number)) = rate;
+    attr.sample_period = number;
+    attr.set_freq(matches!(rate, Rate::Frequency(_)).into());
 }
 
 fn narrow(mut attr: perf_event_attr, plan: &Plan) -> perf_event_attr {
@@ -55,8 +53,7 @@ fn narrow(mut attr: perf_event_attr, plan: &Plan) -> perf_event_attr {
 /// The attributes of a PEBS or IBS event, at its highest precision.
 pub fn hardware_attr(event: &MemoryEvent, rate: Rate, plan: &Plan) -> perf_event_attr {
     let mut attr = base_attr(event.pmu_type, event.config);
-    attr.sample_type =
-        (perf::PERF_SAMPLE_ADDR | perf::PERF_SAMPLE_DATA_SRC | perf::PERF_SAMPLE_WEIGHT).into();
+    attr.sample_type = PMU_FIELDS.into();
     attr.set_precise_ip(event.max_precise.into());
     if event.accesses == Accesses::Both {
         // IBS counts in sixteens, and refuses every exclude bit. BPF does its filtering.
@@ -93,11 +90,9 @@ pub fn open_stepping_down<T>(
 }
 
 pub fn describe_failure(what: &str, error: &io::Error) -> anyhow::Error {
-    let refusal =
-        error.raw_os_error().filter(|errno| [libc::EACCES, libc::EPERM, libc::ENOSYS].contains(errno));
     let has_sys_admin = capabilities::has(CapabilitySet::SYS_ADMIN);
-    if let Some(cause) =
-        refusal.and_then(|errno| capabilities::perf_refusal_cause(&Root::host(), errno, has_sys_admin))
+    if let Some(errno @ (libc::EACCES | libc::EPERM | libc::ENOSYS)) = error.raw_os_error()
+        && let Some(cause) = capabilities::perf_refusal_cause(&Root::host(), errno, has_sys_admin)
     {
         return anyhow!("cannot open {what}: {cause}");
     }
@@ -118,16 +113,21 @@ pub fn buffer_for(event: Event, bytes: usize) -> Result<RecordBuffer> {
     })
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Plain,
+    /// Of a PMU beside the timer. The run goes on whatever becomes of it.
+    Optional,
+    Timer,
+}
+
 #[derive(Default)]
 pub struct Events {
     /// With their CPUs. Group leaders come after their members, and so are enabled last.
-    opened: Vec<(u32, Event)>,
-    /// Those of a PMU beside the timer. The run goes on whatever becomes of them.
-    optional: Vec<(u32, Event)>,
+    opened: Vec<(u32, Role, Arc<Event>)>,
     /// Some event's instruction addresses are one past the access.
     pub has_skid: bool,
-    /// The timers, and the time over which to start them.
-    timers: Vec<(u32, Arc<Event>)>,
+    /// The time over which to start the timers.
     spread: Duration,
 }
 
@@ -137,18 +137,15 @@ impl Events {
         if let Some(watchpoint) = plan.watchpoint {
             return Self::watch(&[watchpoint], plan, cpus, &programs.sampler("on_watch")?);
         }
-        let mut open = |(source, rate): (Source, Rate)| {
-            let mut events = Self::default();
-            match source.is_hardware() {
-                true => events.open_hardware(&chosen.hardware, rate, plan, cpus, programs),
-                false => events.open_software((source, rate), chosen.is_inherited, plan, cpus, programs),
-            }
-            .map(|()| events)
+        let mut open = |(source, rate): (Source, Rate)| match source {
+            Source::Pebs | Source::Ibs => Self::hardware(&chosen.hardware, rate, plan, cpus, programs),
+            Source::Timer => Self::timer(rate, plan, cpus, &programs.sampler("on_timer")?),
+            _ => Self::faults(rate, chosen.is_inherited, plan, cpus, &programs.sampler("on_address")?),
         };
         let mut events = open((chosen.source, chosen.rate))?;
         match chosen.beside.map(open) {
             Some(timers) if chosen.source != Source::Timer => events.extend(timers?),
-            Some(Ok(pmu)) => events.optional = pmu.opened,
+            Some(Ok(pmu)) => events.extend(pmu.in_role(Role::Optional)),
             Some(Err(error)) => {
                 log::info!("{error:#}");
                 let message = "using the timer alone, since the PMU's events did not open; -v says why";
@@ -160,139 +157,114 @@ impl Events {
         Ok(events)
     }
 
-    fn open_hardware(
-        &mut self,
+    fn hardware(
         hardware: &[MemoryEvent],
         rate: Rate,
         plan: &Plan,
         cpus: &[u32],
         programs: &mut Programs,
-    ) -> Result<()> {
-        let online = Root::host().online_cpus();
+    ) -> Result<Self> {
+        let (mut events, online) = (Self::default(), Root::host().online_cpus());
         for event in hardware {
             let name = if event.accesses == Accesses::Stores { "on_store" } else { "on_address" };
             let program = programs.sampler(name)?;
+            let mut add = |cpu: u32| {
+                let open = |attr, leader: Option<&Event>| Event::open(attr, Scope::Cpu(cpu), leader);
+                let leader = leader_attr(event, plan).map(|attr| open(attr, None)).transpose()?;
+                let attr = hardware_attr(event, rate, plan);
+                let (opened, precision) = open_stepping_down(attr, |attr| open(attr, leader.as_ref()))?;
+                opened.attach(program.as_fd())?;
+                events.has_skid |= precision == 1;
+                events
+                    .opened
+                    .extend([opened].into_iter().chain(leader).map(|own| (cpu, Role::Plain, own.into())));
+                Ok(())
+            };
             let has_event =
                 |cpu: &&u32| online.contains(cpu) && event.cpus.as_ref().is_none_or(|own| own.contains(cpu));
             for cpu in cpus.iter().filter(has_event) {
-                self.add_hardware(event, rate, plan, *cpu, &program)
-                    .map_err(|error| describe_failure(&event.pmu, &error))?;
+                add(*cpu).map_err(|error| describe_failure(&event.pmu, &error))?;
             }
-        }
-        Ok(())
-    }
-
-    fn open_software(
-        &mut self,
-        (source, rate): (Source, Rate),
-        is_inherited: bool,
-        plan: &Plan,
-        cpus: &[u32],
-        programs: &mut Programs,
-    ) -> Result<()> {
-        let (program, kinds): (&str, &[u32]) = match source {
-            Source::Timer => ("on_timer", &[perf::PERF_COUNT_SW_CPU_CLOCK]),
-            // These two fire once a fault is handled. A retried fault counts as major.
-            _ => ("on_address", &[perf::PERF_COUNT_SW_PAGE_FAULTS_MIN, perf::PERF_COUNT_SW_PAGE_FAULTS_MAJ]),
-        };
-        let (program, first) = (programs.sampler(program)?, self.opened.len());
-        for kind in kinds {
-            let mut attr = narrow(software_attr(*kind), plan);
-            set_rate(&mut attr, rate);
-            attr.set_exclude_idle((source == Source::Timer).into());
-            attr.sample_type = match rate {
-                _ if source == Source::Timer => 0,
-                Rate::Period(_) => perf::PERF_SAMPLE_ADDR,
-                Rate::Frequency(_) => {
-                    perf::PERF_SAMPLE_ADDR | perf::PERF_SAMPLE_DATA_SRC | perf::PERF_SAMPLE_WEIGHT
-                }
-            }
-            .into();
-            match plan.stand_in {
-                _ if source == Source::Timer => {}
-                Some(StandIn::Refusing) => attr.config = u64::MAX,
-                Some(StandIn::Nonsense) => {
-                    attr.set_freq(0);
-                    attr.sample_period = 1;
-                }
-                Some(StandIn::Sound) | None => {}
-            }
-            self.add_on_each(attr, cpus, is_inherited, &program)
-                .map_err(|error| describe_failure("the sampling event", &error))?;
-        }
-        if let (Source::Timer, Rate::Period(period_ns)) = (source, rate) {
-            self.timers = self.opened.drain(first..).map(|(cpu, timer)| (cpu, Arc::new(timer))).collect();
-            self.spread = Duration::from_nanos(period_ns).min(MAX_SPREAD);
-        }
-        Ok(())
-    }
-
-    /// CPU-wide, so that threads need no events of their own, whenever they start.
-    pub fn watch(watchpoints: &[Watchpoint], plan: &Plan, cpus: &[u32], program: &OwnedFd) -> Result<Self> {
-        let mut events = Self::default();
-        for watchpoint in watchpoints {
-            let mut attr = narrow(
-                base_attr(perf::PERF_TYPE_BREAKPOINT, [0, watchpoint.address.0, watchpoint.bytes.into()]),
-                plan,
-            );
-            attr.bp_type =
-                if watchpoint.writes_only { perf::HW_BREAKPOINT_W } else { perf::HW_BREAKPOINT_RW };
-            (attr.sample_period, attr.sample_type) = (1, perf::PERF_SAMPLE_ADDR.into());
-            events
-                .add_on_each(attr, cpus, false, program)
-                .map_err(|error| describe_failure("a watchpoint", &error))?;
         }
         Ok(events)
     }
 
-    fn add_on_each(
-        &mut self,
-        attr: perf_event_attr,
+    fn timer(rate: Rate, plan: &Plan, cpus: &[u32], program: &OwnedFd) -> Result<Self> {
+        let mut attr = narrow(software_attr(perf::PERF_COUNT_SW_CPU_CLOCK), plan);
+        set_rate(&mut attr, rate);
+        attr.set_exclude_idle(1);
+        let timers = Self::on_each(&[attr], cpus, false, program)
+            .map_err(|error| describe_failure("the sampling event", &error))?;
+        let spread = Duration::from_nanos(attr.sample_period).min(MAX_SPREAD);
+        Ok(Self { spread, ..timers.in_role(Role::Timer) })
+    }
+
+    fn faults(rate: Rate, is_inherited: bool, plan: &Plan, cpus: &[u32], program: &OwnedFd) -> Result<Self> {
+        // These two fire once a fault is handled. A retried fault counts as major.
+        let attrs = [perf::PERF_COUNT_SW_PAGE_FAULTS_MIN, perf::PERF_COUNT_SW_PAGE_FAULTS_MAJ].map(|kind| {
+            let mut attr = narrow(software_attr(kind), plan);
+            set_rate(&mut attr, rate);
+            attr.sample_type =
+                if let Rate::Period(_) = rate { perf::PERF_SAMPLE_ADDR } else { PMU_FIELDS }.into();
+            match plan.stand_in {
+                Some(StandIn::Refusing) => attr.config = u64::MAX,
+                Some(StandIn::Nonsense) => set_rate(&mut attr, Rate::Period(1)),
+                Some(StandIn::Sound) | None => {}
+            }
+            attr
+        });
+        Self::on_each(&attrs, cpus, is_inherited, program)
+            .map_err(|error| describe_failure("the sampling event", &error))
+    }
+
+    /// CPU-wide, so that threads need no events of their own, whenever they start.
+    pub fn watch(watchpoints: &[Watchpoint], plan: &Plan, cpus: &[u32], program: &OwnedFd) -> Result<Self> {
+        let attr_for = |&Watchpoint { address, bytes, writes_only }: &Watchpoint| {
+            let mut attr = narrow(base_attr(perf::PERF_TYPE_BREAKPOINT, [0, address.0, bytes.into()]), plan);
+            attr.bp_type = if writes_only { perf::HW_BREAKPOINT_W } else { perf::HW_BREAKPOINT_RW };
+            (attr.sample_period, attr.sample_type) = (1, perf::PERF_SAMPLE_ADDR.into());
+            attr
+        };
+        let attrs: Vec<perf_event_attr> = watchpoints.iter().map(attr_for).collect();
+        Self::on_each(&attrs, cpus, false, program).map_err(|error| describe_failure("a watchpoint", &error))
+    }
+
+    fn on_each(
+        attrs: &[perf_event_attr],
         cpus: &[u32],
         is_inherited: bool,
         program: &OwnedFd,
-    ) -> io::Result<()> {
-        for (cpu, event) in open_on_each(attr, cpus, is_inherited)? {
-            event.attach(program.as_fd())?;
-            self.opened.push((cpu, event));
+    ) -> io::Result<Self> {
+        let mut events = Self::default();
+        for attr in attrs {
+            for (cpu, event) in open_on_each(*attr, cpus, is_inherited)? {
+                event.attach(program.as_fd())?;
+                events.opened.push((cpu, Role::Plain, event.into()));
+            }
         }
-        Ok(())
+        Ok(events)
     }
 
-    fn add_hardware(
-        &mut self,
-        event: &MemoryEvent,
-        rate: Rate,
-        plan: &Plan,
-        cpu: u32,
-        program: &OwnedFd,
-    ) -> io::Result<()> {
-        let leader =
-            leader_attr(event, plan).map(|attr| Event::open(attr, Scope::Cpu(cpu), None)).transpose()?;
-        let (opened, precision) = open_stepping_down(hardware_attr(event, rate, plan), |attr| {
-            Event::open(attr, Scope::Cpu(cpu), leader.as_ref())
-        })?;
-        opened.attach(program.as_fd())?;
-        self.has_skid |= precision == 1;
-        self.opened.extend([opened].into_iter().chain(leader).map(|event| (cpu, event)));
-        Ok(())
+    fn in_role(mut self, role: Role) -> Self {
+        self.opened.iter_mut().for_each(|(_, own, _)| *own = role);
+        self
+    }
+
+    fn having(&self, role: Role) -> impl Iterator<Item = (&u32, &Arc<Event>)> {
+        self.opened.iter().filter(move |(_, own, _)| *own == role).map(|(cpu, _, event)| (cpu, event))
     }
 
     pub fn enable(&self) -> io::Result<()> {
-        self.opened.iter().try_for_each(|(_, event)| event.enable())?;
-        self.optional.iter().for_each(|(_, event)| drop(event.enable()));
+        self.having(Role::Plain).try_for_each(|(_, event)| event.enable())?;
+        self.having(Role::Optional).for_each(|(_, event)| drop(event.enable()));
+        let (timers, spread_ns) = (self.timers().count() as u32, self.spread.as_nanos());
         let mut first_timer: Option<Instant> = None;
-        for (position, (_, timer)) in (0..).zip(&self.timers) {
+        for (position, (_, timer)) in (0..).zip(self.timers()) {
             if let Some(first) = first_timer {
-                let phase = self.spread * position / self.timers.len() as u32;
+                let phase = self.spread * position / timers;
                 // A phase that has passed, as when we were preempted, comes again a period later.
-                let is_due = || {
-                    let late = first.elapsed().checked_sub(phase);
-                    late.is_some_and(|late| {
-                        late.as_nanos() % self.spread.as_nanos() < self.spread.as_nanos() / 4
-                    })
-                };
-                while !is_due() {}
+                let is_due = |late: Duration| late.as_nanos() % spread_ns < spread_ns / 4;
+                while !first.elapsed().checked_sub(phase).is_some_and(is_due) {}
             }
             timer.enable()?;
             first_timer.get_or_insert_with(Instant::now);
@@ -301,36 +273,30 @@ impl Events {
     }
 
     pub fn close(&mut self, cpu: u32) {
-        self.opened.retain(|(own, _)| *own != cpu);
-        self.optional.retain(|(own, _)| *own != cpu);
-        self.timers.retain(|(own, _)| *own != cpu);
+        self.opened.retain(|(own, ..)| *own != cpu);
     }
 
     pub fn extend(&mut self, more: Self) {
         self.opened.extend(more.opened);
-        self.optional.extend(more.optional);
-        self.timers.extend(more.timers);
         self.spread = self.spread.max(more.spread);
     }
 
     /// With their CPUs, and without the optional ones.
-    pub fn all(&self) -> impl Iterator<Item = (&u32, &Event)> {
-        let timers = self.timers.iter().map(|(cpu, timer)| (cpu, &**timer));
-        self.opened.iter().map(|(cpu, event)| (cpu, event)).chain(timers)
+    pub fn all(&self) -> impl Iterator<Item = (&u32, &Arc<Event>)> {
+        self.having(Role::Plain).chain(self.timers())
     }
 
-    pub fn timers(&self) -> &[(u32, Arc<Event>)] {
-        &self.timers
+    pub fn timers(&self) -> impl Iterator<Item = (&u32, &Arc<Event>)> {
+        self.having(Role::Timer)
     }
 
     pub fn disable(&self) {
         // This fails only for an event that is already dead.
-        self.all().for_each(|(_, event)| drop(event.disable()));
-        self.optional.iter().for_each(|(_, event)| drop(event.disable()));
+        self.opened.iter().for_each(|(.., event)| drop(event.disable()));
     }
 
     pub fn count(&self) -> Option<u64> {
-        self.opened.iter().map(|(_, event)| event.count().ok()).sum()
+        self.having(Role::Plain).map(|(_, event)| event.count().ok()).sum()
     }
 }
 

@@ -58,9 +58,8 @@ impl Capture {
         chunk.kernel_samples = chunk.is_last.then(|| taken.saturating_sub(health.confirming));
         // Only a tick resets the kernel's count of samples, so without one it throttles at any rate, until the next.
         let is_tickless = |cpus: Vec<u32>| sideband.throttled_cpus.iter().all(|cpu| cpus.contains(cpu));
-        let throttling_cause = if throttled > 0
-            && Root::host().list("sys/devices/system/cpu/nohz_full").is_some_and(is_tickless)
-        {
+        let nohz_full = || Root::host().list("sys/devices/system/cpu/nohz_full");
+        let throttling_cause = if throttled > 0 && nohz_full().is_some_and(is_tickless) {
             "the kernel pauses sampling on a nohz_full CPU for a tick now and then; to lose less, raise kernel.perf_event_max_sample_rate"
         } else {
             "the kernel throttled sampling; lower the rate, or raise kernel.perf_event_max_sample_rate"

@@ -33,8 +33,8 @@ use self::rest::Rest;
 use self::ring::{Ring, next_poll_interval};
 use self::sideband::Sideband;
 use self::source::Chosen;
-pub use self::start::Opened;
 use self::targets::Targets;
+use crate::sys::memory::SharedWords;
 use crate::sys::monotonic_ns;
 
 /// A long window still yields a chunk this often, with whatever has left the kernel.
@@ -52,6 +52,8 @@ pub struct Capture {
     cpus: Vec<u32>,
     hotplugs: Hotplugs,
     pub programs: Programs,
+    /// The kernel's table of recipes, if the source needs one, until a decoder takes it.
+    pub recipes: Option<SharedWords>,
     pub ring: Ring,
     targets: Targets,
     health: Health,

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::Map;
+use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::{Iter, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use physaddr_common::abi::{
@@ -32,13 +32,8 @@ pub struct Sizes {
     pub calls: u32,
 }
 
-impl Sizes {
-    /// For a run that takes no samples.
-    pub const NONE: Self = Self { cpus: 1, ring_bytes: 1 << 16, recipe_words: 1, target_words: 1, calls: 1 };
-}
-
 pub struct Programs {
-    pub ebpf: Ebpf,
+    ebpf: Ebpf,
     pub offsets: Offsets,
     pub control: SharedWords,
     mailbox: SharedWords,
@@ -64,27 +59,23 @@ fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
     let is_locked_memory_limited = btf::host_types().is_ok_and(|types| types.are_maps_locked)
         && getrlimit(Resource::Memlock).current.is_some();
     match errno {
-        Some(libc::ENOMEM) => {
-            return anyhow!(
-                "out of memory for the BPF maps; raise `ulimit -v`, or lower --recipe-memory and --ring-size"
-            );
-        }
-        Some(libc::EPERM) if is_locked_memory_limited => {
-            return anyhow!(
-                "this kernel counts BPF maps as locked memory, which is limited; raise `ulimit -l`, or add CAP_SYS_RESOURCE"
-            );
-        }
+        Some(libc::ENOMEM) => anyhow!(
+            "out of memory for the BPF maps; raise `ulimit -v`, or lower --recipe-memory and --ring-size"
+        ),
+        Some(libc::EPERM) if is_locked_memory_limited => anyhow!(
+            "this kernel counts BPF maps as locked memory, which is limited; raise `ulimit -l`, or add CAP_SYS_RESOURCE"
+        ),
         // arm64's JIT inlines some helpers, and the interpreter cannot stand in for it.
         Some(libc::EINVAL) if is_jit_off() => {
-            return anyhow!(
-                "this kernel needs its BPF JIT, which is off; run `sysctl net.core.bpf_jit_enable=1`"
-            );
+            anyhow!("this kernel needs its BPF JIT, which is off; run `sysctl net.core.bpf_jit_enable=1`")
         }
-        _ => {}
+        _ => {
+            let fix = capabilities::refusal_cause(&Root::host())
+                .unwrap_or("run `physaddr doctor`, or add -v for the kernel's own words");
+            let cause = last.lines().next().unwrap_or_default();
+            anyhow!("the kernel refused physaddr's BPF program ({cause}): {fix}")
+        }
     }
-    let fix = capabilities::refusal_cause(&Root::host())
-        .unwrap_or("run `physaddr doctor`, or add -v for the kernel's own words");
-    anyhow!("the kernel refused physaddr's BPF program ({}): {fix}", last.lines().next().unwrap_or_default())
 }
 
 impl Programs {
@@ -146,6 +137,12 @@ impl Programs {
 
     pub fn share(&self, name: &str, bytes: usize) -> Result<SharedWords> {
         share(&self.ebpf, name, bytes)
+    }
+
+    /// The map stays here too, for the programs that are linked later.
+    pub fn ring(&self, name: &str) -> Result<RingBuf<MapData>> {
+        let Some(Map::RingBuf(map)) = self.ebpf.map(name) else { return Err(anyhow!(missing(name))) };
+        Ok(Map::RingBuf(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?).try_into()?)
     }
 
     fn program(&mut self, name: &str) -> Result<&mut Program> {
@@ -315,7 +312,8 @@ impl Programs {
     }
 
     pub fn without_sampling() -> Result<Self> {
-        Self::load(Config::new_zeroed(), &Sizes::NONE)
+        let sizes = Sizes { cpus: 1, ring_bytes: 1 << 16, recipe_words: 1, target_words: 1, calls: 1 };
+        Self::load(Config::new_zeroed(), &sizes)
     }
 }
 

@@ -80,7 +80,7 @@ impl Rest {
     pub fn new(programs: &mut Programs, period_ns: u64) -> Result<Self> {
         programs.load_raw("rest")?;
         programs.load_raw("on_switch")?;
-        let arrivals = RingBuf::try_from(programs.ebpf.take_map("ARRIVALS").context("no ARRIVALS map")?)?;
+        let arrivals = programs.ring("ARRIVALS")?;
         let ((reader, writer), stopped) = (std::io::pipe()?, Stopped::default());
         let shared = stopped.clone();
         let thread = std::thread::Builder::new()

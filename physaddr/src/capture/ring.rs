@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use physaddr_common::abi::{Allocation, Count, HeapEvent, Miss, StackHead, drained, origin, tag};
 use physaddr_common::arch::is_kernel;
@@ -31,18 +31,10 @@ fn own_samples(count: &Count) -> u64 {
     if count.key.origin == origin::BESIDE { 0 } else { count.samples.into() }
 }
 
-pub enum HeapChange {
-    Freed(HeapEvent),
-    Allocated(Box<Allocation>),
-}
-
-impl HeapChange {
-    pub fn event(&self) -> &HeapEvent {
-        match self {
-            Self::Freed(event) => event,
-            Self::Allocated(allocation) => &allocation.event,
-        }
-    }
+pub struct HeapChange {
+    pub event: HeapEvent,
+    /// `None` if the block was freed.
+    pub allocation: Option<Box<Allocation>>,
 }
 
 pub struct StackRecord {
@@ -67,11 +59,9 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new(programs: &mut Programs, bytes: u32) -> Result<Self> {
-        let buffer =
-            crate::sys::register(RingBuf::try_from(programs.ebpf.take_map("RING").context("no RING map")?)?)?;
+    pub fn new(programs: &Programs, bytes: u32) -> Result<Self> {
         Ok(Self {
-            buffer,
+            buffer: crate::sys::register(programs.ring("RING")?)?,
             capacity: bytes as usize,
             poll_interval: Some(MIN_POLL_INTERVAL),
             counts: Vec::new(),
@@ -115,11 +105,11 @@ impl Ring {
                     self.counts.extend_from_slice(counts);
                 }
                 Ok((tag::FREE, _)) if let Ok(event) = HeapEvent::read_from_bytes(&record) => {
-                    self.heap_changes.push(HeapChange::Freed(event))
+                    self.heap_changes.push(HeapChange { event, allocation: None })
                 }
-                Ok((tag::ALLOCATION, _)) if let Ok(allocation) = Allocation::read_from_bytes(&record) => {
-                    self.heap_changes.push(HeapChange::Allocated(allocation.into()))
-                }
+                Ok((tag::ALLOCATION, _)) if let Ok(allocation) = Allocation::read_from_bytes(&record) => self
+                    .heap_changes
+                    .push(HeapChange { event: allocation.event, allocation: Some(allocation.into()) }),
                 Ok((tag::STACK, _))
                     if let Ok((head, rest)) = StackHead::read_from_prefix(&record)
                         && let Ok(words) = <[u64]>::ref_from_bytes(rest) =>

@@ -1,6 +1,7 @@
 //! Reads the kernel's records of mappings, names, forks and exits, and of throttling.
 
-use std::task::Poll;
+use std::os::fd::AsRawFd;
+use std::task::{Context, Poll};
 
 use anyhow::Result;
 use perf_event_open_sys::bindings as perf;
@@ -19,6 +20,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// An mmap record with the longest path.
 const MAX_RECORD_BYTES: usize = 4200;
 
+#[derive(Default)]
 pub struct Sideband {
     buffers: Vec<(u32, AsyncFd<RecordBuffer>)>,
     pub is_inherited: bool,
@@ -30,6 +32,12 @@ pub struct Sideband {
     pub throttled_ns: u64,
     pub throttled_cpus: FxHashSet<u32>,
     pub bytes: u64,
+}
+
+fn take_wakeup(source: &AsyncFd<impl AsRawFd>, context: &mut Context<'_>) -> bool {
+    let Poll::Ready(Ok(mut guard)) = source.poll_read_ready(context) else { return false };
+    guard.clear_ready();
+    true
 }
 
 impl Sideband {
@@ -49,17 +57,8 @@ impl Sideband {
         let with_buffer = |(cpu, event): (u32, Event)| Ok((cpu, register(buffer_for(event, BUFFER_BYTES)?)?));
         let events = open_on_each(attr, cpus, is_inherited)
             .map_err(|error| describe_failure("the event that follows mappings", &error))?;
-        Ok(Self {
-            buffers: events.into_iter().map(with_buffer).collect::<Result<_>>()?,
-            is_inherited,
-            unmaps: None,
-            polled_ns: monotonic_ns(),
-            held: Vec::new(),
-            throttled_since: FxHashMap::default(),
-            throttled_ns: 0,
-            throttled_cpus: FxHashSet::default(),
-            bytes: 0,
-        })
+        let buffers = events.into_iter().map(with_buffer).collect::<Result<_>>()?;
+        Ok(Self { buffers, is_inherited, polled_ns: monotonic_ns(), ..Self::default() })
     }
 
     /// Whatever the old buffer still holds is dropped.
@@ -82,20 +81,11 @@ impl Sideband {
     /// Returns once some CPU's buffer has begun to fill.
     pub async fn woken(&self) {
         std::future::poll_fn(|context| {
-            let mut outcome = Poll::Pending;
+            let mut is_woken = self.unmaps.as_ref().is_some_and(|unmaps| take_wakeup(&unmaps.ring, context));
             for (_, buffer) in &self.buffers {
-                if let Poll::Ready(Ok(mut guard)) = buffer.poll_read_ready(context) {
-                    guard.clear_ready();
-                    outcome = Poll::Ready(());
-                }
+                is_woken |= take_wakeup(buffer, context);
             }
-            if let Some(Poll::Ready(Ok(mut guard))) =
-                self.unmaps.as_ref().map(|unmaps| unmaps.ring.poll_read_ready(context))
-            {
-                guard.clear_ready();
-                outcome = Poll::Ready(());
-            }
-            outcome
+            if is_woken { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
     }

@@ -64,14 +64,6 @@ impl Chosen {
     }
 }
 
-/// What the machine advertises of a hardware source.
-pub fn advertised(root: &Root, source: Source, plan: &Plan) -> Vec<MemoryEvent> {
-    match source {
-        Source::Pebs => pmu::pebs_events(root, plan.min_latency.unwrap_or(DEFAULT_MIN_LATENCY)),
-        _ => pmu::ibs_events(root, plan.min_latency),
-    }
-}
-
 /// `trial` says why a source's events do not work, if they do not.
 pub fn choose(
     root: &Root,
@@ -90,7 +82,11 @@ pub fn choose(
     };
     for candidate in candidates {
         let name = crate::model::facts::json_name(candidate).to_uppercase();
-        let events = if candidate.is_hardware() { advertised(root, *candidate, plan) } else { Vec::new() };
+        let events = match candidate {
+            Source::Pebs => pmu::pebs_events(root, plan.min_latency.unwrap_or(DEFAULT_MIN_LATENCY)),
+            Source::Ibs => pmu::ibs_events(root, plan.min_latency),
+            _ => Vec::new(),
+        };
         let outcome = match (candidate.is_hardware(), events.is_empty()) {
             (false, _) => Ok(()),
             (true, true) => Err("this machine's PMU does not offer it, as is usual in a VM".to_owned()),
@@ -113,21 +109,15 @@ pub fn choose(
         (source, beside) = (Source::Timer, Some((source, rate_for(root, source, plan.rate)?)));
     } else if source.is_hardware() {
         beside = Some((Source::Timer, rate_for(root, Source::Timer, None)?));
-        warnings.push(Warning::new(
-            "source-unverified",
-            "this source is not yet verified on hardware; --source timer is",
-        ));
+        let message = "this source is not yet verified on hardware; --source timer is";
+        warnings.push(Warning::new("source-unverified", message));
     } else if plan.stand_in.is_some() && source == Source::Timer {
         beside = Some((Source::Faults, Rate::Frequency(default_frequency(1))));
     }
-    if plan.min_latency.is_some()
-        && source != Source::Pebs
-        && !(source == Source::Ibs && pmu::ibs_filters_latency(root))
-    {
-        warnings.push(Warning::new(
-            "ldlat-ignored",
-            "--ldlat has no effect: this source cannot filter by latency",
-        ));
+    let can_filter = || source == Source::Pebs || (source == Source::Ibs && pmu::ibs_filters_latency(root));
+    if plan.min_latency.is_some() && !can_filter() {
+        let message = "--ldlat has no effect: this source cannot filter by latency";
+        warnings.push(Warning::new("ldlat-ignored", message));
     }
     if source == Source::Watch || plan.confirm {
         check_watchpoints(root, crate::isa::host_arch())?;
@@ -137,10 +127,7 @@ pub fn choose(
 }
 
 fn rate_for(root: &Root, source: Source, asked: Option<Rate>) -> Result<Rate> {
-    let limit = root
-        .text("proc/sys/kernel/perf_event_max_sample_rate")
-        .and_then(|limit| limit.parse().ok())
-        .unwrap_or(100_000);
+    let limit = root.number("proc/sys/kernel/perf_event_max_sample_rate").unwrap_or(100_000);
     let frequency = default_frequency(root.online_cpus().len());
     Ok(match (source, asked) {
         (Source::Watch, _) | (Source::Faults, None) => Rate::Period(1),
@@ -180,14 +167,11 @@ pub fn try_on_self(events: &[MemoryEvent]) -> Result<(), String> {
         let leader =
             leader_attr(event, &plan).map(|attr| Event::open(attr, Scope::ThisThread, None)).transpose()?;
         let attr = hardware_attr(event, Rate::Period(2000), &plan);
+        let on_thread = |attr| Event::open(attr, Scope::ThisThread, leader.as_ref());
+        // IBS had only CPU-wide events before Linux 6.2.
+        let on_cpu = |attr| Event::open(attr, Scope::Cpu(rustix::thread::sched_getcpu() as u32), None);
         let (opened, _) =
-            open_stepping_down(attr, |attr| Event::open(attr, Scope::ThisThread, leader.as_ref()))
-                // IBS had only CPU-wide events before Linux 6.2.
-                .or_else(|_| {
-                    open_stepping_down(attr, |attr| {
-                        Event::open(attr, Scope::Cpu(rustix::thread::sched_getcpu() as u32), None)
-                    })
-                })?;
+            open_stepping_down(attr, on_thread).or_else(|_| open_stepping_down(attr, on_cpu))?;
         let buffer = RecordBuffer::new(opened, 1 << 14)?;
         [&buffer.event].into_iter().chain(&leader).try_for_each(Event::enable)?;
         Ok((buffer, leader))
@@ -197,10 +181,9 @@ pub fn try_on_self(events: &[MemoryEvent]) -> Result<(), String> {
     let mut memory = vec![1u8; 8 << 20];
     let started = Instant::now();
     while started.elapsed() < Duration::from_millis(50) {
-        std::hint::black_box(&mut memory)
-            .iter_mut()
-            .step_by(4160)
-            .for_each(|byte| *byte = byte.wrapping_add(1));
+        for byte in std::hint::black_box(&mut memory).iter_mut().step_by(4160) {
+            *byte = byte.wrapping_add(1);
+        }
         for (buffer, _) in &mut opened {
             let has_address = |record: Record<'_>| {
                 record.kind == PERF_RECORD_SAMPLE

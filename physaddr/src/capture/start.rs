@@ -21,7 +21,6 @@ use super::unmaps::Unmaps;
 use super::{Capture, Clock};
 use crate::machine::{Root, capabilities};
 use crate::model::facts::Source;
-use crate::sys::memory::SharedWords;
 use crate::sys::monotonic_ns;
 use crate::tasks::procfs;
 
@@ -76,20 +75,9 @@ fn chosen_cpus(plan: &Plan, online: &[u32], present: &[u32]) -> Result<Vec<u32>>
     }
 }
 
-/// What [`Capture::open`] hands to the reader of the records.
-pub struct Opened<'a> {
-    pub plan: &'a Plan,
-    pub programs: &'a mut Programs,
-    pub sideband: Sideband,
-    /// The kernel's table of recipes, if the source needs one.
-    pub recipes: Option<SharedWords>,
-    /// The processes that are known to be among the targets.
-    pub pids: Vec<u32>,
-}
-
 impl Capture {
-    /// Nothing is sampled until [`Self::begin`]. `attach` runs while further programs can still be linked to the ring.
-    pub fn open<T>(plan: Plan, attach: impl FnOnce(Opened<'_>) -> Result<T>) -> Result<(Self, T)> {
+    /// Nothing is sampled until [`Self::begin`]. Also gives the pids that are known to be targets.
+    pub fn open(plan: Plan) -> Result<(Self, Sideband, Vec<u32>)> {
         if let Target::Processes(ids) | Target::Threads(ids) = &plan.target {
             targets::processes_of(ids)?;
         }
@@ -128,38 +116,34 @@ impl Capture {
         sideband.hear_throttling(&events);
         let mut targets = Targets::new(config.filter, &programs)?;
         let pids = targets.install(&plan, &mut programs)?;
-        let attached = attach(Opened { plan: &plan, programs: &mut programs, sideband, recipes, pids })?;
-        if plan.waits {
-            programs.hook("on_woken", "sys_exit")?;
-            programs.hook("on_wait", "sys_enter")?;
-        }
         let rest = match chosen.timer_period_ns() {
             Some(period_ns) if plan.target != Target::Machine => Some(Rest::new(&mut programs, period_ns)?),
             _ => None,
         };
-        let ring = Ring::new(&mut programs, ring_bytes)?;
-        let (command, health, clock) = Default::default();
-        Ok((
-            Self {
-                rest,
-                events,
-                command,
-                plan,
-                chosen,
-                cpus,
-                hotplugs,
-                programs,
-                ring,
-                targets,
-                health,
-                clock,
-            },
-            attached,
-        ))
+        let capture = Self {
+            rest,
+            events,
+            command: None,
+            plan,
+            chosen,
+            cpus,
+            hotplugs,
+            ring: Ring::new(&programs, ring_bytes)?,
+            programs,
+            recipes,
+            targets,
+            health: Default::default(),
+            clock: Clock::default(),
+        };
+        Ok((capture, sideband, pids))
     }
 
     /// Begins to sample, and starts any command. `prepare` gets the command's pid before it runs.
     pub fn begin(&mut self, prepare: impl FnOnce(u32) -> Result<()>) -> Result<()> {
+        if self.plan.waits {
+            self.programs.hook("on_woken", "sys_exit")?;
+            self.programs.hook("on_wait", "sys_enter")?;
+        }
         let (plan, control) = (&self.plan, &self.programs.control);
         let start_ns = monotonic_ns() + plan.delay.as_nanos() as u64;
         self.clock = Clock { start_ns, drained_ns: start_ns, chunk_ns: start_ns, ram_reviewed_ns: start_ns };

@@ -132,28 +132,18 @@ impl Targets {
         })
     }
 
-    fn add_processes(&self, mut found: Vec<u32>, with_descendants: bool) -> Vec<u32> {
-        let mut members = BTreeSet::new();
-        let list_parents = || if with_descendants { procfs::parents() } else { Vec::new() };
-        let mut parents = list_parents();
-        loop {
-            let known = members.len();
-            while let Some(pid) = found.pop() {
-                if pid != std::process::id() && members.insert(pid) {
-                    self.add(pid);
-                    found
-                        .extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
-                }
+    fn add_processes(&self, pids: Vec<u32>, with_descendants: bool) -> Vec<u32> {
+        let mut members: BTreeSet<u32> = pids.into_iter().filter(|pid| *pid != std::process::id()).collect();
+        let mut new: Vec<u32> = members.iter().copied().collect();
+        while !new.is_empty() {
+            new.drain(..).for_each(|pid| self.add(pid));
+            if with_descendants {
+                // A child born after the listing, to a parent not yet in the map, shows in the next listing.
+                let listed = procfs::with_descendants(members.iter().copied().collect());
+                new.extend(listed.into_iter().filter(|pid| members.insert(*pid)));
             }
-            if members.len() == known {
-                return members.into_iter().collect();
-            }
-            // A child born after the listing, to a parent not yet in the map, shows in the next listing.
-            parents = list_parents();
-            found.extend(
-                parents.iter().filter(|(_, parent)| members.contains(parent)).map(|(child, _)| *child),
-            );
         }
+        members.into_iter().collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Follows `munmap` and `mremap`, of which perf has no record.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use physaddr_common::abi::{Control, Unmap};
 use tokio::io::unix::AsyncFd;
@@ -26,7 +26,7 @@ impl Unmaps {
             .hook("on_mmap_lock", "mmap_lock_acquire_returned")
             .or_else(|_| programs.hook("on_system_call", "sys_enter"))?;
         let hooks = [on_call, programs.hook("on_room_found", "vm_unmapped_area")?];
-        let ring = RingBuf::try_from(programs.ebpf.take_map("UNMAPS").context("no UNMAPS map")?)?;
+        let ring = programs.ring("UNMAPS")?;
         let control = programs.share("CONTROL", size_of::<Control>())?;
         Ok(Self { ring: crate::sys::register(ring)?, control, hooks, lost: 0 })
     }

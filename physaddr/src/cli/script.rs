@@ -111,10 +111,8 @@ pub fn run(args: Args) -> Result<Status> {
     };
     if is_complete {
         let Printer { translated, skipped, lost, .. } = printer;
-        say(&format!(
-            "{} samples: {translated} translated, {skipped} skipped, {lost} lost",
-            translated + skipped
-        ));
+        let samples = translated + skipped;
+        say(&format!("{samples} samples: {translated} translated, {skipped} skipped, {lost} lost"));
     }
     Ok(command_status(command.as_ref()).unwrap_or(Status::Done))
 }

@@ -1,5 +1,6 @@
 //! Tries each thing that physaddr needs, and gives the fix for what fails.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -32,36 +33,30 @@ pub struct Check {
     pub fix: Option<String>,
 }
 
-/// Every error here reads "cause; fix".
-fn check(name: &'static str, severity: Status, outcome: Result<String, impl ToString>) -> Check {
-    match outcome.map_err(|error| error.to_string()) {
-        Ok(detail) => Check { name, status: Status::Ok, detail, fix: None },
-        Err(text) => {
-            let (detail, fix) = text
-                .split_once("; ")
-                .map_or((text.as_str(), None), |(cause, fix)| (cause, Some(fix.to_owned())));
-            Check { name, status: severity, detail: detail.to_owned(), fix }
-        }
+impl Check {
+    pub fn new(name: &'static str, status: Status, detail: impl Into<String>) -> Self {
+        Self { name, status, detail: detail.into(), fix: None }
     }
 }
 
-fn either(is_good: bool, good: &str, bad: &str) -> Result<String, String> {
-    if is_good { Ok(good.to_owned()) } else { Err(bad.to_owned()) }
+/// Every error here reads "cause; fix".
+fn check(name: &'static str, severity: Status, outcome: Result<&str, impl ToString>) -> Check {
+    match outcome.map_err(|error| error.to_string()) {
+        Ok(detail) => Check::new(name, Status::Ok, detail),
+        Err(text) => match text.split_once("; ") {
+            Some((cause, fix)) => Check { fix: Some(fix.to_owned()), ..Check::new(name, severity, cause) },
+            None => Check::new(name, severity, text),
+        },
+    }
 }
 
 /// Samples this thread while it touches memory.
-async fn try_source(source: SourceChoice, is_watch: bool) -> Result<String> {
+async fn try_source(source: SourceChoice, is_watch: bool) -> Result<&'static str> {
     let watched = SharedWords::anonymous(0, 4096)?;
     let watchpoint =
         is_watch.then_some(Watchpoint { address: VirtAddr(watched.address()), bytes: 8, writes_only: true });
-    let window = Duration::from_millis(10);
-    let mut capture = Live::start(Plan {
-        target: Target::Threads(vec![std::process::id()]),
-        source,
-        watchpoint,
-        window,
-        ..Plan::default()
-    })?;
+    let (target, window) = (Target::Threads(vec![std::process::id()]), Duration::from_millis(10));
+    let mut capture = Live::start(Plan { target, source, watchpoint, window, ..Plan::default() })?;
     for _ in 0..50 {
         for _ in 0..8 {
             let fresh = SharedWords::anonymous(0, 1 << 20)?;
@@ -74,8 +69,7 @@ async fn try_source(source: SourceChoice, is_watch: bool) -> Result<String> {
                 "gives addresses, but is not yet verified on hardware"
             } else {
                 "gives addresses"
-            }
-            .to_owned());
+            });
         }
     }
     bail!("it opened and gave no addresses; use another --source")
@@ -84,66 +78,36 @@ async fn try_source(source: SourceChoice, is_watch: bool) -> Result<String> {
 pub async fn examine() -> Vec<Check> {
     let root = Root::host();
     let machine = root.facts();
-    let has = capabilities::has;
-    let kernel = btf::host_types();
-    let is_unified = cgroups::hierarchies(&root).first().map(|top| cgroups::is_unified(top));
+    let guest = if machine.is_guest { ", in a VM" } else { "" };
+    let kernel = format!("Linux {} on {}{guest}", machine.kernel, machine.arch);
+    let lockdown = if capabilities::is_locked_down(&root) {
+        Err("confidentiality mode keeps BPF from kernel memory; boot with lockdown=integrity")
+    } else {
+        Ok("allows reading kernel memory")
+    };
+    let allowed = capabilities::sampling_obstacle().map_or(Ok("CAP_BPF and CAP_PERFMON"), Err);
     let mut checks = vec![
-        check(
-            "btf",
-            Status::Failed,
-            kernel.map(|_| {
-                format!(
-                    "Linux {} on {}{}",
-                    machine.kernel,
-                    machine.arch,
-                    if machine.is_guest { ", in a VM" } else { "" }
-                )
-            }),
-        ),
-        check(
-            "capabilities",
-            Status::Failed,
-            capabilities::sampling_obstacle().map_or_else(|| Ok("CAP_BPF and CAP_PERFMON".to_owned()), Err),
-        ),
-        check(
-            "lockdown",
-            Status::Failed,
-            either(
-                !capabilities::is_locked_down(&root),
-                "allows reading kernel memory",
-                "confidentiality mode keeps BPF from kernel memory; boot with lockdown=integrity",
-            ),
-        ),
+        check("btf", Status::Failed, btf::host_types().and(Ok(&kernel))),
+        check("capabilities", Status::Failed, allowed),
+        check("lockdown", Status::Failed, lockdown),
     ];
     let can_load = checks.iter().all(|check| check.status == Status::Ok);
-    let skipped = |name: &'static str| Check {
-        name,
-        status: Status::Skipped,
-        detail: "not tried".to_owned(),
-        fix: None,
-    };
-    let self_check = can_load
-        .then(Programs::without_sampling)
-        .map(|loaded| loaded.map(|_| "the walk agrees with the kernel's".to_owned()));
+    let skipped = |name: &'static str| Check::new(name, Status::Skipped, "not tried");
+    let self_check =
+        can_load.then(|| Programs::without_sampling().and(Ok("the walk agrees with the kernel's")));
     let can_sample = matches!(self_check, Some(Ok(_)));
-    let is_filtered = matches!(&self_check, Some(Err(error)) if error.to_string().contains("seccomp"));
-    checks.push(check(
-        "seccomp",
-        Status::Limited,
-        either(
-            !is_filtered,
-            if capabilities::has_seccomp_filter(&root) {
-                "a filter is in force, and has refused nothing"
-            } else {
-                "no filter"
-            },
-            "a filter is in force; allow bpf and perf_event_open in its profile",
-        ),
-    ));
-    checks.push(
-        self_check
-            .map_or_else(|| skipped("self-check"), |outcome| check("self-check", Status::Failed, outcome)),
-    );
+    let seccomp = match &self_check {
+        Some(Err(error)) if error.to_string().contains("seccomp") => {
+            Err("a filter is in force; allow bpf and perf_event_open in its profile")
+        }
+        _ if capabilities::has_seccomp_filter(&root) => Ok("a filter is in force, and has refused nothing"),
+        _ => Ok("no filter"),
+    };
+    checks.push(check("seccomp", Status::Limited, seccomp));
+    checks.push(match self_check {
+        Some(outcome) => check("self-check", Status::Failed, outcome),
+        None => skipped("self-check"),
+    });
     for (name, source, severity) in [
         ("timer", SourceChoice::Timer, Status::Failed),
         ("faults", SourceChoice::Faults, Status::Limited),
@@ -157,35 +121,18 @@ pub async fn examine() -> Vec<Check> {
             skipped(name)
         });
     }
-    let naming_obstacle = capabilities::naming_obstacle(&root);
-    let optional = [
-        (
-            "names",
-            naming_obstacle.is_none(),
-            "can read any process's mappings",
-            naming_obstacle.as_deref().unwrap_or_default(),
-        ),
-        (
-            "kernel names",
-            has(CapabilitySet::SYSLOG),
-            "can read kallsyms",
-            "kernel functions get no names; add CAP_SYSLOG",
-        ),
-        (
-            "memory kind",
-            !machine.memory_ranges.is_empty(),
-            "can read /proc/iomem",
-            "/proc/iomem hides its addresses; add CAP_SYS_ADMIN",
-        ),
-        (
-            "cgroups",
-            is_unified.is_some(),
-            if is_unified == Some(true) { "version 2" } else { "version 1" },
-            "--cgroup and --container cannot work; mount /sys/fs/cgroup",
-        ),
-    ];
-    checks.extend(
-        optional.map(|(name, is_good, good, bad)| check(name, Status::Limited, either(is_good, good, bad))),
-    );
+    let names = capabilities::naming_obstacle(&root).map_or(Ok("can read any process's mappings"), Err);
+    checks.push(check("names", Status::Limited, names));
+    let kernel_names = capabilities::has(CapabilitySet::SYSLOG).then_some("can read kallsyms");
+    let memory_kind = (!machine.memory_ranges.is_empty()).then_some("can read /proc/iomem");
+    let version = |top: &PathBuf| if cgroups::is_unified(top) { "version 2" } else { "version 1" };
+    let cgroups = cgroups::hierarchies(&root).first().map(version);
+    for (name, found, lack) in [
+        ("kernel names", kernel_names, "kernel functions get no names; add CAP_SYSLOG"),
+        ("memory kind", memory_kind, "/proc/iomem hides its addresses; add CAP_SYS_ADMIN"),
+        ("cgroups", cgroups, "--cgroup and --container cannot work; mount /sys/fs/cgroup"),
+    ] {
+        checks.push(check(name, Status::Limited, found.ok_or(lack)));
+    }
     checks
 }

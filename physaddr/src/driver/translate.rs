@@ -61,18 +61,12 @@ pub fn translate(id: u32, addresses: &[VirtAddr]) -> Result<Translations> {
         let untagged = VirtAddr(crate::isa::host_arch().untag(virt.0, u64::MAX));
         let mapping = known.as_mut().map(|known| {
             let space = known.spaces.latest(pid);
-            space
-                .layout
-                .region_at(untagged, u64::MAX)
-                .map(|placed| known.catalog.describe(space, &placed.region, untagged, u64::MAX))
+            let placed = space.layout.region_at(untagged, u64::MAX)?;
+            Some(known.catalog.describe(space, &placed.region, untagged, u64::MAX))
         });
         let is_unmapped = matches!(mapping, Some(None)) || untagged.is_kernel();
-        let in_kernel = (untagged.is_kernel() && answer.is_ok()).then_some(Backing {
-            kind: BackingKind::Kernel,
-            path: None,
-            inode: None,
-            offset: None,
-        });
+        let kernel = Backing { kind: BackingKind::Kernel, path: None, inode: None, offset: None };
+        let in_kernel = (untagged.is_kernel() && answer.is_ok()).then_some(kernel);
         let phys = answer.ok().map(|leaf| PhysAddr(leaf.phys));
         let node = phys.and_then(|phys| machine.node_of(phys));
         Translation {

@@ -55,8 +55,7 @@ pub fn refusal_cause(root: &Root) -> Option<&'static str> {
 
 /// Why `perf_event_open`, or mapping its buffer, failed with `errno` for a process that has the capabilities.
 pub fn perf_refusal_cause(root: &Root, errno: i32, has_sys_admin: bool) -> Option<String> {
-    let paranoid: Option<i32> =
-        root.text("proc/sys/kernel/perf_event_paranoid").and_then(|level| level.parse().ok());
+    let paranoid: Option<i32> = root.number("proc/sys/kernel/perf_event_paranoid");
     // The upstream kernel knows no level above 2.
     if let Some(level) = paranoid.filter(|level| *level > 2 && errno == libc::EACCES && !has_sys_admin) {
         return Some(format!(

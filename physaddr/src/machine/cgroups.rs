@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::Root;
 
@@ -32,11 +32,11 @@ fn container_of_folder(name: &str) -> Option<&str> {
 /// The unified hierarchy first, where there is one.
 pub fn hierarchies(root: &Root) -> Vec<PathBuf> {
     let candidates = ["", "unified", "perf_event", "pids", "memory", "cpu", "systemd"];
-    candidates
-        .iter()
-        .map(|name| root.path(MOUNT).join(name))
-        .filter(|path| path.join("cgroup.procs").exists())
-        .collect()
+    candidates.into_iter().map(|name| root.path(MOUNT).join(name)).filter(|path| is_cgroup(path)).collect()
+}
+
+fn is_cgroup(folder: &Path) -> bool {
+    folder.join("cgroup.procs").exists()
 }
 
 pub fn is_unified(cgroup: &Path) -> bool {
@@ -47,13 +47,8 @@ pub fn is_unified(cgroup: &Path) -> bool {
 pub fn find_cgroup(root: &Root, path: &str) -> Result<PathBuf> {
     let path = path.trim().trim_start_matches("0::");
     let within = hierarchies(root).into_iter().map(|top| top.join(path.trim_start_matches('/')));
-    match std::iter::once(PathBuf::from(path))
-        .chain(within)
-        .find(|folder| folder.join("cgroup.procs").exists())
-    {
-        Some(folder) => Ok(folder),
-        None => bail!("no cgroup {path} under /{MOUNT}; take the path from /proc/PID/cgroup"),
-    }
+    let found = std::iter::once(PathBuf::from(path)).chain(within).find(|folder| is_cgroup(folder));
+    found.with_context(|| format!("no cgroup {path} under /{MOUNT}; take the path from /proc/PID/cgroup"))
 }
 
 /// `prefix` may have a runtime's scheme, as in a pod's status: `containerd://…`.
@@ -87,22 +82,17 @@ fn descendants(top: &Path) -> Vec<PathBuf> {
     let mut next = 0;
     while let Some(folder) = folders.get(next) {
         let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        folders.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
+        let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(inner.map(|entry| entry.path()));
         next += 1;
     }
     folders
 }
 
 pub fn processes_under(cgroup: &Path) -> Vec<u32> {
-    let lists = descendants(cgroup)
-        .into_iter()
-        .filter_map(|folder| std::fs::read_to_string(folder.join("cgroup.procs")).ok());
-    let pids = lists.flat_map(|list| list.lines().filter_map(|pid| pid.parse().ok()).collect::<Vec<u32>>());
-    pids.filter(|pid| *pid != 0).collect()
+    let read = |folder: PathBuf| std::fs::read_to_string(folder.join("cgroup.procs")).ok();
+    let lists: String = descendants(cgroup).into_iter().filter_map(read).collect();
+    lists.lines().filter_map(|pid| pid.parse().ok()).filter(|pid| *pid != 0).collect()
 }
 
 #[cfg(test)]

@@ -43,6 +43,7 @@ fn classify(ancestors: &[(usize, &str)]) -> Option<MemoryKind> {
         name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
     };
     let any = |prefix: &str| ancestors.iter().any(|(_, name)| starts(name, prefix));
+    let is_unusable = |name: &str| ["reserved", "ACPI", "RAM buffer"].iter().any(|word| starts(name, word));
     if any("CXL Window") {
         Some(MemoryKind::Cxl)
     } else if any("Persistent Memory") {
@@ -52,10 +53,7 @@ fn classify(ancestors: &[(usize, &str)]) -> Option<MemoryKind> {
         Some(MemoryKind::Device)
     } else if any("System RAM") {
         Some(MemoryKind::Dram)
-    } else if ancestors
-        .iter()
-        .all(|(_, name)| ["reserved", "ACPI", "RAM buffer"].iter().any(|word| starts(name, word)))
-    {
+    } else if ancestors.iter().all(|(_, name)| is_unusable(name)) {
         None
     } else {
         Some(MemoryKind::Device)
@@ -69,8 +67,6 @@ fn paint<T: Copy>(ranges: &mut Vec<PhysRange<T>>, new: PhysRange<T>) {
     let covered = &ranges[first..after];
     let left = covered.first().map(|old| PhysRange { end: new.start, ..*old });
     let right = covered.last().map(|old| PhysRange { start: new.end, ..*old });
-    ranges.splice(
-        first..after,
-        [left, Some(new), right].into_iter().flatten().filter(|range| range.start < range.end),
-    );
+    let parts = [left, Some(new), right].into_iter().flatten();
+    ranges.splice(first..after, parts.filter(|range| range.start < range.end));
 }

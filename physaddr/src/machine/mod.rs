@@ -34,6 +34,10 @@ impl Root {
         Some(String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\0', ' ']).to_owned())
     }
 
+    pub fn number<T: std::str::FromStr>(&self, path: &str) -> Option<T> {
+        self.text(path)?.parse().ok()
+    }
+
     pub fn names(&self, folder: &str) -> Vec<String> {
         let entries = std::fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
         let mut names: Vec<String> =
@@ -65,15 +69,13 @@ impl Root {
     }
 
     pub fn facts(&self) -> MachineFacts {
-        let line_size = self.text("sys/devices/system/cpu/cpu0/cache/index0/coherency_line_size");
+        let line_size = self.number("sys/devices/system/cpu/cpu0/cache/index0/coherency_line_size");
         let page_size = rustix::param::page_size() as u64;
         MachineFacts {
             arch: std::env::consts::ARCH.to_owned(),
             kernel: self.text("proc/sys/kernel/osrelease").unwrap_or_default(),
             is_guest: self.is_guest(),
-            line_size: line_size
-                .and_then(|size| size.parse().ok())
-                .filter(|size| [64, 128, 256].contains(size)),
+            line_size: line_size.filter(|size| [64, 128, 256].contains(size)),
             caches: self.caches(),
             page_size,
             huge_pages: self.chosen("sys/kernel/mm/transparent_hugepage/enabled"),
@@ -87,11 +89,8 @@ impl Root {
         const FOLDER: &str = "sys/devices/system/cpu/cpu0/cache";
         let bytes = |index: u32| {
             self.text(&format!("{FOLDER}/index{index}/type")).filter(|kind| kind != "Instruction")?;
-            self.text(&format!("{FOLDER}/index{index}/size"))?
-                .strip_suffix('K')?
-                .parse::<u64>()
-                .ok()?
-                .checked_mul(1024)
+            let size = self.text(&format!("{FOLDER}/index{index}/size"))?;
+            size.strip_suffix('K')?.parse::<u64>().ok()?.checked_mul(1024)
         };
         self.numbered(FOLDER, "index").into_iter().filter_map(bytes).collect()
     }

@@ -20,12 +20,10 @@ pub fn nodes(root: &Root) -> Vec<Node> {
         // A kernel without NUMA.
         return vec![node(0, root.online_cpus())];
     }
-    ids.into_iter().map(|id| node(id, cpus_of(root, id))).collect()
-}
-
-fn cpus_of(root: &Root, node: u32) -> Vec<u32> {
-    let folder = format!("{NODES}/node{node}");
-    root.list(&format!("{folder}/cpulist")).unwrap_or_else(|| root.numbered(&folder, "cpu"))
+    let cpus_in = |folder: &str| {
+        root.list(&format!("{folder}/cpulist")).unwrap_or_else(|| root.numbered(folder, "cpu"))
+    };
+    ids.into_iter().map(|id| node(id, cpus_in(&format!("{NODES}/node{id}")))).collect()
 }
 
 /// Sorted ranges that do not overlap. Memory that two nodes claim is in none.
@@ -41,9 +39,12 @@ pub fn ranges(root: &Root, page_size: u64) -> Vec<PhysRange<u16>> {
     unambiguous(blocks.into_iter().chain(zones).collect())
 }
 
+pub(super) fn block_bytes(root: &Root) -> Option<u64> {
+    u64::from_str_radix(&root.text("sys/devices/system/memory/block_size_bytes")?, 16).ok()
+}
+
 fn memory_blocks(root: &Root, ids: &[u32]) -> Vec<PhysRange<u16>> {
-    let size = root.text("sys/devices/system/memory/block_size_bytes");
-    let Some(size) = size.and_then(|size| u64::from_str_radix(&size, 16).ok()) else { return Vec::new() };
+    let Some(size) = block_bytes(root) else { return Vec::new() };
     let blocks_of = |id: u32| {
         let blocks = root.numbered(&format!("{NODES}/node{id}"), "memory").into_iter();
         blocks.filter_map(move |block| span(u64::from(block), 1, size, id as u16))
@@ -51,7 +52,8 @@ fn memory_blocks(root: &Root, ids: &[u32]) -> Vec<PhysRange<u16>> {
     ids.iter().copied().flat_map(blocks_of).collect()
 }
 
-fn span(first: u64, count: u64, unit: u64, node: u16) -> Option<PhysRange<u16>> {
+/// `count` units of memory, from the `first`.
+pub fn span(first: u64, count: u64, unit: u64, node: u16) -> Option<PhysRange<u16>> {
     let (start, end) = (first.checked_mul(unit)?, first.checked_add(count)?.checked_mul(unit)?);
     (start < end).then_some(PhysRange { start: PhysAddr(start), end: PhysAddr(end), value: node })
 }
@@ -60,22 +62,16 @@ pub fn zone_spans(zoneinfo: &str, page_size: u64) -> Vec<PhysRange<u16>> {
     let zone = |text: &str| {
         let number =
             |name: &str| text.lines().find_map(|line| line.trim().strip_prefix(name)?.trim().parse().ok());
-        span(
-            number("start_pfn:")?,
-            number("spanned")?,
-            page_size,
-            text.split_once(',')?.0.trim().parse().ok()?,
-        )
+        let node: u16 = text.split_once(',')?.0.trim().parse().ok()?;
+        span(number("start_pfn:")?, number("spanned")?, page_size, node)
     };
     zoneinfo.split("Node ").filter_map(zone).collect()
 }
 
 /// Merges the ranges of each node, and drops the parts on which nodes disagree.
 pub fn unambiguous(claims: Vec<PhysRange<u16>>) -> Vec<PhysRange<u16>> {
-    let mut edges: Vec<(PhysAddr, i32, u16)> = claims
-        .iter()
-        .flat_map(|claim| [(claim.start, 1, claim.value), (claim.end, -1, claim.value)])
-        .collect();
+    let edges_of = |claim: PhysRange<u16>| [(claim.start, 1, claim.value), (claim.end, -1, claim.value)];
+    let mut edges: Vec<(PhysAddr, i32, u16)> = claims.into_iter().flat_map(edges_of).collect();
     edges.sort_unstable();
     let mut open = std::collections::BTreeMap::<u16, i32>::new();
     let mut ranges: Vec<PhysRange<u16>> = Vec::new();

@@ -41,47 +41,31 @@ impl Pmu<'_> {
     }
 
     fn set(&self, config: &mut ConfigWords, term: &str, value: u64) -> Option<()> {
-        place(config, &self.text(&format!("format/{term}"))?, value)
+        match self.text(&format!("format/{term}")) {
+            Some(format) => place(config, &format, value),
+            // One kernel listed `ldlat` in the event and had no format for it.
+            None if term == "ldlat" => place(config, "config1:0-15", value),
+            None => None,
+        }
     }
 
     fn alias(&self, name: &str) -> Option<ConfigWords> {
         let mut config = [0; 3];
         for term in self.text(&format!("events/{name}"))?.split(',') {
             let (term, value) = term.trim().split_once('=').unwrap_or((term.trim(), "1"));
-            let value = value
-                .strip_prefix("0x")
-                .map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16))
-                .ok()?;
+            let (digits, radix) = value.strip_prefix("0x").map_or((value, 10), |digits| (digits, 16));
             if !term.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
                 return None;
             }
-            // One kernel listed `ldlat` in the event and had no format for it.
-            let placed = if term == "ldlat" {
-                self.set_latency(&mut config, value)
-            } else {
-                self.set(&mut config, term, value)
-            };
-            placed?;
+            self.set(&mut config, term, u64::from_str_radix(digits, radix).ok()?)?;
         }
         Some(config)
     }
 
-    fn set_latency(&self, config: &mut ConfigWords, cycles: u64) -> Option<()> {
-        place(config, &self.text("format/ldlat").unwrap_or_else(|| "config1:0-15".into()), cycles)
-    }
-
     fn event(&self, config: ConfigWords, accesses: Accesses, max_precise: u8) -> Option<MemoryEvent> {
         let cpus = self.text("cpus").and_then(|list| super::parse_list(&list));
-        let pmu_type = self.text("type")?.parse().ok()?;
-        Some(MemoryEvent {
-            pmu: self.name.to_owned(),
-            pmu_type,
-            config,
-            accesses,
-            leader: None,
-            max_precise,
-            cpus,
-        })
+        let (pmu, pmu_type) = (self.name.to_owned(), self.text("type")?.parse().ok()?);
+        Some(MemoryEvent { pmu, pmu_type, config, accesses, leader: None, max_precise, cpus })
     }
 }
 
@@ -110,7 +94,7 @@ pub fn pebs_events(root: &Root, min_latency: u16) -> Vec<MemoryEvent> {
         // At 3, an Atom core has one counter for both events, and each would run for half of the time.
         let max_precise = if config[0] & 0xff == ATOM_LOAD_EVENT { max_precise.min(2) } else { max_precise };
         let mut loads = pmu.event(config, Accesses::Loads, max_precise)?;
-        pmu.set_latency(&mut loads.config, min_latency.into())?;
+        pmu.set(&mut loads.config, "ldlat", min_latency.into())?;
         loads.leader = pmu.alias("mem-loads-aux");
         let stores =
             pmu.alias("mem-stores").and_then(|config| pmu.event(config, Accesses::Stores, max_precise));
@@ -123,13 +107,15 @@ pub fn ibs_events(root: &Root, min_latency: Option<u16>) -> Vec<MemoryEvent> {
     let pmu = Pmu { root, name: "ibs_op" };
     // Config 0 counts cycles, as perf does by default. That keeps shares comparable with the timer's.
     let mut config = [0; 3];
-    if let Some(cycles) = min_latency {
-        // Only Zen 5 and later can filter; `ibs_filters_latency` tells the caller.
+    if let Some(cycles) = min_latency
+        && ibs_filters_latency(root)
+    {
         pmu.set(&mut config, "ldlat", cycles.clamp(128, 2048).into());
     }
     pmu.event(config, Accesses::Both, 0).into_iter().collect()
 }
 
+/// Only Zen 5 and later can.
 pub fn ibs_filters_latency(root: &Root) -> bool {
     Pmu { root, name: "ibs_op" }.text("format/ldlat").is_some()
 }

@@ -4,8 +4,6 @@ use physaddr_common::ram::{MAX_RANGES, RamRange};
 
 use super::{Root, iomem, numa};
 
-const BLOCKS: &str = "sys/devices/system/memory";
-
 /// The largest first, and at most as many as BPF has room for.
 pub fn ranges(root: &Root) -> Vec<RamRange> {
     // Only the first is exact, and it needs CAP_SYS_ADMIN. A kernel without blocks has no DAX memory for a zone to span.
@@ -33,11 +31,10 @@ fn listed_in_iomem(root: &Root) -> Vec<RamRange> {
 }
 
 fn memory_blocks(root: &Root) -> Vec<RamRange> {
-    let size = root.text(&format!("{BLOCKS}/block_size_bytes"));
-    let Some(size) = size.and_then(|size| u64::from_str_radix(&size, 16).ok()) else { return Vec::new() };
+    let Some(size) = numa::block_bytes(root) else { return Vec::new() };
     let range_of =
         |block: u64| RamRange::around(block.saturating_mul(size), (block + 1).saturating_mul(size));
-    root.numbered(BLOCKS, "memory").into_iter().map(u64::from).map(range_of).collect()
+    root.numbered("sys/devices/system/memory", "memory").into_iter().map(u64::from).map(range_of).collect()
 }
 
 fn zones(root: &Root) -> Vec<RamRange> {

@@ -80,17 +80,15 @@ impl Rewrites {
             history.page = page;
             history.update(code, now_ns);
         } else if has_room {
-            self.pages.insert(
-                page.start,
-                History {
-                    page,
-                    code: Box::new(*code),
-                    read_ns: now_ns,
-                    replaced_after_ns: BTreeMap::new(),
-                    changed_ns: BTreeMap::new(),
-                    sampled_ns: BTreeMap::new(),
-                },
-            );
+            let history = History {
+                page,
+                code: Box::new(*code),
+                read_ns: now_ns,
+                replaced_after_ns: BTreeMap::new(),
+                changed_ns: BTreeMap::new(),
+                sampled_ns: BTreeMap::new(),
+            };
+            self.pages.insert(page.start, history);
             self.reviewed.push_back((now_ns, page.start));
         }
     }
@@ -99,10 +97,9 @@ impl Rewrites {
     pub fn note_same_since(&mut self, start: Location, bytes: usize, time_ns: u64) {
         if let Some(history) = self.pages.get_mut(&page_of(start)) {
             let stretches = offset_of(start) / STRETCH_BYTES..(offset_of(start) + bytes) / STRETCH_BYTES;
-            history
-                .changed_ns
-                .range_mut(stretches)
-                .for_each(|(_, changed_ns)| *changed_ns = time_ns.min(*changed_ns));
+            for (_, changed_ns) in history.changed_ns.range_mut(stretches) {
+                *changed_ns = time_ns.min(*changed_ns);
+            }
         }
     }
 

@@ -61,16 +61,10 @@ fn swap_handler(signal: libc::c_int, is_ignored: Option<bool>) -> libc::sighandl
 }
 
 fn swap_mask(new: Option<u64>) -> u64 {
-    let mut old: u64 = 0;
+    let (new, mut old): (*const u64, u64) = (pointer_to(&new), 0);
     // SAFETY: both masks are as long as stated.
     unsafe {
-        libc::syscall(
-            libc::SYS_rt_sigprocmask,
-            libc::SIG_SETMASK,
-            pointer_to(&new),
-            &raw mut old,
-            size_of::<u64>(),
-        )
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, new, &raw mut old, size_of::<u64>())
     };
     old
 }
@@ -100,10 +94,10 @@ pub fn pass_on(command: &mut Command) {
             // SAFETY: this is the child's own copy, and nothing uses it before `exec`.
             unsafe { libc::close(fd) };
         }
-        Ok(RAISED_LIMITS
-            .into_iter()
-            .zip(limits)
-            .try_for_each(|(resource, limit)| setrlimit(resource, limit))?)
+        for (resource, limit) in RAISED_LIMITS.into_iter().zip(limits) {
+            setrlimit(resource, limit)?;
+        }
+        Ok(())
     };
     // SAFETY: the closure only makes system calls, and allocates nothing.
     unsafe { command.pre_exec(restore) };

@@ -13,6 +13,7 @@ pub mod target_files;
 pub mod worker;
 
 use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
 use rustix::time::{ClockId, clock_gettime};
@@ -38,6 +39,14 @@ pub fn thread_time_ns() -> u64 {
 fn nanoseconds(clock: ClockId) -> u64 {
     let now = clock_gettime(clock);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Asks `is_done` after each `pause`, for at most `limit`.
+pub fn wait_until(limit: Duration, pause: Duration, mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() && started.elapsed() < limit {
+        std::thread::sleep(pause);
+    }
 }
 
 /// A type that owns its descriptor, and never closes or changes it while it lives.

@@ -19,29 +19,20 @@ impl Invoker {
 
     /// A static binary has no name service, so this reads the local files.
     pub fn run_as(self, command: &mut Command) {
-        let rows = |file: &str| -> Vec<Vec<String>> {
-            Root::host()
-                .text(file)
-                .unwrap_or_default()
-                .lines()
-                .map(|line| line.split(':').map(str::to_owned).collect())
-                .collect()
-        };
-        let name = std::env::var("SUDO_USER").unwrap_or_default();
-        let is_member = |group: &Vec<String>| {
-            group
-                .get(3)
-                .is_some_and(|members| !name.is_empty() && members.split(',').any(|member| member == name))
-        };
-        let groups =
-            rows("etc/group").into_iter().filter(is_member).filter_map(|group| group[2].parse().ok());
-        if let Some([name, _, _, _, _, home, ..]) = rows("etc/passwd")
-            .iter()
-            .find(|user| user.get(2) == Some(&self.uid.to_string()))
-            .map(Vec::as_slice)
-        {
+        let read = |file: &str| Root::host().text(file).unwrap_or_default();
+        let (users, groups) = (read("etc/passwd"), read("etc/group"));
+        let user = rows(&users).find(|user| user.get(2).is_some_and(|uid| *uid == self.uid.to_string()));
+        if let Some([name, _, _, _, _, home, ..]) = user.as_deref() {
             command.envs([("HOME", home), ("USER", name), ("LOGNAME", name)]);
         }
-        crate::sys::process::run_as(command, self.uid, self.gid, groups.chain([self.gid]).collect());
+        let name = std::env::var("SUDO_USER").unwrap_or_default();
+        let lists_us = |members: &&str| !name.is_empty() && members.split(',').any(|member| member == name);
+        let own_groups = rows(&groups).filter(|group| group.get(3).is_some_and(lists_us));
+        let gids = own_groups.filter_map(|group| group[2].parse().ok()).chain([self.gid]);
+        crate::sys::process::run_as(command, self.uid, self.gid, gids.collect());
     }
+}
+
+fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    table.lines().map(|line| line.split(':').collect())
 }

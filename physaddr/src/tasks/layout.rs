@@ -81,11 +81,8 @@ impl Layout {
         if self.holes.overlapping(&(address..address.saturating_add(1))).next().is_none() {
             return 0;
         }
-        self.holes
-            .at(address, time_ns)
-            .map(|hole| hole.since_ns)
-            .filter(|since_ns| *since_ns <= time_ns)
-            .unwrap_or(0)
+        let hole = self.holes.at(address, time_ns).filter(|hole| hole.since_ns <= time_ns);
+        hole.map_or(0, |hole| hole.since_ns)
     }
 
     pub fn code(&self) -> impl Iterator<Item = &Placed> {
@@ -172,10 +169,8 @@ impl Layout {
         let Some(source) = source.filter(|source| *is_exact || !source.has_file()) else { return };
         let offset = source.offset_of(from.start);
         for addresses in [to].into_iter().chain(keeps_source.then_some(from)) {
-            self.map(
-                Rc::new(Region { addresses: addresses.clone(), offset, ..Region::clone(&source) }),
-                time_ns,
-            );
+            let region = Region { addresses: addresses.clone(), offset, ..Region::clone(&source) };
+            self.map(Rc::new(region), time_ns);
         }
     }
 

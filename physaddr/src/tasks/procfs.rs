@@ -1,5 +1,6 @@
 //! What `/proc` says of a live process.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -30,9 +31,12 @@ pub struct Wanted<'a> {
 impl Wanted<'_> {
     pub const ALL: Self = Self { addresses: &[], max_others: usize::MAX, is_addresses_only: false };
 
+    fn first_from(&self, start: VirtAddr) -> Option<&VirtAddr> {
+        self.addresses.get(self.addresses.partition_point(|address| *address < start))
+    }
+
     fn offer(&self, mut region: Region, reading: &mut Reading) {
-        let next =
-            self.addresses.get(self.addresses.partition_point(|address| *address < region.addresses.start));
+        let next = self.first_from(region.addresses.start);
         let is_needed = region.executable || next.is_some_and(|address| region.addresses.contains(address));
         if !is_needed && reading.regions.len() >= self.max_others {
             if reading.extent == Extent::Whole {
@@ -72,7 +76,7 @@ fn regions_at(path: &str, wanted: Wanted<'_>) -> io::Result<Reading> {
     query_regions(&maps, wanted, Reading::empty(time_ns)).or_else(|_| {
         let mut reading = Reading::empty(time_ns);
         for line in BufReader::new(&maps).split(b'\n') {
-            parse_maps(&line?).into_iter().for_each(|region| wanted.offer(region, &mut reading));
+            parse_region(&line?).into_iter().for_each(|region| wanted.offer(region, &mut reading));
         }
         Ok(reading)
     })
@@ -86,11 +90,7 @@ fn query_regions(maps: &File, wanted: Wanted<'_>, mut reading: Reading) -> io::R
     }
     loop {
         if wanted.is_addresses_only {
-            let Some(next) =
-                wanted.addresses.get(wanted.addresses.partition_point(|address| *address < from))
-            else {
-                return Ok(reading);
-            };
+            let Some(next) = wanted.first_from(from) else { return Ok(reading) };
             from = *next;
         }
         let (found, name) = match next_mapping(maps, from.0, &mut name) {
@@ -103,41 +103,36 @@ fn query_regions(maps: &File, wanted: Wanted<'_>, mut reading: Reading) -> io::R
             offset: FileOffset(found.offset),
             device: makedev(found.major, found.minor),
             inode: found.inode,
-            generation: 0,
             name: name.into(),
-            build_id: None,
             writable: found.flags & 2 != 0,
             executable: found.flags & 4 != 0,
             shared: found.flags & 8 != 0,
             // Device DAX has large pages too.
             hugetlb: found.page_size > rustix::param::page_size() as u64 && !name.starts_with(b"/dev/dax"),
+            ..Region::default()
         };
         wanted.offer(region, &mut reading);
     }
 }
 
-pub fn parse_maps(listing: &[u8]) -> Vec<Region> {
-    let parse = |line: &[u8]| {
-        let mut fields = line.splitn(6, |byte| *byte == b' ');
-        let mut word = || std::str::from_utf8(fields.next()?).ok();
-        let hex = |text: &str| u64::from_str_radix(text, 16).ok();
-        let ((start, end), access, offset) = (word()?.split_once('-')?, word()?, hex(word()?)?);
-        let ((major, minor), inode) = (word()?.split_once(':')?, word()?.parse().ok()?);
-        Some(Region {
-            addresses: VirtAddr(hex(start)?)..VirtAddr(hex(end)?),
-            offset: FileOffset(offset),
-            device: makedev(hex(major)? as u32, hex(minor)? as u32),
-            inode,
-            generation: 0,
-            name: fields.next().unwrap_or_default().trim_ascii_start().into(),
-            build_id: None,
-            shared: access.contains('s'),
-            writable: access.contains('w'),
-            executable: access.contains('x'),
-            hugetlb: false,
-        })
-    };
-    listing.split(|byte| *byte == b'\n').filter_map(parse).collect()
+/// A line of `/proc/PID/maps`.
+fn parse_region(line: &[u8]) -> Option<Region> {
+    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let mut word = || std::str::from_utf8(fields.next()?).ok();
+    let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+    let ((start, end), access, offset) = (word()?.split_once('-')?, word()?, hex(word()?)?);
+    let ((major, minor), inode) = (word()?.split_once(':')?, word()?.parse().ok()?);
+    Some(Region {
+        addresses: VirtAddr(hex(start)?)..VirtAddr(hex(end)?),
+        offset: FileOffset(offset),
+        device: makedev(hex(major)? as u32, hex(minor)? as u32),
+        inode,
+        name: fields.next().unwrap_or_default().trim_ascii_start().into(),
+        shared: access.contains('s'),
+        writable: access.contains('w'),
+        executable: access.contains('x'),
+        ..Region::default()
+    })
 }
 
 pub fn comm(pid: u32, tid: u32) -> Option<Arc<str>> {
@@ -184,13 +179,18 @@ pub fn owner_and_start(pid: u32) -> Option<(u32, i64)> {
     Some((status_number(pid, "Uid")?, boot + (ticks / rustix::param::clock_ticks_per_second()) as i64))
 }
 
-/// Every process, with its parent.
-pub fn parents() -> Vec<(u32, u32)> {
-    Root::host()
-        .numbered("proc", "")
-        .into_iter()
-        .filter_map(|pid| Some((pid, stat_field(pid, 4)? as u32)))
-        .collect()
+/// These processes and all that descend from them, without physaddr and its own.
+pub fn with_descendants(mut found: Vec<u32>) -> BTreeSet<u32> {
+    let with_parent = |pid: u32| Some((pid, stat_field(pid, 4)? as u32));
+    let parents: Vec<(u32, u32)> =
+        Root::host().numbered("proc", "").into_iter().filter_map(with_parent).collect();
+    let mut members = BTreeSet::new();
+    while let Some(pid) = found.pop() {
+        if pid != std::process::id() && members.insert(pid) {
+            found.extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
+        }
+    }
+    members
 }
 
 /// The ids of its container and of its pod. The outer `None` means that the process is gone.

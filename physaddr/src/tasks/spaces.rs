@@ -358,9 +358,8 @@ impl Spaces {
         self.by_pid.retain(|_, history| {
             history.retain_mut(|space| {
                 space.layout.forget_before(time_ns);
-                for (tid, _) in
-                    space.ended_threads.extract_if(|_, ended_ns| ended_ns.saturating_add(LINGER_NS) < time_ns)
-                {
+                let is_old = |_: &u32, ended_ns: &mut u64| ended_ns.saturating_add(LINGER_NS) < time_ns;
+                for (tid, _) in space.ended_threads.extract_if(is_old) {
                     space.thread_names.remove(&tid);
                     forgotten.push(Forgotten::Thread(space.id, tid));
                 }

@@ -127,15 +127,12 @@ impl<R: Clone> Timeline<R> {
                     && now.end >= old.addresses.end
                     && agree(&now.region, &then.region)
             });
-            if !is_same {
-                during.push(Replaced {
-                    until_ns: old.until_ns.max(gap.end),
-                    addresses: old.addresses.clone(),
-                    placed: None,
-                });
-                before.push(Replaced { until_ns: gap.start, ..old });
-            } else {
+            if is_same {
                 during.push(old);
+            } else {
+                let until_ns = old.until_ns.max(gap.end);
+                during.push(Replaced { until_ns, addresses: old.addresses.clone(), placed: None });
+                before.push(Replaced { until_ns: gap.start, ..old });
             }
         }
         during.sort_by_key(|old| old.until_ns);

@@ -201,24 +201,16 @@ async fn try_first_touches(is_watched: bool) -> Result<String> {
 
 fn check(name: &'static str, case: &str, outcome: Result<String>) -> Check {
     let status = if outcome.is_ok() { Status::Ok } else { Status::Failed };
-    let detail = format!("{case}: {}", outcome.unwrap_or_else(|error| error.to_string()));
-    Check { name, status, detail, fix: None }
+    Check::new(name, status, format!("{case}: {}", outcome.unwrap_or_else(|error| error.to_string())))
 }
 
 fn machine(cpus: usize) -> String {
     let cpuinfo = Root::host().text("proc/cpuinfo").unwrap_or_default();
     let value = |key: &str| Some(cpuinfo.lines().find(|line| line.starts_with(key))?.split_once(": ")?.1);
-    let model: Vec<&str> = ["model name", "cpu family", "model\t", "CPU implementer", "CPU part"]
-        .into_iter()
-        .filter_map(value)
-        .collect();
+    let keys = ["model name", "cpu family", "model\t", "CPU implementer", "CPU part"];
+    let model = keys.into_iter().filter_map(value).collect::<Vec<&str>>().join(" / ");
     let nodes = counted(Root::host().facts().nodes.len(), "node", "nodes");
-    format!(
-        "physaddr {}, {}, {}, {nodes}",
-        env!("CARGO_PKG_VERSION"),
-        model.join(" / "),
-        counted(cpus, "CPU", "CPUs")
-    )
+    format!("physaddr {}, {model}, {}, {nodes}", env!("CARGO_PKG_VERSION"), counted(cpus, "CPU", "CPUs"))
 }
 
 /// `examined` says which sources work here.
@@ -228,7 +220,7 @@ pub async fn run(examined: &[Check]) -> Vec<Check> {
             && examined.iter().any(|check| check.name == name && check.status == Status::Ok)
     };
     let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |allowed| allowed.count() as usize);
-    let mut checks = vec![Check { name: "machine", status: Status::Ok, detail: machine(cpus), fix: None }];
+    let mut checks = vec![Check::new("machine", Status::Ok, machine(cpus))];
     // Past one line's worth, a last thread might have no neighbour.
     let crowd = cpus.min(MAX_THREADS) / 2 * 2;
     let thread_counts: Vec<usize> =
@@ -248,12 +240,7 @@ pub async fn run(examined: &[Check]) -> Vec<Check> {
         }
     }
     if thread_counts.is_empty() {
-        checks.push(Check {
-            name: "timer",
-            status: Status::Skipped,
-            detail: "sharing takes two CPUs".to_owned(),
-            fix: None,
-        });
+        checks.push(Check::new("timer", Status::Skipped, "sharing takes two CPUs"));
     }
     for (name, case, is_watched) in [("faults", "fresh pages", false), ("watchpoints", "one word", true)] {
         if works(name) {

@@ -93,12 +93,8 @@ pub fn kernel_types(bytes: &[u8]) -> Result<KernelTypes> {
     };
     // Each CPU's run queue is among its own variables, and so leads to the others.
     let to_run_queue = || {
-        Some([
-            task("se.cfs_rq").ok()?,
-            find("cfs_rq")("rq").ok()?,
-            per_cpu("runqueues")?,
-            per_cpu("this_cpu_off")?,
-        ])
+        let (task_cfs_rq, cfs_rq_rq) = (task("se.cfs_rq").ok()?, find("cfs_rq")("rq").ok()?);
+        Some([task_cfs_rq, cfs_rq_rq, per_cpu("runqueues")?, per_cpu("this_cpu_off")?])
     };
     let [task_cfs_rq, cfs_rq_rq, per_cpu_run_queue, per_cpu_base] = to_run_queue().unwrap_or([ABSENT; 4]);
     let offsets = Offsets {

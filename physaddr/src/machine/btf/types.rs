@@ -51,12 +51,8 @@ impl<'a> Btf<'a> {
         let (mut rest, strings) = (section()?, section()?);
         let mut types = Vec::new();
         while rest.len() >= 12 {
-            let mut parsed = Type {
-                name: rest.get_u32_le(),
-                info: rest.get_u32_le(),
-                size_or_type: rest.get_u32_le(),
-                rest: &[],
-            };
+            let [name, info, size_or_type] = std::array::from_fn(|_| rest.get_u32_le());
+            let mut parsed = Type { name, info, size_or_type, rest: &[] };
             let members = (parsed.info & 0xff_ffff) as usize;
             let extra = match parsed.kind() {
                 1 | 14 | 17 => 4,
@@ -147,17 +143,12 @@ impl<'a> Btf<'a> {
                     let mut members =
                         triples(found.rest).filter(|[.., bits]| !has_bit_fields || bits >> 24 == 0);
                     let holds = |[_, inner, bits]: &[u32; 3]| {
-                        offset
-                            .checked_sub(u64::from(bits / 8))
-                            .zip(self.size_of(*inner))
-                            .is_some_and(|(within, size)| within < size)
+                        let start = u64::from(bits / 8);
+                        start <= offset && self.size_of(*inner).is_some_and(|size| offset - start < size)
                     };
                     let Some([name, inner, bits]) = members.find(holds) else { break };
-                    (
-                        self.name(name).filter(|name| !name.is_empty()).map(|name| Step::Field(name.into())),
-                        inner,
-                        u64::from(bits / 8),
-                    )
+                    let name = self.name(name).filter(|name| !name.is_empty());
+                    (name.map(|name| Step::Field(name.into())), inner, u64::from(bits / 8))
                 }
                 _ => break,
             };
@@ -185,16 +176,15 @@ impl<'a> Btf<'a> {
     /// `visits` bounds the search, since malformed types can form cycles.
     fn member(&self, id: u32, name: &str, visits: &mut u32) -> Option<(u32, u32)> {
         *visits = visits.checked_sub(1)?;
-        let owner = self.types.get((id as usize).checked_sub(1)?)?;
+        let owner = self.get(id)?;
         match owner.kind() {
             TYPEDEF..=RESTRICT => return self.member(owner.size_or_type, name, visits),
             STRUCT | UNION => {}
             _ => return None,
         }
         let offset_mask = if owner.info >> 31 == 1 { 0xff_ffff } else { u32::MAX };
-        owner.rest.chunks_exact(12).find_map(|mut member| {
-            let (member_name, member_type) = (member.get_u32_le(), member.get_u32_le());
-            let offset = (member.get_u32_le() & offset_mask) / 8;
+        triples(owner.rest).find_map(|[member_name, member_type, bits]| {
+            let offset = (bits & offset_mask) / 8;
             if member_name != 0 {
                 return self.is_named(member_name, name).then_some((offset, member_type));
             }

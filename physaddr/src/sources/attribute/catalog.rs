@@ -13,10 +13,11 @@ use crate::model::chunk::{
     ThreadId, Warning,
 };
 use crate::model::data_name::DataName;
+use crate::model::event::op_from_code;
 use crate::model::layout::{Layout, LayoutId};
 use crate::model::object::Object;
 use crate::runtime::detect_allocator;
-use crate::sources::binaries::Binaries;
+use crate::sources::binaries::{Binaries, Stop};
 use crate::tasks::ids::Ids;
 use crate::tasks::procfs;
 use crate::tasks::region::Region;
@@ -52,9 +53,6 @@ pub struct Catalog {
     filesystems: FxHashMap<u64, String>,
     /// Site 1 first.
     sites_by_id: Vec<Rc<Site>>,
-    shapes: FxHashMap<SiteId, Option<(u8, Op)>>,
-    /// The access before each place at which a watchpoint has trapped.
-    pub(super) traps: FxHashMap<Location, Option<(VirtAddr, Op)>>,
     has_folded_sites: bool,
     thread_ids: Ids,
     mapping_ids: Ids,
@@ -74,8 +72,6 @@ impl Catalog {
         self.block_bytes.clear();
         self.sites.clear();
         self.sites_by_id.clear();
-        self.shapes.clear();
-        self.traps.clear();
         self.filesystems.clear();
     }
 
@@ -144,13 +140,9 @@ impl Catalog {
         // A stack that frame pointers have led astray ends at the first address that is not code.
         let callers =
             context.callers.iter().map_while(|caller| self.locate(space, *caller, context.time_ns)).collect();
-        let site = Site {
-            code: code.unwrap_or(Location { address: ip, ..Location::default() }),
-            callers,
-            method: None,
-        };
-
-        let (location, mut may_change) = (site.code, false);
+        let location = code.unwrap_or(Location { address: ip, ..Location::default() });
+        let site = Site { code: location, callers, method: None };
+        let mut may_change = false;
         for code in site.callers.iter().chain([&location]) {
             may_change |= self.binaries.is_jit(code.binary) || self.binaries.is_stalled(code.binary);
             self.binaries.rewrites.note_sample(*code, context.time_ns);
@@ -166,10 +158,19 @@ impl Catalog {
         id
     }
 
-    fn define_site(&mut self, site: Site) -> SiteId {
-        let Some(site) = self.within_bound(site) else { return SiteId(0) };
+    fn define_site(&mut self, mut site: Site) -> SiteId {
+        if self.sites.len() >= MAX_SITES_WITH_CALLERS && !self.sites.contains_key(&site) {
+            site.callers.clear();
+            if !std::mem::replace(&mut self.has_folded_sites, true) {
+                let message = "more code was sampled than is kept, so the latest lacks its callers or its names; sample for less long";
+                self.chunk.warnings.push(Warning::new("code-folded", message));
+            }
+        }
         if let Some(id) = self.sites.get(&site) {
             return *id;
+        }
+        if self.sites.len() >= MAX_SITES {
+            return SiteId(0);
         }
         let (id, site) = (SiteId(self.sites_by_id.len() as u32 + 1), Rc::new(site));
         self.chunk.sites.push((id, Site::clone(&site)));
@@ -187,9 +188,8 @@ impl Catalog {
     }
 
     pub fn in_method(&mut self, site: SiteId, method: Arc<str>) -> SiteId {
-        self.definition_of(site)
-            .cloned()
-            .map_or(site, |plain| self.define_site(Site { method: Some(method), ..plain }))
+        let Some(plain) = self.definition_of(site) else { return site };
+        self.define_site(Site { method: Some(method), ..plain.clone() })
     }
 
     /// Without its `name`, a namer is asked for that later.
@@ -236,28 +236,10 @@ impl Catalog {
         *self.kernel_mappings.entry(part).or_insert(id)
     }
 
-    fn within_bound(&mut self, mut site: Site) -> Option<Site> {
-        if self.sites.len() >= MAX_SITES_WITH_CALLERS && !self.sites.contains_key(&site) {
-            site.callers.clear();
-            if !std::mem::replace(&mut self.has_folded_sites, true) {
-                let message = "more code was sampled than is kept, so the latest lacks its callers or its names; sample for less long";
-                self.chunk.warnings.push(Warning::new("code-folded", message));
-            }
-        }
-        (self.sites.len() < MAX_SITES || self.sites.contains_key(&site)).then_some(site)
-    }
-
     /// The size and kind of a site's access, for the sources that do not give them.
     pub fn shape_of(&mut self, site: SiteId) -> Option<(u8, Op)> {
-        if let Some(known) = self.shapes.get(&site) {
-            return *known;
-        }
-        let code = self.code_of(site)?;
-        let shape = self.binaries.access_at(code);
-        if !self.binaries.is_stalled(code.binary) {
-            self.shapes.insert(site, shape);
-        }
-        shape
+        let access = self.binaries.sole_access(self.code_of(site)?, Stop::Sample)?;
+        Some((access.size, op_from_code(access.op)))
     }
 
     pub fn locate(&mut self, space: &Space, ip: VirtAddr, time_ns: u64) -> Option<Location> {

@@ -9,9 +9,10 @@ use physaddr_common::abi::Op;
 use rustc_hash::FxHashMap;
 
 pub use self::catalog::{Catalog, KernelPart};
-use super::binaries::Binaries;
+use super::binaries::{Binaries, Stop};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{Allocator, Chunk, Mapping, MappingId, Process, ProcessId, SiteId, ThreadId};
+use crate::model::event::op_from_code;
 use crate::tasks::region::Region;
 use crate::tasks::spaces::{Forgotten, Spaces};
 
@@ -69,13 +70,8 @@ impl Attributor {
     /// The instruction that set off a watchpoint, and its kind of access, from the address at which it trapped.
     pub fn trapped_access(&mut self, pid: u32, ip: VirtAddr, time_ns: u64) -> Option<(VirtAddr, Op)> {
         let location = self.catalog.locate(self.spaces.at(pid, time_ns), ip, time_ns)?;
-        let Catalog { traps, binaries, .. } = &mut self.catalog;
-        let known = traps.get(&location).copied().unwrap_or_else(|| binaries.access_before_trap(location));
-        if known.is_some() || !binaries.is_stalled(location.binary) {
-            traps.insert(location, known);
-        }
-        let (instruction, op) = known?;
-        Some((ip - (location.address - instruction), op))
+        let access = self.catalog.binaries.sole_access(location, Stop::Watchpoint)?;
+        Some((ip - (location.address - access.instruction), op_from_code(access.op)))
     }
 
     /// A chunk with the definitions made since the last. No later sample is from before `time_ns`.

@@ -15,11 +15,11 @@ use physaddr_common::recipe_store::CODE_BYTES;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
-pub use self::reader::CodeReader;
-use self::reader::{Found, Inode, Mapped, Place, Question, Reply, Request};
+pub use self::reader::{CodeReader, Stop};
+use self::reader::{Found, Inode, Mapped, Place, Question, Reply, Request, SoleAccess};
 use super::rewrites::{self, Rewrites};
 use crate::elf::{Segments, hex};
-use crate::model::chunk::{Binary, BinaryId, BinaryKind, Location, ProcessId};
+use crate::model::chunk::{Binary, BinaryId, BinaryKind, Location, ProcessId, SiteId};
 use crate::model::names::Wanted;
 use crate::model::tables::Tables;
 use crate::runtime::is_library_binary;
@@ -43,6 +43,7 @@ const MIN_LASTING_STALL: Duration = Duration::from_millis(750);
 /// Code in any further binary, or JIT, has no name.
 const MAX_BINARIES: usize = 8192;
 
+#[derive(Default)]
 pub struct Opened {
     pub id: BinaryId,
     pub files: BinaryFiles,
@@ -68,16 +69,7 @@ impl Opened {
         let (file, segments) = found.map(|found| (found.file, found.segments)).unzip();
         let version = file.as_ref().and_then(|file| file.version());
         files.elf = file;
-        Self {
-            id,
-            files,
-            segments,
-            version,
-            checked_ns: monotonic_ns().into(),
-            tried: Cell::default(),
-            is_unreadable: Cell::default(),
-            names_itself: Cell::default(),
-        }
+        Self { id, files, segments, version, checked_ns: monotonic_ns().into(), ..Self::default() }
     }
 }
 
@@ -117,6 +109,7 @@ pub struct Binaries {
     debug_dirs: Vec<OsString>,
     by_key: FxHashMap<Key, BinaryId>,
     by_id: FxHashMap<BinaryId, Rc<Opened>>,
+    accesses: FxHashMap<(Location, Stop), Option<SoleAccess>>,
     ids: Ids,
     reader: Worker<CodeReader>,
     stalls: Stalls,
@@ -132,9 +125,7 @@ impl Binaries {
     }
 
     pub fn clear(&mut self) {
-        self.by_key.clear();
-        self.by_id.clear();
-        (self.rewrites, self.reader) = Default::default();
+        (self.by_key, self.by_id, self.accesses, self.rewrites, self.reader) = Default::default();
     }
 
     pub fn is_jit(&self, id: BinaryId) -> bool {
@@ -148,12 +139,8 @@ impl Binaries {
     /// Takes in the page of code around `location`, as it was just read from `frame`.
     pub fn note_code(&mut self, location: Location, space: &Space, frame: u64, code: &[u8; CODE_BYTES]) {
         if self.is_jit(location.binary) {
-            let page = rewrites::Page {
-                start: rewrites::page_of(location),
-                pid: space.pid,
-                process: space.id,
-                frame,
-            };
+            let start = rewrites::page_of(location);
+            let page = rewrites::Page { start, pid: space.pid, process: space.id, frame };
             self.rewrites.note_code(page, code, monotonic_ns());
         }
     }
@@ -172,8 +159,7 @@ impl Binaries {
 
     /// What stands for each new binary, once there is no room for more.
     fn overflow(&self) -> Option<Rc<Opened>> {
-        (self.by_id.len() >= MAX_BINARIES)
-            .then(|| Rc::new(Opened::new(BinaryId(0), BinaryFiles::default(), None)))
+        (self.by_id.len() >= MAX_BINARIES).then(Rc::default)
     }
 
     pub fn kernel(&mut self) -> Rc<Opened> {
@@ -185,23 +171,19 @@ impl Binaries {
     }
 
     pub fn jit(&mut self, space: &Space) -> Rc<Opened> {
-        self.known(&Key::Jit(space.id)).or_else(|| self.overflow()).unwrap_or_else(|| {
-            // The runtime names its map by the pid that it sees. Only a live process's map is surely its own.
-            let owner = self.is_live().then(|| procfs::owner_and_start(space.pid)).flatten();
-            let list = owner.map(|(uid, started)| ListSource::PerfMap {
-                pid: procfs::status_number(space.pid, "NSpid").unwrap_or(space.pid),
-                uid,
-                started,
-            });
-            let definition = Binary { kind: BinaryKind::Jit, path: "[jit]".into(), build_id: None };
-            let files = BinaryFiles {
-                definition,
-                list,
-                root: space.root.as_deref().cloned(),
-                ..BinaryFiles::default()
-            };
-            self.add(Key::Jit(space.id), files, None)
-        })
+        if let Some(known) = self.known(&Key::Jit(space.id)).or_else(|| self.overflow()) {
+            return known;
+        }
+        // The runtime names its map by the pid that it sees. Only a live process's map is surely its own.
+        let owner = self.is_live().then(|| procfs::owner_and_start(space.pid)).flatten();
+        let list = owner.map(|(uid, started)| ListSource::PerfMap {
+            pid: procfs::status_number(space.pid, "NSpid").unwrap_or(space.pid),
+            uid,
+            started,
+        });
+        let definition = Binary { kind: BinaryKind::Jit, path: "[jit]".into(), build_id: None };
+        let root = space.root.as_deref().cloned();
+        self.add(Key::Jit(space.id), BinaryFiles { definition, list, root, ..BinaryFiles::default() }, None)
     }
 
     pub fn of_region(&mut self, space: &Space, placed: &Placed) -> Rc<Opened> {
@@ -295,7 +277,7 @@ impl Binaries {
         let build_id: Option<Vec<u8>> = (0..digits.len() / 2)
             .map(|at| u8::from_str_radix(digits.get(at * 2..at * 2 + 2)?, 16).ok())
             .collect();
-        let Some(build_id) = build_id.filter(|_| definition.kind == BinaryKind::Elf) else { return };
+        let (Some(build_id), BinaryKind::Elf) = (build_id, definition.kind) else { return };
         let path = Path::new(&*definition.path);
         let found = self.open(path, 0, Some(self.by_build_id(path, build_id))).ok();
         let files = BinaryFiles { definition: definition.clone(), ..BinaryFiles::default() };
@@ -377,34 +359,26 @@ impl Binaries {
 
     /// All that a namer needs to find the names, on any thread.
     pub fn naming_request(&mut self, tables: &Tables, wanted: &Wanted) -> symbols::Request {
+        let with_code = |&(variable, site): &(Location, SiteId)| (variable, tables.sites[site].code);
         let mut request = symbols::Request {
             sites: wanted.sites.iter().map(|id| (*id, tables.sites[*id].clone())).collect(),
-            variables: wanted
-                .variables
-                .iter()
-                .map(|(variable, site)| (*variable, tables.sites[*site].code))
-                .collect(),
+            variables: wanted.variables.iter().map(with_code).collect(),
             objects: wanted.objects.iter().map(|id| (*id, tables.objects[*id].clone())).collect(),
             ..symbols::Request::default()
         };
         let locations: Vec<Location> = request.locations().collect();
         for location in locations {
-            request.binaries.entry(location.binary).or_insert_with(|| {
-                let known = self.by_id.get(&location.binary).map(|opened| BinaryFiles {
-                    names_itself: opened.names_itself.get(),
-                    ..opened.files.clone()
-                });
-                let files = known.unwrap_or_else(|| BinaryFiles {
-                    definition: tables.binaries[location.binary].clone(),
-                    ..BinaryFiles::default()
-                });
-                BinaryFiles {
-                    is_stalled: files.device != 0 && self.stalls.age(files.device) >= Some(MIN_LASTING_STALL),
-                    ..files
-                }
-            });
+            request.binaries.entry(location.binary).or_insert_with(|| self.files_of(location.binary, tables));
             request.jit_samples.extend(self.rewrites.sample_at(location).map(|sample| (location, sample)));
         }
         request
+    }
+
+    fn files_of(&mut self, binary: BinaryId, tables: &Tables) -> BinaryFiles {
+        let Some(Opened { files, names_itself, .. }) = self.by_id.get(&binary).map(Rc::as_ref) else {
+            return BinaryFiles { definition: tables.binaries[binary].clone(), ..BinaryFiles::default() };
+        };
+        let is_stalled = files.device != 0 && self.stalls.age(files.device) >= Some(MIN_LASTING_STALL);
+        BinaryFiles { is_stalled, names_itself: names_itself.get(), ..files.clone() }
     }
 }

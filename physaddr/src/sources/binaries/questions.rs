@@ -2,14 +2,11 @@
 
 use std::path::Path;
 
-use physaddr_common::abi::Op;
-
 use super::Binaries;
-use super::reader::{Place, Question, Reply, Request};
+use super::reader::{Place, Question, Reply, Request, SoleAccess, Stop};
 use crate::elf::{ElfFile, ProbeSites, UnwindRow, WantedFunction};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
-use crate::model::event::op_from_code;
 use crate::recipes::Block;
 use crate::sys::credit::Credit;
 use crate::sys::worker::Cause;
@@ -27,28 +24,23 @@ impl Binaries {
         credit: &mut Credit,
     ) -> Option<Vec<Option<Block>>> {
         let Some(budget) = credit.left() else { return Some(Vec::new()) };
-        match self
-            .ask_and_charge(binary, Question::Recipes(addresses, budget), |used| _ = credit.charge(used))?
-        {
-            Reply::Recipes(blocks) => Some(blocks),
-            _ => None,
+        let question = Question::Recipes(addresses, budget);
+        let reply = self.ask_and_charge(binary, question, |used| _ = credit.charge(used))?;
+        let Reply::Recipes(blocks) = reply else { return None };
+        Some(blocks)
+    }
+
+    /// `None` unless the instruction has just one access.
+    pub fn sole_access(&mut self, code: Location, stop: Stop) -> Option<SoleAccess> {
+        if let Some(known) = self.accesses.get(&(code, stop)) {
+            return *known;
         }
-    }
-
-    /// The size and kind of the instruction's access, if it has just one.
-    pub fn access_at(&mut self, code: Location) -> Option<(u8, Op)> {
-        let Reply::Access(access) = self.ask(code.binary, Question::AccessAt(code.address))? else {
-            return None;
-        };
-        Some((access.size, op_from_code(access.op)))
-    }
-
-    /// The instruction that set off a watchpoint, and its kind of access.
-    pub fn access_before_trap(&mut self, trap: Location) -> Option<(VirtAddr, Op)> {
-        let Reply::Access(access) = self.ask(trap.binary, Question::AccessBeforeTrap(trap.address))? else {
-            return None;
-        };
-        Some((access.instruction, op_from_code(access.op)))
+        let reply = self.ask(code.binary, Question::Access(code.address, stop));
+        let access = if let Some(Reply::Access(access)) = reply { Some(access) } else { None };
+        if access.is_some() || !self.is_stalled(code.binary) {
+            self.accesses.insert((code, stop), access);
+        }
+        access
     }
 
     /// `None` unless it has them all.
@@ -67,9 +59,8 @@ impl Binaries {
     }
 
     pub fn unwind_row_at(&mut self, code: Location) -> Option<UnwindRow> {
-        let Reply::UnwindRow(row) = self.ask(code.binary, Question::UnwindRowAt(code.address))? else {
-            return None;
-        };
+        let question = Question::UnwindRowAt(code.address);
+        let Reply::UnwindRow(row) = self.ask(code.binary, question)? else { return None };
         Some(row)
     }
 

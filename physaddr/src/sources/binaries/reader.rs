@@ -43,17 +43,19 @@ pub struct Inode {
     pub written_s: Option<i64>,
 }
 
+fn changed_ns(status: &rustix::fs::Stat) -> u64 {
+    monotonic_ns_at(status.st_ctime, status.st_ctime_nsec as i64)
+}
+
 impl Inode {
     fn find(&self) -> Option<Handle> {
         let file = Handle::at(&self.path)?;
         let status = file.status()?;
-        let is_unchanged = monotonic_ns_at(status.st_ctime, status.st_ctime_nsec as i64) <= self.sampled_ns
+        let is_same = (status.st_dev, status.st_ino) == (self.device, self.number)
+            && changed_ns(&status) <= self.sampled_ns
             && self.written_s.is_none_or(|written_s| status.st_ctime <= written_s);
-        let is_same = (status.st_dev, status.st_ino) == (self.device, self.number) && is_unchanged;
-        log::info!(
-            "  the input has no build id, and its path {}",
-            if is_same { "has the same inode" } else { "has changed" }
-        );
+        let finding = if is_same { "has the same inode" } else { "has changed" };
+        log::info!("  the input has no build id, and its path {finding}");
         is_same.then_some(file)
     }
 }
@@ -77,9 +79,7 @@ pub enum Place {
 pub enum Question {
     /// For as many of the addresses as fit in this much CPU time.
     Recipes(Vec<VirtAddr>, Duration),
-    AccessAt(VirtAddr),
-    /// The access that set off a watchpoint, from the address at which it trapped.
-    AccessBeforeTrap(VirtAddr),
+    Access(VirtAddr, Stop),
     Symbols(Vec<String>),
     Strings(Vec<VirtAddr>),
     UnwindRowAt(VirtAddr),
@@ -99,8 +99,16 @@ pub struct Found {
     pub build_id: Option<Vec<u8>>,
 }
 
+/// What stopped the CPU at an address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Stop {
+    Sample,
+    /// It may trap after its access.
+    Watchpoint,
+}
+
 /// An instruction's only access.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SoleAccess {
     pub instruction: VirtAddr,
     pub size: u8,
@@ -136,19 +144,15 @@ impl Service for CodeReader {
             Request::Open(place) => return self.open(place).map(Reply::Found),
             Request::ProbeSites(file, wanted) => {
                 let elf = file.reopen()?;
-                return Some(Reply::ProbeSites(
-                    wanted.iter().map(|wanted| elf.probe_sites(wanted)).collect(),
-                ));
+                let sites = wanted.iter().map(|wanted| elf.probe_sites(wanted));
+                return Some(Reply::ProbeSites(sites.collect()));
             }
             Request::Ask(binary, file, question) => (binary, file, question),
         };
-        let elf: &Elf = self
-            .binaries
-            .entry(binary)
-            .or_insert_with(|| file.reopen())
-            .as_ref()
-            .filter(|elf| elf.is_unchanged())?;
-        let instruction_at = |address: VirtAddr| elf.isa.decode(elf.bytes_at(address)?, address.0).next();
+        let elf: &Elf = self.binaries.entry(binary).or_insert_with(|| file.reopen()).as_ref()?;
+        if !elf.is_unchanged() {
+            return None;
+        }
         match question {
             Question::Recipes(addresses, budget) => {
                 Some(Reply::Recipes(blocks(elf, binary, &addresses, budget, &mut self.listings)))
@@ -157,28 +161,23 @@ impl Service for CodeReader {
                 names.iter().map(|name| elf.symbols().named(name)).collect::<Option<_>>().map(Reply::Symbols)
             }
             Question::UnwindRowAt(address) => {
-                UnwindRow::at(&elf.unwind_rows(elf.function_at(address)?), address.0)
-                    .copied()
-                    .map(Reply::UnwindRow)
+                let rows = elf.unwind_rows(elf.function_at(address)?);
+                Some(Reply::UnwindRow(*UnwindRow::at(&rows, address.0)?))
             }
             Question::Strings(addresses) => {
                 const MAX_BYTES: usize = 256;
-                let text_at = |bytes: &[u8]| {
+                let text_at = |address: VirtAddr| {
+                    let bytes = elf.bytes_at(address).unwrap_or_default();
                     String::from_utf8_lossy(until_nul(&bytes[..bytes.len().min(MAX_BYTES)])).into_owned()
                 };
-                Some(Reply::Strings(
-                    addresses
-                        .iter()
-                        .map(|address| elf.bytes_at(*address).map(text_at).unwrap_or_default())
-                        .collect(),
-                ))
+                Some(Reply::Strings(addresses.into_iter().map(text_at).collect()))
             }
-            Question::AccessBeforeTrap(trap) if elf.isa.traps_after_access() => {
+            Question::Access(trap, Stop::Watchpoint) if elf.isa.traps_after_access() => {
                 let listing = elf.listing(elf.function_at(trap - 1)?)?;
                 sole_access(&listing[listing.ending_at(trap.0)?])
             }
-            Question::AccessAt(address) | Question::AccessBeforeTrap(address) => {
-                sole_access(&instruction_at(address)?)
+            Question::Access(address, _) => {
+                sole_access(&elf.isa.decode(elf.bytes_at(address)?, address.0).next()?)
             }
         }
     }
@@ -191,10 +190,10 @@ impl CodeReader {
                 log::info!("  it is no 64-bit ELF file for x86-64 or arm64, or its tables are too large");
                 None
             }),
-            Place::ByBuildId { path, build_id, debug_dirs } => self
-                .search
-                .get_or_insert_with(|| DebugSearch::new(&debug_dirs))
-                .binary(path.as_ref(), &build_id),
+            Place::ByBuildId { path, build_id, debug_dirs } => {
+                let search = self.search.get_or_insert_with(|| DebugSearch::new(&debug_dirs));
+                search.binary(path.as_ref(), &build_id)
+            }
             Place::ByInode(inode) => ElfFile::open(inode.find()?),
             Place::Memory(bytes) => ElfFile::in_memory(bytes),
             Place::Path(path) => ElfFile::open(Handle::at(path)?),
@@ -207,45 +206,39 @@ impl Mapped {
     /// Only the very file that was mapped.
     fn find(&self) -> Option<Handle> {
         let Range { start: VirtAddr(start), end: VirtAddr(end) } = self.addresses;
-        let links = self
-            .pid
-            .into_iter()
-            .flat_map(|pid| [format!("/proc/{pid}/map_files/{start:x}-{end:x}"), format!("/proc/{pid}/exe")]);
-        let mut through_process = links.map(|link| self.check(Handle::at(&link), &link, u64::MAX));
-        let roots = [
-            (self.root.clone(), "its path in the target's root"),
-            (FileRoot::at("/").ok(), "its path in physaddr's root"),
-        ];
+        if let Some(pid) = self.pid {
+            for link in [format!("/proc/{pid}/map_files/{start:x}-{end:x}"), format!("/proc/{pid}/exe")] {
+                if let Some(file) = self.check(Handle::at(&link), &link, u64::MAX) {
+                    return Some(file);
+                }
+            }
+        }
         // Once its process has gone, a deleted file's inode number is soon another file's.
-        let by_path = roots.iter().filter_map(|(root, tried)| {
-            self.check(root.as_ref()?.find(Path::new(&self.path)), tried, self.since_ns)
-        });
-        through_process.by_ref().flatten().chain(by_path).next()
+        let by_path = |root: Option<&FileRoot>, tried: &str| {
+            self.check(root?.find(Path::new(&self.path)), tried, self.since_ns)
+        };
+        by_path(self.root.as_ref(), "its path in the target's root")
+            .or_else(|| by_path(FileRoot::at("/").ok().as_ref(), "its path in physaddr's root"))
     }
 
     fn check(&self, file: Option<Handle>, tried: &str, unchanged_since_ns: u64) -> Option<Handle> {
         let objection: Option<&str> = match file.as_ref().and_then(Handle::status) {
             None => Some("cannot be opened"),
             Some(status) if status.st_ino != self.inode => Some("is another file"),
-            Some(status)
-                if monotonic_ns_at(status.st_ctime, status.st_ctime_nsec as i64) > unchanged_since_ns =>
-            {
+            Some(status) if changed_ns(&status) > unchanged_since_ns => {
                 Some("has changed since it was mapped")
             }
             Some(_) => None,
         };
         log::info!("  {tried} {}", objection.unwrap_or("matches"));
-        file.filter(|_| objection.is_none())
+        if objection.is_none() { file } else { None }
     }
 }
 
 fn sole_access(instruction: &Instruction) -> Option<Reply> {
     let [only] = instruction.accesses.as_slice() else { return None };
-    Some(Reply::Access(SoleAccess {
-        instruction: VirtAddr(instruction.address),
-        size: only.size,
-        op: only.op as u8,
-    }))
+    let instruction = VirtAddr(instruction.address);
+    Some(Reply::Access(SoleAccess { instruction, size: only.size, op: only.op as u8 }))
 }
 
 fn blocks(
@@ -258,10 +251,8 @@ fn blocks(
     let deadline_ns = thread_time_ns() + budget.as_nanos() as u64;
     let mut done = FxHashSet::<VirtAddr>::default();
     let block_at = |address: &VirtAddr| {
-        let (piece, page) = (
-            listings.function_at(elf, Location { binary, address: *address })?,
-            address.align_down(CODE_BYTES as u64),
-        );
+        let piece = listings.function_at(elf, Location { binary, address: *address })?;
+        let page = address.align_down(CODE_BYTES as u64);
         let check_for =
             |offset: i64| LineCheck::new(offset, &elf.mapped_at::<CodeLine>(page + offset as u64)?);
         Block::at(&piece, address.0, done.insert(address.align_down(BLOCK_BYTES)), check_for)

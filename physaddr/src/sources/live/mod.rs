@@ -73,28 +73,23 @@ impl Live {
             Some(program) if plan.allocations && is_command => allocations::files_of_command(program),
             _ => Vec::new(),
         };
-        let (mut capture, (mut tracker, decoder, mut allocations)) = Capture::open(plan, |opened| {
-            let mut attributor = Attributor::new(Binaries::new(Origin::Live, &opened.plan.debug_dirs));
-            attributor.spaces.known_only =
-                !matches!(opened.plan.target, Target::Machine | Target::Cgroups(_));
-            let mut tracker = Tracker::new(opened.sideband, attributor);
-            // A process that dies within the first window keeps its names only if they are read now.
-            tracker.refresh(
-                opened.pids.iter().take(MAX_PROCESSES_READ_AT_START).map(|pid| (*pid, Vec::new())),
-                0,
-            );
-            let mut allocations =
-                opened.plan.allocations.then(|| Allocations::new(opened.programs)).transpose()?;
-            if let Some(allocations) = &mut allocations {
-                if !is_command {
-                    log::warn!(
-                        "--allocations adds 10 to 40 µs to each malloc and free of the target, until physaddr ends"
-                    );
-                }
-                allocations.trace(opened.pids.into_iter(), &mut tracker.attributor)?;
+        let (mut capture, sideband, pids) = Capture::open(plan)?;
+        let mut attributor = Attributor::new(Binaries::new(Origin::Live, &capture.plan.debug_dirs));
+        attributor.spaces.known_only = !matches!(capture.plan.target, Target::Machine | Target::Cgroups(_));
+        let mut tracker = Tracker::new(sideband, attributor);
+        // A process that dies within the first window keeps its names only if they are read now.
+        tracker.refresh(pids.iter().take(MAX_PROCESSES_READ_AT_START).map(|pid| (*pid, Vec::new())), 0);
+        let mut allocations = None;
+        if capture.plan.allocations {
+            let allocations = allocations.insert(Allocations::new(&mut capture.programs)?);
+            if !is_command {
+                log::warn!(
+                    "--allocations adds 10 to 40 µs to each malloc and free of the target, until physaddr ends"
+                );
             }
-            Ok((tracker, opened.recipes.map(Decoder::new), allocations))
-        })?;
+            allocations.trace(pids.into_iter(), &mut tracker.attributor)?;
+        }
+        let decoder = capture.recipes.take().map(Decoder::new);
         let (run, objects) =
             (run_of(&capture), capture.plan.wants_names.then(|| Objects::new(&capture.programs)));
         capture.begin(|pid| match &mut allocations {
@@ -153,10 +148,8 @@ impl Live {
     fn take_records(&mut self, since_ns: u64) {
         let (Capture { ring, programs, .. }, tracker) = (&mut self.capture, &mut self.tracker);
         let misses = take(&mut ring.misses);
-        tracker.prepare(
-            misses.iter().map(|miss| (&miss.count.key, miss.count.first_ns, VirtAddr(miss.ip))),
-            since_ns,
-        );
+        let needs = misses.iter().map(|miss| (&miss.count.key, miss.count.first_ns, VirtAddr(miss.ip)));
+        tracker.prepare(needs, since_ns);
         if let Some(decoder) = &mut self.decoder {
             ring.counts.extend(decoder.answer(misses, programs, &mut tracker.attributor));
         }

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use bytes::Buf;
 use perf_event_open_sys::bindings as perf;
 use rustc_hash::FxHashMap;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::machine::{numa, parse_list};
-use crate::model::address::PhysAddr;
 use crate::model::facts::{MachineFacts, Node, PhysRange, Source};
 use crate::tasks::records::{Record, until_nul};
 
@@ -23,38 +23,25 @@ const FOLDER_FORMAT: u64 = 24;
 const MAX_SECTION_BYTES: u64 = 64 << 20;
 const MAX_EVENTS: usize = 4096;
 
-/// The parts of `perf_event_attr` that shape a sample.
-#[derive(Clone, Copy, Debug, Default)]
+/// The start of `perf_event_attr`, with the parts that shape a sample.
+#[derive(Default, FromBytes, IntoBytes)]
+#[repr(C)]
 pub struct Attr {
     pub kind: u32,
+    _size: u32,
     pub config: u64,
     pub period: u64,
     pub sample_type: u64,
     pub read_format: u64,
     flags: u64,
+    _wakeup_and_configs: [u64; 3],
     pub branch_sample_type: u64,
     pub user_registers: u64,
+    _stack_and_clock: u64,
     pub interrupt_registers: u64,
 }
 
 impl Attr {
-    fn parse(bytes: &[u8]) -> Self {
-        let word = |at: usize| {
-            bytes.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
-        };
-        Self {
-            kind: word(0) as u32,
-            config: word(8),
-            period: word(16),
-            sample_type: word(24),
-            read_format: word(32),
-            flags: word(40),
-            branch_sample_type: word(72),
-            user_registers: word(80),
-            interrupt_registers: word(96),
-        }
-    }
-
     pub fn has(&self, field: u32) -> bool {
         self.sample_type & u64::from(field) != 0
     }
@@ -110,10 +97,10 @@ impl Header {
         let words: [u64; 13] = zerocopy::transmute!(fixed);
         let (attr_size, data_offset, data_size) = (words[2] as usize, words[5], words[6]);
         let mut header = Self::default();
-        for entry in section(file, &fixed[24..])?
-            .chunks_exact(Some(attr_size).filter(|size| *size >= 80)?)
-            .take(MAX_EVENTS)
-        {
+        if attr_size < 80 {
+            return None;
+        }
+        for entry in section(file, &fixed[24..])?.chunks_exact(attr_size).take(MAX_EVENTS) {
             let (attr, ids) = entry.split_at(attr_size - 16);
             header.add_attr(attr, &section(file, ids)?);
         }
@@ -145,7 +132,9 @@ impl Header {
         if self.attrs.len() < MAX_EVENTS {
             let ids = ids.as_chunks().0.iter().take(MAX_IDS.saturating_sub(self.attr_of_id.len()));
             self.attr_of_id.extend(ids.map(|id| (u64::from_le_bytes(*id), self.attrs.len())));
-            self.attrs.push(Attr::parse(attr));
+            // An older perf writes fewer of the fields.
+            let length = attr.len().min(size_of::<Attr>()) / 8 * 8;
+            self.attrs.push_mut(Attr::default()).as_mut_bytes()[..length].copy_from_slice(&attr[..length]);
         }
     }
 
@@ -194,19 +183,15 @@ impl Header {
 
     /// With other options than `--itrace=M`, perf makes a sample under several events of each access.
     pub fn needs_spe_decoding(&self) -> bool {
-        let made = self
-            .attrs
-            .iter()
-            .filter(|attr| attr.kind == perf::PERF_TYPE_HARDWARE && attr.has(perf::PERF_SAMPLE_ADDR));
-        self.has_spe_trace || (self.is_from_spe() && made.count() > 1)
+        let is_made =
+            |attr: &&Attr| attr.kind == perf::PERF_TYPE_HARDWARE && attr.has(perf::PERF_SAMPLE_ADDR);
+        self.has_spe_trace || (self.is_from_spe() && self.attrs.iter().filter(is_made).count() > 1)
     }
 
     /// The event that says the most about memory. The file is read as that event's kind alone.
     pub fn best_event(&self) -> Option<(Source, &Attr)> {
-        self.attrs
-            .iter()
-            .filter_map(|attr| Some((self.source_of(attr)?, attr)))
-            .min_by_key(|(source, _)| *source as u8)
+        let with_addresses = self.attrs.iter().filter_map(|attr| Some((self.source_of(attr)?, attr)));
+        with_addresses.min_by_key(|(source, _)| *source as u8)
     }
 
     /// `None` for an event whose samples have no data address.
@@ -244,17 +229,8 @@ fn memory_blocks(mut bytes: &[u8]) -> Option<Vec<PhysRange<u16>>> {
         let (node, _, bits) = (word()?, word()?, word()?);
         for first in (0..bits).step_by(64) {
             let present = word()?;
-            for block in (0..64)
-                .filter(|bit| present >> bit & 1 == 1)
-                .map(|bit| first + bit)
-                .take(MAX_BLOCKS - blocks.len())
-            {
-                let start = block.checked_mul(block_size)?;
-                blocks.push(PhysRange {
-                    start: PhysAddr(start),
-                    end: PhysAddr(start.checked_add(block_size)?),
-                    value: node as u16,
-                });
+            for bit in (0..64).filter(|bit| present >> bit & 1 == 1).take(MAX_BLOCKS - blocks.len()) {
+                blocks.push(numa::span(first + bit, 1, block_size, node as u16)?);
             }
         }
     }

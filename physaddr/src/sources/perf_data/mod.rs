@@ -5,8 +5,7 @@ mod sample;
 mod stream;
 
 use std::fs::{File, Metadata};
-use std::io::{BufReader, Read, Seek, SeekFrom, Write};
-
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context as _, Result, bail};
@@ -21,8 +20,7 @@ use self::stream::Stream;
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
 use crate::model::chunk::{Chunk, ObjectId, SiteId, Warning};
 use crate::model::event::{self, Access, Address, CacheLevel, Event, Evidence, Kind};
-use crate::model::facts::SLOTS;
-use crate::model::facts::{AddressSpace, PhysRange, Run};
+use crate::model::facts::{AddressSpace, PhysRange, Run, SLOTS, Source};
 use crate::sources::attribute::{Attributor, Context};
 use crate::sources::binaries::{Binaries, Origin, Recorded};
 use crate::tasks::spaces::TaskEvent;
@@ -57,12 +55,12 @@ impl Item {
 }
 
 /// Puts records in order of time. Each CPU's come in a run of their own, round after round.
+#[derive(Default)]
 struct Sorter {
-    /// The one being read.
-    stream: Stream,
-    /// The other files of a folder, each in order of time, and the time that each has reached.
-    waiting: Vec<(u64, Stream)>,
-    stream_ns: u64,
+    /// One for each file, with the time that it has reached. A folder has several, each in order of time.
+    streams: Vec<(u64, Stream)>,
+    /// The position of the one being read.
+    current: usize,
     header: Header,
     queue: Vec<Item>,
     /// Last first.
@@ -77,12 +75,12 @@ struct Sorter {
 
 impl Sorter {
     fn read_record(&mut self) {
-        let record = match self.stream.next() {
+        let (stream_ns, stream) = &mut self.streams[self.current];
+        let record = match stream.next() {
             Ok(Some(record)) => record,
             ending => {
-                (self.is_damaged, self.is_done) =
-                    (self.is_damaged || ending.is_err(), self.waiting.is_empty());
-                return if self.is_done { self.release(u64::MAX) } else { drop(self.turn_to_earliest()) };
+                self.is_damaged |= ending.is_err();
+                return self.end_stream();
             }
         };
         let (header, mut body) = (&mut self.header, record.body);
@@ -112,17 +110,18 @@ impl Sorter {
             }
             FINISHED_ROUND => {
                 let safe_ns = std::mem::replace(&mut self.safe_ns, self.latest_ns);
-                self.release(safe_ns);
+                return self.release(safe_ns);
             }
             _ => item = record.task_event(sample::trailer_time(header, body)).map(Item::Task),
         }
-        self.latest_ns = self.latest_ns.max(item.as_ref().map_or(0, Item::time_ns));
-        self.stream_ns = item.as_ref().map_or(self.stream_ns, Item::time_ns);
-        self.queue.extend(item);
+        if let Some(item) = item {
+            (*stream_ns, self.latest_ns) = (item.time_ns(), self.latest_ns.max(item.time_ns()));
+            self.queue.push(item);
+        }
         // The queue then holds little that any file can still precede.
-        if self.waiting.iter().any(|(time_ns, _)| time_ns.saturating_add(MAX_LEAD_NS) < self.stream_ns) {
-            let paused = self.turn_to_earliest();
-            self.waiting.extend(paused);
+        let earliest = self.earliest_stream();
+        if self.streams[earliest].0.saturating_add(MAX_LEAD_NS) < self.streams[self.current].0 {
+            self.current = earliest;
         }
         if self.queue.len() >= MAX_QUEUED {
             self.queue.sort_by_key(Item::time_ns);
@@ -130,11 +129,19 @@ impl Sorter {
         }
     }
 
-    /// Gives the stream that was being read, with its time.
-    fn turn_to_earliest(&mut self) -> Option<(u64, Stream)> {
-        let earliest = (0..self.waiting.len()).min_by_key(|at| self.waiting[*at].0)?;
-        let (time_ns, stream) = self.waiting.swap_remove(earliest);
-        Some((std::mem::replace(&mut self.stream_ns, time_ns), std::mem::replace(&mut self.stream, stream)))
+    fn earliest_stream(&self) -> usize {
+        (0..self.streams.len()).min_by_key(|at| self.streams[*at].0).unwrap_or(0)
+    }
+
+    /// The last one is kept, since it says how the input ended.
+    fn end_stream(&mut self) {
+        if self.streams.len() > 1 {
+            self.streams.remove(self.current);
+            self.current = self.earliest_stream();
+        } else {
+            self.is_done = true;
+            self.release(u64::MAX);
+        }
     }
 
     fn release(&mut self, until_ns: u64) {
@@ -166,11 +173,7 @@ fn open(mut file: File) -> Result<(Header, Stream, bool)> {
     let mut size = [0; 8];
     file.read_exact(&mut size).context(DAMAGED)?;
     if u64::from_le_bytes(size) == 16 {
-        return Ok((
-            Header::default(),
-            Stream::new(Box::new(BufReader::with_capacity(1 << 16, file)))?,
-            false,
-        ));
+        return Ok((Header::default(), Stream::new(file)?, false));
     }
     // The seekable form keeps its topology at its end.
     if !file.metadata()?.is_file() {
@@ -184,34 +187,21 @@ fn open(mut file: File) -> Result<(Header, Stream, bool)> {
     // perf writes the size last, so a killed perf leaves 0.
     let is_cut = size == 0 || offset.saturating_add(size) > file.metadata()?.len();
     file.seek(SeekFrom::Start(offset)).context(DAMAGED)?;
-    let records = BufReader::with_capacity(1 << 16, file).take(if size == 0 { u64::MAX } else { size });
-    Ok((header, Stream::new(Box::new(records))?, is_cut))
+    Ok((header, Stream::new(file.take(if size == 0 { u64::MAX } else { size }))?, is_cut))
 }
 
 impl Reader {
     /// `file` stands just after the magic. `parts` are the other files of a `perf record --threads` folder.
     pub fn new(file: File, parts: Vec<File>, debug_dirs: &[std::path::PathBuf]) -> Result<Self> {
         let written_s = file.metadata().ok().filter(Metadata::is_file).map(|status| status.mtime());
-        let parts = parts.into_iter().map(|part| Ok((0, Stream::new(Box::new(BufReader::new(part)))?)));
-        let waiting: Vec<(u64, Stream)> = parts.collect::<Result<_>>()?;
         let (header, stream, is_damaged) = open(file)?;
-        let (queue, ready) = (Vec::new(), Vec::new());
-        if header.is_folder && waiting.is_empty() {
+        if header.is_folder && parts.is_empty() {
             bail!("is one file of a `perf record --threads` folder; give the whole folder");
         }
-        let mut sorter = Sorter {
-            stream,
-            waiting,
-            stream_ns: 0,
-            header,
-            queue,
-            ready,
-            latest_ns: 0,
-            safe_ns: 0,
-            lost: 0,
-            is_damaged,
-            is_done: false,
-        };
+        let mut sorter = Sorter { streams: vec![(0, stream)], header, is_damaged, ..Sorter::default() };
+        for part in parts {
+            sorter.streams.push((0, Stream::new(part)?));
+        }
         // The piped form has its header in records, before any sample.
         while !sorter.is_done
             && sorter.ready.is_empty()
@@ -233,6 +223,7 @@ impl Reader {
             machine.node_ranges =
                 vec![PhysRange { start: PhysAddr(0), end: PhysAddr(u64::MAX), value: only.id }];
         }
+        let has_phys = attr.has(perf::PERF_SAMPLE_PHYS_ADDR);
         let run = Run {
             format_version: super::recording::VERSION,
             beside: None,
@@ -240,21 +231,15 @@ impl Reader {
             confirms: false,
             times_waits: false,
             source,
-            address_space: if attr.has(perf::PERF_SAMPLE_PHYS_ADDR) {
-                AddressSpace::Physical
-            } else {
-                AddressSpace::Virtual
-            },
+            address_space: if has_phys { AddressSpace::Physical } else { AddressSpace::Virtual },
             frequency: attr.is_frequency().then_some(attr.period),
             window_ns: Run::DEFAULT_WINDOW_NS,
             slot_ns: Run::slot_for(Run::DEFAULT_WINDOW_NS, 1_000_000),
             aggregated: false,
             machine,
         };
-        let attributor = Attributor::new(Binaries::new(
-            Origin::File(Recorded { build_ids: std::mem::take(&mut header.build_ids), written_s }),
-            debug_dirs,
-        ));
+        let recorded = Recorded { build_ids: std::mem::take(&mut header.build_ids), written_s };
+        let attributor = Attributor::new(Binaries::new(Origin::File(recorded), debug_dirs));
         Ok(Self { run, sorter, attributor, start_ns: None, end_ns: 0, has_addresses: false, is_done: false })
     }
 
@@ -275,8 +260,9 @@ impl Reader {
             }
         }
         let mut warnings = Vec::new();
+        let (_, stream) = &self.sorter.streams[self.sorter.current];
         if self.is_done && self.sorter.is_damaged {
-            let message = if self.sorter.stream.owes_compressed_data() {
+            let message = if stream.owes_compressed_data() {
                 "the perf.data's compressed data is cut short; this is its intact part \
                  (perf can drop the end: record without -z)"
             } else {
@@ -286,7 +272,7 @@ impl Reader {
         } else if self.is_done && !self.has_addresses && self.start_ns.is_some() {
             bail!("no sample in the perf.data has a data address; {HOW_TO_RECORD}");
         }
-        if self.is_done && (self.sorter.header.has_sequel || self.sorter.stream.has_sequel) {
+        if self.is_done && (self.sorter.header.has_sequel || stream.has_sequel) {
             warnings.push(Warning::trailing_data());
         }
         let mut definitions =
@@ -320,14 +306,13 @@ impl Reader {
             time_ns: sample.time_ns,
             pid: sample.pid,
             tid: sample.tid,
-            ip: skip.is_none().then_some(VirtAddr(sample.ip)),
+            ip: skip.is_none().then_some(sample.ip),
             virt: skip.is_none().then_some(VirtAddr(sample.addr)),
-            callers: &sample.callers.iter().copied().map(VirtAddr).collect::<Vec<VirtAddr>>(),
+            callers: &sample.callers,
         };
         let (thread, site, mapping) = self.attributor.attribute(context);
-        let is_exact = sample.is_ip_exact
-            || self.run.source == crate::model::facts::Source::Ibs
-            || self.sorter.header.is_from_spe();
+        let is_exact =
+            sample.is_ip_exact || self.run.source == Source::Ibs || self.sorter.header.is_from_spe();
         let decoded = is_exact.then(|| self.attributor.catalog.shape_of(site)).flatten();
         let (size, op) = decoded.unwrap_or((0, DataSrc(sample.data_src).op()));
         let access = Access {
@@ -340,6 +325,7 @@ impl Reader {
             object: ObjectId(0),
             allocation: SiteId(0),
         };
+        let slots = 1 << (time_ns / self.run.slot_ns % SLOTS);
         let level = CacheLevel { data_src: sample.data_src, latency: sample.latency.into() };
         let kind = Kind::Sample(event::Sample {
             samples: 1,
@@ -347,13 +333,8 @@ impl Reader {
             weight: sample.period,
             callee: SiteId(0),
             address: Address::new(skip, access),
-            evidence: Evidence::Slots {
-                slots: 1 << (time_ns / self.run.slot_ns % SLOTS),
-                level,
-                handoffs: None,
-            },
+            evidence: Evidence::Slots { slots, level, handoffs: None },
         });
-        let cpu = sample.cpu.unwrap_or(Event::UNKNOWN_CPU);
-        Event { time_ns, thread, cpu, ip: VirtAddr(sample.ip), site, kind }
+        Event { time_ns, thread, cpu: sample.cpu, ip: sample.ip, site, kind }
     }
 }

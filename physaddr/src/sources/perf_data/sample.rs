@@ -4,24 +4,26 @@ use bytes::Buf;
 use perf_event_open_sys::bindings as perf;
 
 use super::header::{Attr, Header};
+use crate::model::address::VirtAddr;
+use crate::model::event::Event;
 
 const MAX_CALLERS: usize = 127;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
-    pub ip: u64,
+    pub ip: VirtAddr,
     pub pid: u32,
     pub tid: u32,
     pub time_ns: u64,
     pub addr: u64,
-    pub cpu: Option<u16>,
+    pub cpu: u16,
     pub is_ip_exact: bool,
     pub period: u64,
     pub latency: u32,
     pub data_src: u64,
     pub phys: u64,
     pub page_size: u64,
-    pub callers: Box<[u64]>,
+    pub callers: Box<[VirtAddr]>,
 }
 
 struct Fields<'a> {
@@ -52,15 +54,14 @@ impl Fields<'_> {
         self.skip(counters, each * 8)
     }
 
-    fn callers(&mut self) -> Option<Box<[u64]>> {
+    fn callers(&mut self) -> Option<Box<[VirtAddr]>> {
         let count = self.field(perf::PERF_SAMPLE_CALLCHAIN)?;
         let chain = self.rest;
         self.skip(count, 8)?;
         let addresses = chain.as_chunks().0[..count as usize].iter().map(|word| u64::from_le_bytes(*word));
         // The chain has markers between contexts, and starts with the sampled instruction.
-        Some(
-            addresses.filter(|address| *address < perf::PERF_CONTEXT_MAX).skip(1).take(MAX_CALLERS).collect(),
-        )
+        let callers = addresses.filter(|address| *address < perf::PERF_CONTEXT_MAX).skip(1);
+        Some(callers.take(MAX_CALLERS).map(VirtAddr).collect())
     }
 
     fn skip_raw_and_branches(&mut self) -> Option<()> {
@@ -107,55 +108,46 @@ pub fn trailer_time(header: &Header, body: &[u8]) -> u64 {
     let by_id = first
         .filter(|attr| attr.has(perf::PERF_SAMPLE_IDENTIFIER))
         .and_then(|_| header.attrs.get(*header.attr_of_id.get(&from_end(0)?)?));
-    let after = perf::PERF_SAMPLE_ID
-        | perf::PERF_SAMPLE_STREAM_ID
-        | perf::PERF_SAMPLE_CPU
-        | perf::PERF_SAMPLE_IDENTIFIER;
-    let attr = by_id.or(first).filter(|attr| attr.has(perf::PERF_SAMPLE_TIME));
-    attr.and_then(|attr| from_end((attr.sample_type & u64::from(after)).count_ones() as usize)).unwrap_or(0)
+    let Some(attr) = by_id.or(first).filter(|attr| attr.has(perf::PERF_SAMPLE_TIME)) else { return 0 };
+    let after = [
+        perf::PERF_SAMPLE_ID,
+        perf::PERF_SAMPLE_STREAM_ID,
+        perf::PERF_SAMPLE_CPU,
+        perf::PERF_SAMPLE_IDENTIFIER,
+    ];
+    from_end(after.into_iter().filter(|field| attr.has(*field)).count()).unwrap_or(0)
 }
 
 pub fn parse(attr: &Attr, body: &[u8]) -> Option<Sample> {
     let mut fields = Fields { attr, rest: body };
     fields.field(perf::PERF_SAMPLE_IDENTIFIER)?;
-    let (ip, ids) = (fields.field(perf::PERF_SAMPLE_IP)?, fields.field(perf::PERF_SAMPLE_TID)?);
-    let (time_ns, addr) = (fields.field(perf::PERF_SAMPLE_TIME)?, fields.field(perf::PERF_SAMPLE_ADDR)?);
+    let mut sample = Sample { ip: VirtAddr(fields.field(perf::PERF_SAMPLE_IP)?), ..Sample::default() };
+    let ids = fields.field(perf::PERF_SAMPLE_TID)?;
+    (sample.pid, sample.tid) = (ids as u32, (ids >> 32) as u32);
+    sample.time_ns = fields.field(perf::PERF_SAMPLE_TIME)?;
+    sample.addr = fields.field(perf::PERF_SAMPLE_ADDR)?;
     fields.field(perf::PERF_SAMPLE_ID)?;
     fields.field(perf::PERF_SAMPLE_STREAM_ID)?;
-    let cpu = Some(fields.field(perf::PERF_SAMPLE_CPU)? as u16).filter(|_| attr.has(perf::PERF_SAMPLE_CPU));
-    let period = match fields.field(perf::PERF_SAMPLE_PERIOD)? {
+    sample.cpu = if attr.has(perf::PERF_SAMPLE_CPU) { fields.word()? as u16 } else { Event::UNKNOWN_CPU };
+    sample.period = match fields.field(perf::PERF_SAMPLE_PERIOD)? {
         0 if !attr.is_frequency() => attr.period.max(1),
         period => period.max(1),
     };
     if attr.has(perf::PERF_SAMPLE_READ) {
         fields.skip_counters()?;
     }
-    let callers = fields.callers()?;
+    sample.callers = fields.callers()?;
     fields.skip_raw_and_branches()?;
     fields.skip_registers(perf::PERF_SAMPLE_REGS_USER, attr.user_registers)?;
     let stack_bytes = fields.field(perf::PERF_SAMPLE_STACK_USER)?;
     fields.skip(if stack_bytes == 0 { 0 } else { stack_bytes.checked_add(8)? }, 1)?;
-    let latency = fields.field(perf::PERF_SAMPLE_WEIGHT | perf::PERF_SAMPLE_WEIGHT_STRUCT)? as u32;
-    let data_src = fields.field(perf::PERF_SAMPLE_DATA_SRC)?;
+    sample.latency = fields.field(perf::PERF_SAMPLE_WEIGHT | perf::PERF_SAMPLE_WEIGHT_STRUCT)? as u32;
+    sample.data_src = fields.field(perf::PERF_SAMPLE_DATA_SRC)?;
     fields.field(perf::PERF_SAMPLE_TRANSACTION)?;
     fields.skip_registers(perf::PERF_SAMPLE_REGS_INTR, attr.interrupt_registers)?;
-    let phys = fields.field(perf::PERF_SAMPLE_PHYS_ADDR)?;
+    sample.phys = fields.field(perf::PERF_SAMPLE_PHYS_ADDR)?;
     fields.field(perf::PERF_SAMPLE_CGROUP)?;
-    let page_size = fields.field(perf::PERF_SAMPLE_DATA_PAGE_SIZE)?;
-    let is_ip_exact = attr.kind == perf::PERF_TYPE_SOFTWARE || attr.precision() >= 2;
-    Some(Sample {
-        ip,
-        pid: ids as u32,
-        tid: (ids >> 32) as u32,
-        time_ns,
-        addr,
-        cpu,
-        is_ip_exact,
-        period,
-        latency,
-        data_src,
-        phys,
-        page_size,
-        callers,
-    })
+    sample.page_size = fields.field(perf::PERF_SAMPLE_DATA_PAGE_SIZE)?;
+    sample.is_ip_exact = attr.kind == perf::PERF_TYPE_SOFTWARE || attr.precision() >= 2;
+    Some(sample)
 }

@@ -1,6 +1,6 @@
 //! The records of a perf.data, one by one, with compression undone.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use bytes::{Buf, BytesMut};
 use zstd::stream::raw::{Decoder, Operation};
@@ -35,9 +35,9 @@ fn record_size(bytes: &[u8]) -> Option<usize> {
 }
 
 impl Stream {
-    pub fn new(input: Box<dyn BufRead>) -> io::Result<Self> {
+    pub fn new(input: impl Read + 'static) -> io::Result<Self> {
         Ok(Self {
-            input,
+            input: Box::new(BufReader::with_capacity(1 << 16, input)),
             decoder: Decoder::new()?,
             packed: BytesMut::new(),
             unpacked: BytesMut::new(),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::model::address::{FileOffset, PhysAddr, VirtAddr};
 use crate::model::chunk::{BinaryId, MappingId, ObjectId, ProcessId, SiteId, ThreadId};
+use crate::model::layout::LayoutId;
 
 /// The form in which a recording holds an `M`.
 pub trait Wire<M> {
@@ -25,22 +27,10 @@ macro_rules! unchanged {
 }
 
 unchanged!(bool, u16, u32, u64, i32, String, Arc<str>);
-
-macro_rules! ids {
-    ($($id:ident),*) => {$(
-        impl Wire<$id> for u32 {
-            fn of(model: &$id) -> Self {
-                model.0
-            }
-
-            fn into_model(self) -> $id {
-                $id(self)
-            }
-        }
-    )*};
-}
-
-ids!(ProcessId, ThreadId, MappingId, BinaryId, SiteId, ObjectId);
+// Each is a plain number.
+unchanged!(ProcessId, ThreadId, MappingId, BinaryId, SiteId, ObjectId, LayoutId);
+// Each is a string such as `"0x7f00"`, since many JSON readers round large numbers.
+unchanged!(VirtAddr, PhysAddr, FileOffset);
 
 impl<M, W: Wire<M>> Wire<Option<M>> for Option<W> {
     fn of(model: &Option<M>) -> Self {

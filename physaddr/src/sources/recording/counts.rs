@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 use physaddr_common::abi::{Count, origin};
 use physaddr_common::probe::Probes;
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
 use crate::model::chunk::{MappingId, ObjectId, SiteId, ThreadId};
@@ -13,6 +13,8 @@ use crate::sources::count::kind_of;
 
 pub const COUNT_BYTES: usize = 160;
 pub const VERSION_1_COUNT_BYTES: usize = 108;
+// A count ends with its probes, as they lie in memory.
+const _: () = assert!(size_of::<Probes>() == 56 && cfg!(target_endian = "little"));
 const NO_PHYS: u64 = u64::MAX;
 /// The two bytes that say of which kind a count is.
 const SAMPLE: [u8; 2] = [0, 0];
@@ -75,7 +77,7 @@ fn put_count(out: &mut Vec<u8>, event: &Event) {
     for id in [callee.0, object, allocation] {
         out.put_u32_le(id);
     }
-    put_probes(out, evidence.probes().unwrap_or(&Probes::default()));
+    out.put_slice(evidence.probes().unwrap_or(&Probes::default()).as_bytes());
 }
 
 /// Version 1 has slots in the middle, and lacks the last four fields.
@@ -98,9 +100,7 @@ pub fn get_count(mut bytes: &[u8], source: Source) -> Event {
         WAIT if !is_version_1 => origin::WAIT,
         _ => origin::SOURCE,
     };
-    if !is_version_1 {
-        count.probes = get_probes(bytes);
-    }
+    count.probes = Probes::read_from_bytes(bytes).unwrap_or_default();
     let access = Access {
         virt: VirtAddr(virt),
         phys: (phys != NO_PHYS).then_some(PhysAddr(phys)),
@@ -113,31 +113,4 @@ pub fn get_count(mut bytes: &[u8], source: Source) -> Event {
     };
     let kind = kind_of(&count, source, access, SiteId(callee), slots);
     Event { time_ns, thread: ThreadId(thread), cpu, ip: VirtAddr(ip), site: SiteId(site), kind }
-}
-
-fn put_probes(out: &mut Vec<u8>, probes: &Probes) {
-    let Probes { taken, changed, own, other, slow, silent, adjacent, busy_rounds, words, .. } = *probes;
-    for number in [taken, changed, own, other, slow, silent, adjacent, busy_rounds].into_iter().chain(words) {
-        out.put_u16_le(number);
-    }
-    for mask in [probes.changed_bytes, probes.used_bytes, probes.differing_bytes] {
-        out.put_u64_le(mask);
-    }
-}
-
-fn get_probes(mut bytes: &[u8]) -> Probes {
-    Probes {
-        taken: bytes.get_u16_le(),
-        changed: bytes.get_u16_le(),
-        own: bytes.get_u16_le(),
-        other: bytes.get_u16_le(),
-        slow: bytes.get_u16_le(),
-        silent: bytes.get_u16_le(),
-        adjacent: bytes.get_u16_le(),
-        busy_rounds: bytes.get_u16_le(),
-        words: std::array::from_fn(|_| bytes.get_u16_le()),
-        changed_bytes: bytes.get_u64_le(),
-        used_bytes: bytes.get_u64_le(),
-        differing_bytes: bytes.get_u64_le(),
-    }
 }

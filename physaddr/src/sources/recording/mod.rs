@@ -100,6 +100,18 @@ impl<R: Read> Reader<R> {
         })?;
         Ok(Self { input, run: Run { format_version, ..run }, end_ns: 0, is_done: false })
     }
+
+    fn read_chunk(&mut self) -> Result<Chunk, Damage> {
+        let count_bytes = if self.run.format_version == 1 { VERSION_1_COUNT_BYTES } else { COUNT_BYTES };
+        let plain = read_frame(&mut self.input)?;
+        let (chunk, counts) = split_frame::<wire::Chunk>(&plain, count_bytes)?;
+        let events = counts.chunks_exact(count_bytes).map(|count| get_count(count, self.run.source));
+        let mut chunk = Chunk { events: events.collect(), ..chunk.into_model() };
+        if chunk.is_last && self.input.read_exact(&mut [0]).is_ok() {
+            chunk.warnings.push(Warning::trailing_data());
+        }
+        Ok(chunk)
+    }
 }
 
 impl<R: Read> Iterator for Reader<R> {
@@ -110,26 +122,11 @@ impl<R: Read> Iterator for Reader<R> {
         if self.is_done {
             return None;
         }
-        let count_bytes = if self.run.format_version == 1 { VERSION_1_COUNT_BYTES } else { COUNT_BYTES };
-        let read = read_frame(&mut self.input).and_then(|plain| {
-            let (chunk, counts) = split_frame::<wire::Chunk>(&plain, count_bytes)?;
-            let events = counts.chunks_exact(count_bytes).map(|count| get_count(count, self.run.source));
-            Ok(Chunk { events: events.collect(), ..chunk.into_model() })
-        });
-        let read = read.map(|mut chunk| {
-            if chunk.is_last && self.input.read_exact(&mut [0]).is_ok() {
-                chunk.warnings.push(Warning::trailing_data());
-            }
-            chunk
-        });
-        let chunk = read.unwrap_or_else(|damage| {
+        let chunk = self.read_chunk().unwrap_or_else(|damage| {
             let message =
                 format!("the recording {damage}; this is its first {:.1} s", self.end_ns as f64 / 1e9);
-            Chunk {
-                warnings: vec![Warning::new("recording-incomplete", message)],
-                is_last: true,
-                ..Chunk::default()
-            }
+            let warnings = vec![Warning::new("recording-incomplete", message)];
+            Chunk { warnings, is_last: true, ..Chunk::default() }
         });
         (self.end_ns, self.is_done) = (chunk.end_ns, chunk.is_last);
         Some(chunk)
@@ -140,11 +137,8 @@ impl<R: Read> Iterator for Reader<R> {
 fn read_frame(input: &mut impl Read) -> Result<Vec<u8>, Damage> {
     let mut take = |length: u64| {
         let mut bytes = Vec::new();
-        if input.by_ref().take(length).read_to_end(&mut bytes)? as u64 == length {
-            Ok(bytes)
-        } else {
-            Err(Damage::Cut)
-        }
+        input.by_ref().take(length).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 == length { Ok(bytes) } else { Err(Damage::Cut) }
     };
     let header = take(8)?;
     let (length, mut expected) = header.split_at(4);

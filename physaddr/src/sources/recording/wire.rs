@@ -9,45 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::convert::{Wire, objects, words};
 use super::data_name::DataName;
 use crate::model::address::{FileOffset, PhysAddr, VirtAddr};
+use crate::model::chunk::{BinaryId, MappingId, ObjectId, ProcessId, SiteId, ThreadId};
+use crate::model::layout::LayoutId;
 use crate::model::{chunk, facts, layout, names};
 
-type Id = u32;
 type Text = Arc<str>;
-
-/// A string such as `"0x7f00"`, since many JSON readers round large numbers.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Hex(u64);
-
-impl From<Hex> for String {
-    fn from(number: Hex) -> Self {
-        format!("{:#x}", number.0)
-    }
-}
-
-impl TryFrom<String> for Hex {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        u64::from_str_radix(text.trim_start_matches("0x"), 16).map(Self)
-    }
-}
-
-macro_rules! in_hex {
-    ($($address:ident),*) => {$(
-        impl Wire<$address> for Hex {
-            fn of(model: &$address) -> Self {
-                Self(model.0)
-            }
-
-            fn into_model(self) -> $address {
-                $address(self.0)
-            }
-        }
-    )*};
-}
-
-in_hex!(VirtAddr, PhysAddr, FileOffset);
 
 words! {
     Source = facts::Source { Pebs: "pebs", Ibs: "ibs", Timer: "timer", Faults: "faults", Watch: "watch", Other: "other", };
@@ -89,16 +55,6 @@ impl Wire<names::Idiom> for Idiom {
             Self::Chain => names::Idiom::Chain,
             Self::Stride(bytes) => names::Idiom::Stride(bytes),
         }
-    }
-}
-
-impl Wire<layout::LayoutId> for u64 {
-    fn of(model: &layout::LayoutId) -> Self {
-        model.0
-    }
-
-    fn into_model(self) -> layout::LayoutId {
-        layout::LayoutId(self)
     }
 }
 
@@ -144,20 +100,20 @@ objects! {
         memory_ranges: Vec<MemoryRange>,
     };
     Node = facts::Node { id: u16, cpus: Vec<u32>, tier: Option<u16>, };
-    NodeRange = facts::PhysRange<u16> { start: Hex, end: Hex, value: u16, };
-    MemoryRange = facts::PhysRange<facts::MemoryKind> { start: Hex, end: Hex, value: MemoryKind, };
+    NodeRange = facts::PhysRange<u16> { start: PhysAddr, end: PhysAddr, value: u16, };
+    MemoryRange = facts::PhysRange<facts::MemoryKind> { start: PhysAddr, end: PhysAddr, value: MemoryKind, };
 
     #[derive(Default)]
     #[serde(default)]
     Chunk = chunk::Chunk {
         end_ns: u64,
         lost: u64,
-        processes: Vec<(Id, Process)>,
-        threads: Vec<(Id, Thread)>,
-        mappings: Vec<(Id, Mapping)>,
-        binaries: Vec<(Id, Binary)>,
-        sites: Vec<(Id, Site)>,
-        block_bytes: Vec<(Id, u64)>,
+        processes: Vec<(ProcessId, Process)>,
+        threads: Vec<(ThreadId, Thread)>,
+        mappings: Vec<(MappingId, Mapping)>,
+        binaries: Vec<(BinaryId, Binary)>,
+        sites: Vec<(SiteId, Site)>,
+        block_bytes: Vec<(SiteId, u64)>,
         stacks: Vec<StackSample>,
         names: Names,
         retired: Retired,
@@ -180,19 +136,19 @@ objects! {
         pod: Option<Text>,
         lineage: u32,
         #[serde(skip_serializing_if = "Option::is_none")]
-        owner: Option<Id>,
+        owner: Option<ProcessId>,
         #[serde(skip_serializing_if = "Option::is_none")]
         allocator: Option<Allocator>,
     };
-    Thread = chunk::Thread { process: Id, tid: u32, comm: Text, };
+    Thread = chunk::Thread { process: ProcessId, tid: u32, comm: Text, };
     Mapping = chunk::Mapping {
-        process: Id,
+        process: ProcessId,
         kind: Option<BackingKind>,
         path: Option<Text>,
         file: Option<File>,
-        start: Hex,
-        end: Hex,
-        offset: Hex,
+        start: VirtAddr,
+        end: VirtAddr,
+        offset: FileOffset,
         shared: bool,
         writable: bool,
         image: Option<Image>,
@@ -206,19 +162,19 @@ objects! {
         #[serde(default)]
         generation: u64,
     };
-    Image = chunk::Image { binary: Id, bias: Hex, };
+    Image = chunk::Image { binary: BinaryId, bias: VirtAddr, };
     Binary = chunk::Binary { kind: BinaryKind, path: Text, build_id: Option<String>, };
-    Location = chunk::Location { binary: Id, address: Hex, };
+    Location = chunk::Location { binary: BinaryId, address: VirtAddr, };
     Site = chunk::Site { code: Location, callers: Vec<Location>, } without method;
 
     #[derive(Default)]
     Names = names::Names {
-        sites: Vec<(Id, SiteName)>,
+        sites: Vec<(SiteId, SiteName)>,
         variables: Vec<(Location, DataName)>,
         #[serde(default)]
-        objects: Vec<(Id, DataName)>,
+        objects: Vec<(ObjectId, DataName)>,
         #[serde(default)]
-        layouts: Vec<(u64, Layout)>,
+        layouts: Vec<(LayoutId, Layout)>,
     };
     Layout = layout::Layout {
         name: Text,
@@ -230,7 +186,7 @@ objects! {
         members: Vec<Member>,
     };
     Member = layout::Member { name: Text, kind: MemberKind, offset: u64, size: u64, align: u64, is_aligned: bool, declaration: Text, };
-    Holder = layout::Holder { layout: u64, offset: u64, is_exact: bool, };
+    Holder = layout::Holder { layout: LayoutId, offset: u64, is_exact: bool, };
     SiteName = names::SiteName {
         frame: Frame,
         inlined: Vec<Frame>,
@@ -245,9 +201,11 @@ objects! {
 
     #[derive(Default)]
     #[serde(default)]
-    Retired = chunk::Retired { processes: Vec<Id>, threads: Vec<Id>, mappings: Vec<Id>, };
+    Retired = chunk::Retired { processes: Vec<ProcessId>, threads: Vec<ThreadId>, mappings: Vec<MappingId>, };
     Warning = chunk::Warning { code: String, message: String, };
-    Watched = chunk::Watched { mapping: Id, virt: Hex, phys: Hex, armed_ns: u64, };
-    StackSample = chunk::StackSample { thread: Id, site: Id, virt: Hex, deeper: Id, weight: u64, };
+    Watched = chunk::Watched { mapping: MappingId, virt: VirtAddr, phys: PhysAddr, armed_ns: u64, };
+    StackSample = chunk::StackSample {
+        thread: ThreadId, site: SiteId, virt: VirtAddr, deeper: SiteId, weight: u64,
+    };
     Command = chunk::CommandRun { argv: Vec<String>, exit_status: Option<i32>, };
 }

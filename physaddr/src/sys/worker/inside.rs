@@ -50,10 +50,8 @@ impl log::Log for Forwarder {
 
 fn lower_limit(resource: Resource, limit: u64) -> io::Result<()> {
     let old: Rlimit = getrlimit(resource);
-    Ok(setrlimit(
-        resource,
-        Rlimit { current: Some(old.maximum.map_or(limit, |most| most.min(limit))), ..old },
-    )?)
+    let current = Some(old.maximum.map_or(limit, |most| most.min(limit)));
+    Ok(setrlimit(resource, Rlimit { current, ..old })?)
 }
 
 /// Runs the service, if this process was started as its worker. Says whether it was.

@@ -134,11 +134,9 @@ impl<S: Service> Worker<S> {
                 Err(Failure { cause, subject, stuck: (cause == Cause::Stalled).then_some(process) })
             }
             Err(_) => {
-                let status: Option<i32> = process.await_end().and_then(|status| status.code());
-                let cause = if status == Some(super::heap::OUT_OF_MEMORY) {
-                    Cause::OverMemory
-                } else {
-                    Cause::Crashed
+                let cause = match process.await_end().and_then(|status| status.code()) {
+                    Some(super::heap::OUT_OF_MEMORY) => Cause::OverMemory,
+                    _ => Cause::Crashed,
                 };
                 Err(Failure { cause, subject, stuck: None })
             }
@@ -164,14 +162,8 @@ fn converse<S: Service>(
         cpu_time += ran;
         let is_blocked = !is_ready && process.is_blocked();
         stuck = if is_blocked && ran.is_zero() { stuck + TICK } else { Duration::ZERO };
-        let progress = Progress {
-            pid: process.pid(),
-            subject: *subject,
-            ran,
-            blocked: if is_blocked { TICK } else { Duration::ZERO },
-            stuck,
-        };
-        let objection: Option<Cause> = objection(progress);
+        let blocked = if is_blocked { TICK } else { Duration::ZERO };
+        let objection = objection(Progress { pid: process.pid(), subject: *subject, ran, blocked, stuck });
         let message: Option<Message<S::Reply>> =
             is_ready.then(|| channel::receive(&process.socket)).transpose()?;
         match message {

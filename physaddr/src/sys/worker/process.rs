@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::mpsc::{Sender, channel};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A killed process that waits on a file system may never end.
 const MAX_WAIT_FOR_END: Duration = Duration::from_millis(100);
@@ -85,10 +85,7 @@ impl Process {
     }
 
     pub fn await_end(&mut self) -> Option<ExitStatus> {
-        let started = Instant::now();
-        while !self.has_ended() && started.elapsed() < MAX_WAIT_FOR_END {
-            std::thread::sleep(Duration::from_micros(100));
-        }
+        crate::sys::wait_until(MAX_WAIT_FOR_END, Duration::from_micros(100), || self.has_ended());
         self.child.try_wait().ok()?
     }
 }

@@ -32,6 +32,7 @@ const MAX_FRAMES: usize = 10;
 /// No code changed at this time, so the process is searched when it is next sampled.
 const UNSEARCHED: u64 = u64::MAX;
 
+#[derive(Default)]
 pub struct Allocations {
     probes: Probes,
     blocks: Blocks,
@@ -46,15 +47,7 @@ pub struct Allocations {
 
 impl Allocations {
     pub fn new(programs: &mut Programs) -> Result<Self> {
-        Ok(Self {
-            probes: Probes::load(programs)?,
-            blocks: Blocks::default(),
-            unwinder: Unwinder::default(),
-            searched: FxHashMap::default(),
-            losses: 0,
-            owners: Vec::new(),
-            failure: None,
-        })
+        Ok(Self { probes: Probes::load(programs)?, ..Self::default() })
     }
 
     /// Before the command runs, so that its first calls are seen.
@@ -112,30 +105,26 @@ impl Allocations {
         let mut waiting: Vec<usize> = (self.owners.len()..counts.len()).collect();
         waiting.sort_unstable_by_key(|index| std::cmp::Reverse(counts[*index].first_ns));
         self.owners.resize(counts.len(), SiteId(0));
-        for change in changes {
-            let event = change.event();
+        for HeapChange { event, allocation } in changes {
             self.note_losses(event.losses);
             while let Some(index) = waiting.pop_if(|index| counts[*index].first_ns < event.time_ns) {
                 self.owners[index] = self.owner(&counts[index], attributor).unwrap_or_default();
             }
             let (space, address) =
                 (&*attributor.spaces.at(event.pid, event.time_ns), VirtAddr(event.address));
-            match &change {
-                HeapChange::Freed(_) => self.blocks.free(space.id, address),
-                HeapChange::Allocated(allocation) => {
-                    let Allocation { top, stack: words, .. } = &**allocation;
-                    let copy = StackCopy { top, words, time_ns: event.time_ns, is_after_call: true };
-                    let frames =
-                        self.unwinder.unwind(&copy, MAX_FRAMES, space, &mut attributor.catalog).frames;
-                    let outside = frames.iter().skip_while(|code| code.is_library);
-                    let mut stack: Vec<VirtAddr> = outside.map(|code| code.ip).collect();
-                    if stack.is_empty() {
-                        stack.push(VirtAddr(top.ip));
-                    }
-                    self.searched.entry(space.id).or_insert((event.pid, UNSEARCHED));
-                    self.blocks.allocate(space.id, address, allocation.bytes, event.time_ns, &stack);
-                }
+            let Some(Allocation { top, stack: words, bytes, .. }) = allocation.as_deref() else {
+                self.blocks.free(space.id, address);
+                continue;
+            };
+            let copy = StackCopy { top, words, time_ns: event.time_ns, is_after_call: true };
+            let frames = self.unwinder.unwind(&copy, MAX_FRAMES, space, &mut attributor.catalog).frames;
+            let outside = frames.iter().skip_while(|code| code.is_library);
+            let mut stack: Vec<VirtAddr> = outside.map(|code| code.ip).collect();
+            if stack.is_empty() {
+                stack.push(VirtAddr(top.ip));
             }
+            self.searched.entry(space.id).or_insert((event.pid, UNSEARCHED));
+            self.blocks.allocate(space.id, address, *bytes, event.time_ns, &stack);
         }
         self.note_losses(programs.control.read::<Control>(0).lost_heap_events as u32);
         for index in waiting {
@@ -176,14 +165,8 @@ impl Allocations {
         }
         let block = self.blocks.holding(space.id, VirtAddr(key.virt), count.first_ns)?;
         let (first, callers) = block.stack.split_first()?;
-        let call = Context {
-            time_ns: block.since_ns,
-            pid: key.pid,
-            tid: key.tid,
-            ip: Some(*first - 1),
-            virt: None,
-            callers,
-        };
+        let (time_ns, ip) = (block.since_ns, Some(*first - 1));
+        let call = Context { time_ns, pid: key.pid, tid: key.tid, ip, virt: None, callers };
         let (_, site, _) = attributor.attribute(call);
         attributor.catalog.note_block(site, block.bytes);
         Some(site)

@@ -97,6 +97,7 @@ pub enum Search {
     Stalled,
 }
 
+#[derive(Default)]
 pub struct Probes {
     uprobes: Uprobes,
     traced: FxHashMap<u32, Traced>,
@@ -108,13 +109,9 @@ pub struct Probes {
 
 impl Probes {
     pub fn load(programs: &mut Programs) -> Result<Self> {
-        Ok(Self {
-            uprobes: Uprobes::load(programs, &program_names())?,
-            traced: FxHashMap::default(),
-            has_found_any: false,
-            has_left_any_out: false,
-            has_refused_any: false,
-        })
+        let mut probes = Self::default();
+        probes.uprobes = Uprobes::load(programs, &program_names())?;
+        Ok(probes)
     }
 
     /// Probes whatever allocator the file has, in that process alone. The file need not be mapped yet.
@@ -123,10 +120,8 @@ impl Probes {
             self.has_left_any_out = true;
             return Ok(Search::Done);
         }
-        let Some((handle, identity)) = file.handle().and_then(|handle| Some((handle, handle.identity()?)))
-        else {
-            return Ok(Search::Done);
-        };
+        let Some(handle) = file.handle() else { return Ok(Search::Done) };
+        let Some(identity) = handle.identity() else { return Ok(Search::Done) };
         let traced = self.traced.entry(pid).or_default();
         if traced.files.contains(&identity) {
             return Ok(Search::Done);

@@ -16,6 +16,7 @@ use crate::sys::bpf::link_uprobes;
 use crate::sys::perf::{Event, Scope};
 use crate::sys::target_files::Handle;
 
+#[derive(Default)]
 pub struct Uprobes {
     programs: FxHashMap<&'static str, OwnedFd>,
     /// The type of perf's uprobe events, on a kernel that has no links for them.
@@ -38,14 +39,11 @@ impl Uprobes {
             }
             outcome => log::info!("uprobes are perf events ({:?})", outcome.map(drop)),
         }
-        let event_type =
-            Root::host().text("sys/bus/event_source/devices/uprobe/type").and_then(|text| text.parse().ok());
-        Ok(Self {
-            event_type: event_type
-                .map(Some)
-                .context("--allocations needs uprobes; boot a kernel built with CONFIG_UPROBE_EVENTS=y")?,
-            programs: names.iter().map(|name| Ok((*name, programs.uprobe(name)?))).collect::<Result<_>>()?,
-        })
+        let event_type = Root::host()
+            .number("sys/bus/event_source/devices/uprobe/type")
+            .context("--allocations needs uprobes; boot a kernel built with CONFIG_UPROBE_EVENTS=y")?;
+        let loaded = names.iter().map(|name| Ok((*name, programs.uprobe(name)?)));
+        Ok(Self { programs: loaded.collect::<Result<_>>()?, event_type: Some(event_type) })
     }
 
     /// The probes last until their descriptors are closed.

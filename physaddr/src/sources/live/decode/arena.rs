@@ -34,10 +34,6 @@ impl Arena {
         self.memory.words().get(position as usize).map(|word| word.load(Ordering::Relaxed))
     }
 
-    fn header(&self, position: u32) -> Header {
-        self.memory.read((position as usize + 1) * 8)
-    }
-
     pub fn get(&self, phys: u64) -> Option<Record> {
         let position = layout::find_record(phys, self.sets, |position| self.word(position))?;
         Some(Record::from_words((position + 1..).map_while(|position| self.word(position))))
@@ -78,7 +74,7 @@ impl Arena {
                 way.compare_exchange(entry, 0, Ordering::Release, Ordering::Relaxed).is_ok()
             };
             self.has_evicted |= ways.iter().any(remove);
-            let header = self.header(position);
+            let header: Header = self.memory.read((position as usize + 1) * 8);
             position += HEAD_WORDS + u32::from(header.checks) + u32::from(header.steps);
         }
     }

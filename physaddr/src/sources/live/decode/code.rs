@@ -3,6 +3,7 @@
 use physaddr_common::abi::Miss;
 use physaddr_common::arch::is_kernel;
 use physaddr_common::recipe_store::{CODE_BYTES, CodeLine, LineCheck};
+use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use crate::capture::programs::Programs;
@@ -16,8 +17,8 @@ const PAGE: u64 = CODE_BYTES as u64;
 pub struct Code<'a> {
     programs: &'a Programs,
     miss: &'a Miss,
-    /// The interrupted page first, then others as they are needed, by their offset from it.
-    pages: Vec<(i64, Option<Box<CodePage>>)>,
+    /// As they are needed, by their offset from the interrupted page.
+    pages: FxHashMap<i64, Option<Box<CodePage>>>,
 }
 
 impl<'a> Code<'a> {
@@ -27,7 +28,7 @@ impl<'a> Code<'a> {
         } else {
             programs.peek_frame(miss.phys / PAGE)
         };
-        Some(Self { programs, miss, pages: vec![(0, Some(Box::new(page?)))] })
+        Some(Self { programs, miss, pages: FxHashMap::from_iter([(0, Some(Box::new(page?)))]) })
     }
 
     /// The interrupted instruction's place in the binary that it is mapped from.
@@ -40,20 +41,16 @@ impl<'a> Code<'a> {
     }
 
     fn page(&mut self, offset: i64) -> Option<&CodePage> {
-        let at = self.pages.iter().position(|(own, _)| *own == offset).unwrap_or_else(|| {
-            self.pages.push((offset, self.read_page(offset).map(Box::new)));
-            self.pages.len() - 1
-        });
-        self.pages[at].1.as_deref()
-    }
-
-    fn read_page(&self, offset: i64) -> Option<CodePage> {
         let (programs, miss) = (self.programs, self.miss);
-        let virt = (miss.ip & !(PAGE - 1)).wrapping_add_signed(offset);
-        let page = programs.peek_page(if is_kernel(miss.ip) { 0 } else { miss.root }, virt);
-        // The tables are freed when their process ends, and may hold anything since.
-        let is_same_process = programs.walk_from(miss.root, miss.ip).is_ok_and(|leaf| leaf.phys == miss.phys);
-        if is_same_process { page } else { None }
+        let read = || {
+            let virt = (miss.ip & !(PAGE - 1)).wrapping_add_signed(offset);
+            let page = programs.peek_page(if is_kernel(miss.ip) { 0 } else { miss.root }, virt)?;
+            // The tables are freed when their process ends, and may hold anything since.
+            let is_same_process =
+                programs.walk_from(miss.root, miss.ip).is_ok_and(|leaf| leaf.phys == miss.phys);
+            is_same_process.then(|| Box::new(page))
+        };
+        self.pages.entry(offset).or_insert_with(read).as_deref()
     }
 
     /// `offset` is from the interrupted page.

@@ -24,10 +24,8 @@ impl Memory for Snapshot<'_> {
         let held = stack.get(*first_stack_word as usize..)?.get(..*stack_words as usize)?.as_bytes();
         let offset = address.wrapping_sub(start).wrapping_sub(u64::from(*first_stack_word) * 8);
         let mut value = 0u64;
-        value
-            .as_mut_bytes()
-            .get_mut(..bytes as usize)?
-            .copy_from_slice(held.get(offset as usize..)?.get(..bytes as usize)?);
+        let source = held.get(offset as usize..)?.get(..bytes as usize)?;
+        value.as_mut_bytes().get_mut(..source.len())?.copy_from_slice(source);
         Some(value)
     }
 

@@ -13,8 +13,7 @@ use physaddr_common::recipe::Machine;
 use self::arena::Arena;
 use self::code::Code;
 use crate::capture::programs::Programs;
-use crate::model::address::VirtAddr;
-use crate::model::chunk::{BinaryId, Location};
+use crate::model::chunk::Location;
 use crate::recipes::{Block, Record};
 use crate::sources::attribute::Attributor;
 use crate::sys::credit::Credit;
@@ -42,12 +41,8 @@ struct Wanted<'a> {
 
 impl Decoder {
     pub fn new(memory: SharedWords) -> Self {
-        Self {
-            arena: Arena::new(memory),
-            credit: Credit::new(DECODING_CREDIT),
-            machine: Box::default(),
-            misses: 0,
-        }
+        let (arena, credit) = (Arena::new(memory), Credit::new(DECODING_CREDIT));
+        Self { arena, credit, machine: Box::default(), misses: 0 }
     }
 
     /// Whether recipes are being evicted that many of the `samples` so far have needed.
@@ -101,26 +96,17 @@ impl Decoder {
         let binary_of = |wanted: &Wanted<'_>| wanted.location.map(|location| location.binary);
         while let Some(binary) = wanted.first().map(binary_of) {
             let own: Vec<Wanted<'_>> = wanted.extract_if(.., |other| binary_of(other) == binary).collect();
-            let from_file = self.blocks_from_file(binary, &own, attributor);
+            let addresses = own.iter().filter_map(|wanted| Some(wanted.location?.address)).collect();
+            let binaries = &mut attributor.catalog.binaries;
+            // There are fewer than were wanted if the credit ran out.
+            let from_file: Vec<Option<Block>> = binary
+                .and_then(|binary| binaries.recipes(binary, addresses, &mut self.credit))
+                .unwrap_or_else(|| own.iter().map(|_| None).collect());
             for (mut wanted, block) in own.into_iter().zip(from_file) {
                 records[wanted.position] = self.settle(&mut wanted, block);
             }
         }
         records
-    }
-
-    /// There are fewer than were wanted if the credit ran out.
-    fn blocks_from_file(
-        &mut self,
-        binary: Option<BinaryId>,
-        wanted: &[Wanted<'_>],
-        attributor: &mut Attributor,
-    ) -> Vec<Option<Block>> {
-        let addresses: Vec<VirtAddr> =
-            wanted.iter().filter_map(|wanted| Some(wanted.location?.address)).collect();
-        let blocks = binary
-            .and_then(|binary| attributor.catalog.binaries.recipes(binary, addresses, &mut self.credit));
-        blocks.unwrap_or_else(|| wanted.iter().map(|_| None).collect())
     }
 
     /// Stores the file's recipes if memory holds the same code, and otherwise those of a sweep.

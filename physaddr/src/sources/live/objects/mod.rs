@@ -53,12 +53,8 @@ impl Objects {
             self.processes.retain(|id, _| by_process.contains_key(id));
         }
         for (process, mut events) in by_process {
-            self.processes.entry(process).or_default().describe(
-                &mut events,
-                attributor,
-                programs,
-                &mut self.credit,
-            );
+            let names = self.processes.entry(process).or_default();
+            names.describe(&mut events, attributor, programs, &mut self.credit);
         }
         if let Some(kernel) = &mut self.kernel {
             kernel.describe(&mut in_kernel, attributor, programs, &mut self.credit);

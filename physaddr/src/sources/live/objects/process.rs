@@ -7,7 +7,7 @@ use physaddr_common::abi::Count;
 use super::memory::Snapshot;
 use crate::capture::programs::Programs;
 use crate::model::address::VirtAddr;
-use crate::model::chunk::BinaryId;
+use crate::model::chunk::Image;
 use crate::model::event::Event;
 use crate::model::object::Object;
 use crate::runtime::live::{LiveNamer, Memory, Process};
@@ -19,19 +19,13 @@ use crate::sys::credit::Credit;
 const MIN_RETRY_NS: u64 = 100_000_000;
 const MAX_RETRY_NS: u64 = 10_000_000_000;
 
-/// A runtime's library, as one process has mapped it.
-#[derive(Clone, Copy)]
-struct Library {
-    binary: BinaryId,
-    bias: u64,
-}
-
 struct Running<'a> {
     programs: &'a Programs,
     /// As in a count's key.
     tables: u64,
     is_alive: bool,
-    library: Library,
+    /// The runtime's own, as this process has mapped it.
+    library: Image,
     binaries: RefCell<&'a mut Binaries>,
 }
 
@@ -46,18 +40,18 @@ impl Process for Running<'_> {
 
     fn symbols(&self, names: &[&str]) -> Option<Vec<u64>> {
         let in_file = self.binaries.borrow_mut().symbols(self.library.binary, names)?;
-        Some(in_file.into_iter().map(|symbol| (symbol + self.library.bias).0).collect())
+        Some(in_file.into_iter().map(|symbol| (symbol + self.library.bias.0).0).collect())
     }
 
     fn strings(&self, addresses: Vec<u64>) -> Vec<String> {
-        let in_file = addresses.into_iter().map(|address| VirtAddr(address) - self.library.bias);
+        let in_file = addresses.into_iter().map(|address| VirtAddr(address) - self.library.bias.0);
         self.binaries.borrow_mut().strings(self.library.binary, in_file.collect())
     }
 }
 
 #[derive(Default)]
 pub struct ProcessNames {
-    namer: Option<(Library, Box<dyn LiveNamer>)>,
+    namer: Option<(Image, Box<dyn LiveNamer>)>,
     /// Without one, when to look again.
     retry_ns: u64,
 }
@@ -76,8 +70,8 @@ impl ProcessNames {
         let age_ns = count.first_ns.saturating_sub(placed.since_ns);
         self.retry_ns = count.first_ns + (age_ns / 2).clamp(MIN_RETRY_NS, MAX_RETRY_NS);
         let opened = binaries.of_region(space, placed);
-        let (library, tables) =
-            (Library { binary: opened.id, bias: opened.bias(placed)? }, count.key.tables());
+        let library = Image { binary: opened.id, bias: VirtAddr(opened.bias(placed)?) };
+        let tables = count.key.tables();
         let process = Running { programs, tables, is_alive: true, library, binaries: RefCell::new(binaries) };
         self.namer = Some((library, (names.attach)(&process)?));
         binaries.jit(space).names_itself.set(true);

@@ -76,10 +76,8 @@ impl Slabs {
 /// The addresses of the pipes that the task has open. They come from a cache of a general size.
 pub fn pipes_of(memory: &dyn Memory, offsets: &PipeOffsets, task: u64) -> Option<Vec<u64>> {
     let table = memory.pointer(memory.pointer(task, offsets.task_files)?, offsets.files_table)?;
-    let (length, files) = (
-        memory.read::<u32>(table.wrapping_add(offsets.table_length))?,
-        memory.pointer(table, offsets.table_files)?,
-    );
+    let length = memory.read::<u32>(table.wrapping_add(offsets.table_length))?;
+    let files = memory.pointer(table, offsets.table_files)?;
     let pipe_of = |descriptor: u32| {
         let inode = memory.pointer(memory.pointer(files, u64::from(descriptor) * 8)?, offsets.file_inode)?;
         let mode = u32::from(memory.read::<u16>(inode.wrapping_add(offsets.inode_mode))?);

@@ -31,7 +31,6 @@ pub struct Code {
     row: Option<UnwindRow>,
 }
 
-#[derive(Default)]
 pub struct Unwound {
     /// The top's own instruction, and then the return addresses.
     pub frames: Vec<Code>,

@@ -64,7 +64,7 @@ impl Stacks {
     pub fn callers(&mut self, count: &Count) -> Vec<VirtAddr> {
         let (key, sole) = (&count.key, sole_caller(&count.key));
         let found = self.whole.iter().find_map(|stacks| stacks.get(&(key.cpu, key.stack)));
-        self.dropped += if found.is_none() && key.stack != 0 { count.samples.into() } else { 0 };
+        self.dropped += if found.is_none() { count.samples.into() } else { 0 };
         // Where the access was the call, the interrupt was one frame further in.
         let above: &[VirtAddr] =
             found.and_then(|frames| frames.get(usize::from(key.callee_ip != 0)..)).unwrap_or_default();
