@@ -156,9 +156,8 @@ fn struct_change(profile: &Profile, lines: &Lines<'_>, cause: &Cause) -> Option<
 pub fn for_all(profile: &Profile, lines: &Lines<'_>, diagnoses: &[Diagnosis]) -> Vec<Advice> {
     let mut changes: Vec<(usize, (LayoutId, StructChange))> = Vec::new();
     for (number, diagnosis) in diagnoses.iter().enumerate().take(MAX_PROPOSALS) {
-        changes.extend(
-            diagnosis.causes().filter_map(|cause| Some((number, struct_change(profile, lines, cause)?))),
-        );
+        let asked = diagnosis.causes().filter_map(|cause| struct_change(profile, lines, cause));
+        changes.extend(asked.map(|change| (number, change)));
     }
     let new_struct = |number: usize| {
         let (_, (id, _)) = changes.iter().find(|(own, _)| *own == number)?;

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::backing::kind_of;
 use super::samples::{DataSamples, ranked};
 use super::sharing::Uses;
-use crate::model::chunk::{BackingKind, ProcessId, SiteId};
+use crate::model::chunk::{BackingKind, SiteId};
 use crate::profile::Profile;
 use crate::profile::line::{Tally, Use};
 
@@ -31,14 +31,12 @@ pub fn is_on_data(profile: &Profile, (key, tally): &(&Use, &Tally)) -> bool {
 
 /// The instructions with enough of the time of `cold` to be worth a name. None, if together they have too little.
 pub fn hot_sites(profile: &Profile, cold: &Uses<'_>) -> FxHashSet<SiteId> {
-    let mut sites = FxHashMap::<SiteId, (u64, ProcessId)>::default();
+    let mut sites = FxHashMap::<SiteId, (u64, u64)>::default();
     for (key, tally) in cold {
-        let process = profile.tables.threads[key.thread].process;
-        sites.entry(key.site).or_insert((0, process)).0 += tally.placed().samples;
+        let of_process = profile.totals.by_process.get(&profile.tables.threads[key.thread].process);
+        sites.entry(key.site).or_insert((0, *of_process.unwrap_or(&0))).0 += tally.placed().samples;
     }
-    sites.retain(|_, (samples, process)| {
-        is_hot_site(*samples, profile.totals.by_process.get(process).copied().unwrap_or(0))
-    });
+    sites.retain(|_, (samples, of_process)| is_hot_site(*samples, *of_process));
     let hot = ranked(sites.into_iter().map(|(site, (samples, _))| (site, samples)));
     if hot.iter().map(|(_, samples)| samples).sum::<u64>() < MIN_MISS_SAMPLES {
         return FxHashSet::default();
@@ -52,8 +50,6 @@ fn is_hot_site(samples: u64, all: u64) -> bool {
 
 /// Hot instructions whose samples have no address at all. They count for the struct that their types name.
 pub fn without_address(profile: &Profile) -> impl Iterator<Item = DataSamples<'_>> {
-    let all: u64 = profile.totals.samples();
-    DataSamples::without_address(profile)
-        .into_iter()
-        .filter(move |part| is_hot_site(part.time().samples, all))
+    let parts = DataSamples::without_address(profile).into_iter();
+    parts.filter(|part| is_hot_site(part.time().samples, profile.totals.samples()))
 }

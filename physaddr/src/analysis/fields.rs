@@ -51,33 +51,29 @@ impl Field<'_> {
 type RowName = (Arc<str>, bool);
 
 /// Unnamed data goes by its mapping and by the function that uses it, which stay the same between runs.
-fn row_name(
-    profile: &Profile,
-    site: SiteId,
-    name: Option<&Arc<DataName>>,
-    place: Option<Backing>,
-) -> RowName {
-    if let Some(name) = name {
-        return (name.without_indices().to_string().into(), true);
-    }
+fn unnamed(profile: &Profile, site: SiteId, place: Option<Backing>) -> RowName {
     let place = place.map(|backing| Backing { inode: None, offset: None, ..backing });
     let function = function_or_code(&profile.tables.site_names[site].frame);
     (format!("{} in {function}", Backing::label(place.as_ref())).into(), false)
 }
 
-pub fn name_of(profile: &Profile, key: &Use) -> RowName {
-    row_name(profile, key.site, data_name(profile, key), Backing::around(profile, key, 1))
+fn named(name: &Arc<DataName>) -> RowName {
+    (name.without_indices().to_string().into(), true)
 }
 
-fn entry<'a, 'b>(
-    fields: &'b mut BTreeMap<Arc<str>, Field<'a>>,
-    (name, is_named): RowName,
-) -> &'b mut Field<'a> {
+pub fn name_of(profile: &Profile, key: &Use) -> RowName {
+    data_name(profile, key)
+        .map_or_else(|| unnamed(profile, key.site, Backing::around(profile, key, 1)), named)
+}
+
+type Fields<'a> = BTreeMap<Arc<str>, Field<'a>>;
+
+fn entry<'a, 'b>(fields: &'b mut Fields<'a>, (name, is_named): RowName) -> &'b mut Field<'a> {
     fields.entry(name.clone()).or_insert_with(|| Field { name, is_named, ..Field::default() })
 }
 
 /// Samples with no address go to the field that their instruction was seen on, or else that its types name.
-fn add_unaddressed<'a>(profile: &Profile, lines: &Lines<'a>, fields: &mut BTreeMap<Arc<str>, Field<'a>>) {
+fn add_unaddressed<'a>(profile: &Profile, lines: &Lines<'a>, fields: &mut Fields<'a>) {
     let sites = profile.coverage.sites.iter().filter(|(_, site)| site.unaddressed.samples > 0);
     let mut seen: BTreeMap<SiteId, BTreeSet<RowName>> = sites.map(|(id, _)| (*id, BTreeSet::new())).collect();
     for (key, _) in lines.uses.iter().filter(|(key, _)| key.line != LineNumber::FOLDED) {
@@ -86,7 +82,8 @@ fn add_unaddressed<'a>(profile: &Profile, lines: &Lines<'a>, fields: &mut BTreeM
     for (site, mut names) in seen {
         let name = match names.pop_first() {
             Some(only) if names.is_empty() => only,
-            _ => row_name(profile, site, profile.tables.site_names[site].data.as_ref(), None),
+            _ if let Some(name) = &profile.tables.site_names[site].data => named(name),
+            _ => unnamed(profile, site, None),
         };
         entry(fields, name).unaddressed += profile.coverage.sites[&site].unaddressed;
     }
@@ -94,7 +91,7 @@ fn add_unaddressed<'a>(profile: &Profile, lines: &Lines<'a>, fields: &mut BTreeM
 
 /// Hottest first. With `has_all_samples`, those with no address count too.
 pub fn of<'a>(profile: &Profile, lines: &Lines<'a>, has_all_samples: bool) -> Vec<Field<'a>> {
-    let mut fields = BTreeMap::<Arc<str>, Field<'a>>::new();
+    let mut fields = Fields::new();
     for line in &lines.judged {
         for (key, tally) in lines.uses_of(line) {
             let field = entry(&mut fields, name_of(profile, key));
@@ -107,10 +104,10 @@ pub fn of<'a>(profile: &Profile, lines: &Lines<'a>, has_all_samples: bool) -> Ve
     if has_all_samples && profile.has_code_of_all_samples() {
         add_unaddressed(profile, lines, &mut fields);
     }
-    let mut fields: Vec<Field<'a>> = fields
-        .into_values()
-        .filter(|field| field.tally.samples + field.unaddressed.samples > 0 || field.verdict().is_finding())
-        .collect();
+    fields.retain(|_, field| {
+        field.tally.samples + field.unaddressed.samples > 0 || field.verdict().is_finding()
+    });
+    let mut fields = Vec::from_iter(fields.into_values());
     fields.sort_by_key(|field| std::cmp::Reverse(field.weight()));
     fields
 }

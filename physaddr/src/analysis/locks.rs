@@ -1,5 +1,6 @@
 //! Finds the locks among a profile's lines, with their time and their callers.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use serde::Serialize;
 
 use super::backing::Backing;
 use super::names::{data_name, function_or_code, is_in_library, name_in_user_code};
-use super::sharing::{JudgedLine, Lines, Uses, bytes_of};
+use super::sharing::{JudgedLine, Lines, bytes_of};
 use crate::model::chunk::SiteId;
 use crate::model::facts::Source;
 use crate::model::names::{Frame, Idiom};
@@ -16,7 +17,7 @@ use crate::profile::Profile;
 use crate::profile::coverage::Time;
 use crate::profile::line::{LineNumber, Tally, Use};
 use crate::runtime::is_library;
-use crate::runtime::vocabulary::{is_lock, is_lock_function};
+use crate::runtime::vocabulary::{LockRole, is_lock, is_lock_function, lock_role};
 
 /// The C library's largest lock, `pthread_rwlock_t`.
 const LOCK_BYTES: u8 = 56;
@@ -81,8 +82,11 @@ fn is_lock_word(profile: &Profile, key: &Use) -> bool {
         && (is_lock_code(profile, key.site) || data_name(profile, key).is_some_and(|name| is_lock(name)))
 }
 
-pub fn thread_count(profile: &Profile, uses: &Uses<'_>) -> usize {
-    uses.iter().map(|(key, _)| profile.tables.threads[key.thread].tid).collect::<BTreeSet<u32>>().len()
+pub fn thread_count<'a>(
+    profile: &Profile,
+    uses: impl IntoIterator<Item = &'a (&'a Use, &'a Tally)>,
+) -> usize {
+    uses.into_iter().map(|(key, _)| profile.tables.threads[key.thread].tid).collect::<BTreeSet<u32>>().len()
 }
 
 /// Locks first, the most time first.
@@ -124,11 +128,9 @@ pub fn on<'a, 'b>(profile: &Profile, lines: &Lines<'a>, chosen: &[&'b JudgedLine
             }
         }
     }
-    let mut locks: Vec<Lock<'a, 'b>> =
-        locks.into_values().filter(|lock| lock.tally.samples + lock.waits.samples > 0).collect();
-    locks.sort_by_key(|lock| {
-        std::cmp::Reverse((lock.is_lock, lock.tally.weight.saturating_add(lock.waits.weight)))
-    });
+    locks.retain(|_, lock| lock.tally.samples + lock.waits.samples > 0);
+    let mut locks = Vec::from_iter(locks.into_values());
+    locks.sort_by_key(|lock| Reverse((lock.is_lock, lock.tally.weight.saturating_add(lock.waits.weight))));
     locks
 }
 
@@ -143,6 +145,22 @@ fn caller_at(profile: &Profile, site: SiteId) -> Option<&Frame> {
 }
 
 impl Lock<'_, '_> {
+    /// Of a reader-writer lock. True only if a reader was seen, and no code that could be a writer's.
+    pub fn has_only_readers(&self, profile: &Profile) -> bool {
+        let mut has_reader = false;
+        for (key, _) in &self.uses {
+            let could_take_it = key.op != Op::Read || is_lock_code(profile, key.site);
+            match lock_role(&profile.tables.site_names[key.site]) {
+                // A reader sleeps only while a writer has the lock.
+                _ if profile.waits.contains_key(key) => return false,
+                LockRole::Reader => has_reader = true,
+                LockRole::MayBeWriter if could_take_it => return false,
+                _ => {}
+            }
+        }
+        has_reader
+    }
+
     /// The most time first. Their shares are of the lock's time, awake and asleep.
     pub fn callers(&self, profile: &Profile) -> Vec<Caller> {
         let mut times = BTreeMap::<_, (&Frame, f64)>::new();
@@ -157,9 +175,8 @@ impl Lock<'_, '_> {
             let stacks = if caller_at(profile, key.site).is_some() { &own } else { profile.stacks_at(key) };
             let seen: f64 = stacks.iter().map(|(_, weight)| *weight as f64).sum();
             all += time;
-            for (frame, weight) in
-                stacks.iter().filter_map(|(site, weight)| Some((caller_at(profile, *site)?, *weight)))
-            {
+            for &(site, weight) in stacks {
+                let Some(frame) = caller_at(profile, site) else { continue };
                 let place = (function_or_code(frame), &frame.file, frame.source_line);
                 times.entry(place).or_insert((frame, 0.0)).1 += time * weight as f64 / seen.max(1.0);
             }

@@ -12,6 +12,5 @@ pub mod locks;
 pub mod names;
 pub mod placement;
 pub mod ranges;
-mod read_locks;
 pub mod samples;
 pub mod sharing;

@@ -50,14 +50,12 @@ impl Usage {
         let sightings =
             || self.threads.iter().map(|(id, counts)| (*id, counts[usize::from(!self.is_written)]));
         let most = sightings().map(|(_, own)| own).max().unwrap_or(0).max(1);
-        sightings()
-            .filter(|(_, own)| own * 100 >= most * MIN_PERCENT_OF_BUSIEST_USER)
-            .map(|(id, _)| id)
-            .collect()
+        let busy = sightings().filter(|(_, own)| own * 100 >= most * MIN_PERCENT_OF_BUSIEST_USER);
+        busy.map(|(id, _)| id).collect()
     }
 
     /// Whether one thread has both, or the same code writes both, as with a lock and its data.
-    pub fn goes_with(&self, other: &Self) -> bool {
+    fn goes_with(&self, other: &Self) -> bool {
         let [own, others] = [self, other].map(Self::owners);
         (own.len() == 1 && own == others)
             || (!own.is_disjoint(&others) && !self.functions.is_disjoint(&other.functions))

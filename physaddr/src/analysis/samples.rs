@@ -21,16 +21,21 @@ pub fn share(profile: &Profile, weight: u64) -> f64 {
     weight as f64 / profile.totals.weight.max(1) as f64
 }
 
-/// Each key with the sum of its weights, the most first.
-pub fn ranked<K: Ord>(weights: impl Iterator<Item = (K, u64)>) -> Vec<(K, u64)> {
+/// Each key with the sum of its weights.
+pub fn sums<K: Ord>(weights: impl Iterator<Item = (K, u64)>) -> BTreeMap<K, u64> {
     let mut sums = BTreeMap::<K, u64>::new();
     for (key, weight) in weights {
         let sum = sums.entry(key).or_default();
         *sum = sum.saturating_add(weight);
     }
-    let mut sums: Vec<(K, u64)> = sums.into_iter().collect();
-    sums.sort_by_key(|(_, weight)| std::cmp::Reverse(*weight));
     sums
+}
+
+/// As [`sums`], the most first.
+pub fn ranked<K: Ord>(weights: impl Iterator<Item = (K, u64)>) -> Vec<(K, u64)> {
+    let mut ranked = Vec::from_iter(sums(weights));
+    ranked.sort_by_key(|(_, weight)| std::cmp::Reverse(*weight));
+    ranked
 }
 
 /// The samples of one use, or those of one instruction that have no address at all.
@@ -67,13 +72,9 @@ impl<'a> DataSamples<'a> {
             let samples = all.saturating_sub(coverage.with_successor);
             if samples > 0 && profile.has_code_of_all_samples() {
                 let preceding = Time { samples, weight: weight / all * samples };
+                let tally = Tally { preceding, ..Tally::default() };
                 let name = profile.tables.site_names[*site].data.as_ref();
-                parts.push(Self {
-                    site: *site,
-                    key: None,
-                    tally: Tally { preceding, ..Tally::default() },
-                    name,
-                });
+                parts.push(Self { site: *site, key: None, tally, name });
             }
         }
         parts
@@ -103,15 +104,15 @@ impl<'a> DataSamples<'a> {
     }
 
     pub fn group(&self, profile: &Profile) -> DataGroup {
-        match (self.member(profile), self.name) {
-            (Some((layout, _)), _) => DataGroup::Struct(layout),
-            (_, Some(name)) if name.root.ends_with(UNNAMED_IN_FRAME) => DataGroup::Named("[stack]".into()),
-            (_, Some(name)) if matches!(name.path.first(), Some(Step::Field(_))) => {
-                DataGroup::Named(name.root.clone())
-            }
-            (_, Some(name)) => DataGroup::Named(name.without_indices().to_string().into()),
-            (_, None) => self.mapping(profile),
+        if let Some((layout, _)) = self.member(profile) {
+            return DataGroup::Struct(layout);
         }
+        let Some(name) = self.name else { return self.mapping(profile) };
+        DataGroup::Named(match name.path.first() {
+            _ if name.root.ends_with(UNNAMED_IN_FRAME) => "[stack]".into(),
+            Some(Step::Field(_)) => name.root.clone(),
+            _ => name.without_indices().to_string().into(),
+        })
     }
 
     /// The heaps of processes that run one program are one group.
@@ -128,11 +129,15 @@ impl<'a> DataSamples<'a> {
 }
 
 impl DataGroup {
+    pub fn layout<'a>(&self, profile: &'a Profile) -> Option<&'a Arc<Layout>> {
+        if let Self::Struct(id) = self { profile.tables.layouts.get(id) } else { None }
+    }
+
     /// A struct with no name goes by the variable that `parts` are in.
     pub fn name(&self, profile: &Profile, parts: &[DataSamples<'_>]) -> Arc<str> {
         let variable = || Some(parts.first()?.name?.without_indices().owner()?.to_string());
         match self {
-            Self::Struct(id) => match profile.tables.layouts.get(id) {
+            Self::Struct(_) => match self.layout(profile) {
                 Some(layout) if !layout.name.is_empty() => layout.name.clone(),
                 _ => variable().unwrap_or_default().into(),
             },

@@ -86,21 +86,20 @@ impl<'a> Summary<'a> {
     /// A run from which nothing says where its unaddressed samples were is compared by addressed time only.
     pub fn of_both(runs: [(&'a Profile, &Lines<'_>); 2], ignore: &[String]) -> [Self; 2] {
         let has_all_samples = runs.iter().all(|(profile, _)| profile.has_code_of_all_samples());
-        runs.map(|(profile, lines)| Self::of(profile, lines, ignore, has_all_samples))
-    }
-
-    fn of(profile: &'a Profile, lines: &Lines<'_>, ignore: &[String], has_all_samples: bool) -> Self {
-        let in_run = |field: Field<'_>| {
+        let in_run = |profile: &Profile, field: Field<'_>| {
             let (share, verdict) = (share(profile, field.weight()), field.verdict());
             (field.name, FieldShare { samples: field.tally.samples, share, verdict })
         };
-        Self {
+        runs.map(|(profile, lines)| Self {
             profile,
-            fields: fields::of(profile, lines, has_all_samples).into_iter().map(in_run).collect(),
+            fields: fields::of(profile, lines, has_all_samples)
+                .into_iter()
+                .map(|own| in_run(profile, own))
+                .collect(),
             findings: report::findings(profile, lines, ignore),
             causes: diagnoses::causes(profile, lines, ignore),
             doubt: Doubt::of(profile, lines),
-        }
+        })
     }
 
     /// A run that could not have seen sharing is no evidence that there was none.
@@ -119,9 +118,8 @@ impl<'a> Summary<'a> {
     /// The fields of findings that `other` has too, without their names.
     fn renamed_in<'b>(&'b self, other: &'b Self) -> impl Iterator<Item = &'b Arc<str>> {
         let shared = self.findings.iter().filter(|finding| other.has_under_other_names(finding));
-        shared
-            .flat_map(|finding| &finding.fields)
-            .filter(|name| !self.fields.contains_key(*name) || !other.fields.contains_key(*name))
+        let fields = shared.flat_map(|finding| &finding.fields);
+        fields.filter(|name| !self.fields.contains_key(*name) || !other.fields.contains_key(*name))
     }
 
     /// Data with no name is labelled by its address, which changes, so the code counts too.
@@ -165,26 +163,26 @@ impl<'a> Summary<'a> {
 }
 
 pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
-    let totals = [old, new].map(|run| run.profile.totals.samples().max(1) as f64);
     let doubts = [old, new].map(Summary::sharing_doubt);
     let renamed: Vec<&Arc<str>> = old.renamed_in(new).chain(new.renamed_in(old)).collect();
     // Nothing says which fields the dropped uses were of.
     let has_dropped_uses = [old, new].iter().any(|run| has_dropped_hot_uses(run.profile));
     let do_versions_differ = old.profile.run.format_version != new.profile.run.format_version;
-    let addressed = [old, new].map(|run| run.profile.totals.translated.max(1) as f64);
+    // A later version finds more addresses, which alone would make everything hotter.
+    let totals = [old, new].map(|run| &run.profile.totals);
+    let totals =
+        totals.map(|all| if do_versions_differ { all.translated } else { all.samples() }.max(1) as f64);
+    let comparable = |field: Option<FieldShare>, total: f64| match field {
+        Some(own) if do_versions_differ => Some(FieldShare { share: own.samples as f64 / total, ..own }),
+        _ => field,
+    };
+    let could_see = doubts.map(|doubt| doubt.is_none());
     let row = |name: &Arc<str>| {
         let [old, new] = [old, new].map(|run| run.fields.get(name).copied());
-        let could_see = doubts.map(|doubt| doubt.is_none());
         let change = if has_dropped_uses || renamed.contains(&name) {
             Change::None
-        } else if do_versions_differ {
-            // A later version finds more addresses, which alone would make everything hotter.
-            let of_addressed = |field: Option<FieldShare>, total: f64| {
-                field.map(|field| FieldShare { share: field.samples as f64 / total, ..field })
-            };
-            change(of_addressed(old, addressed[0]), of_addressed(new, addressed[1]), addressed, could_see)
         } else {
-            change(old, new, totals, could_see)
+            change(comparable(old, totals[0]), comparable(new, totals[1]), totals, could_see)
         };
         DiffRow { name: name.clone(), old, new, change }
     };
@@ -226,22 +224,14 @@ fn change(
         && before.max(after) >= MIN_RATIO * before.min(after);
     let [was, is] = [old, new].map(|field| field.map_or(Verdict::Unknown, |field| field.verdict));
     // `unknown` is a lack of evidence. It counts against a finding only if the time has gone too.
-    if is.is_finding()
-        && !was.is_finding()
-        && could_see[0]
-        && (was != Verdict::Unknown || (has_moved && after > before))
-    {
+    let is_absent = |verdict: Verdict, is_colder: bool| {
+        !verdict.is_finding() && (verdict != Verdict::Unknown || (has_moved && is_colder))
+    };
+    if is.is_finding() && could_see[0] && is_absent(was, before < after) {
         Change::NewFinding
-    } else if was.is_finding()
-        && !is.is_finding()
-        && could_see[1]
-        && (is != Verdict::Unknown || (has_moved && after < before))
-    {
+    } else if was.is_finding() && could_see[1] && is_absent(is, after < before) {
         Change::FindingGone
-    } else if was != is
-        && ![was, is].iter().any(|verdict| *verdict == Verdict::Unknown || verdict.is_finding())
-        && before.min(after) >= MIN_POINTS
-    {
+    } else if was != is && is_absent(was, false) && is_absent(is, false) && before.min(after) >= MIN_POINTS {
         Change::Verdict
     } else if has_moved {
         if after > before { Change::Hotter } else { Change::Colder }

@@ -36,10 +36,8 @@ pub fn gate(findings: &[Finding], causes: &[Cause], doubt: Option<Doubt>, limits
                 findings.iter().find(|own| !own.ignored && own.share >= min_share)?;
             return Some(Gate::Matched { kind, verdict: Some(*verdict), data: data.clone(), share: *share });
         }
-        let hotspot = &causes
-            .iter()
-            .find(|own| own.is_of(kind) && !own.ignored && own.hotspot.share >= min_share)?
-            .hotspot;
+        let mut of_kind = causes.iter().filter(|own| own.is_of(kind) && !own.ignored);
+        let hotspot = &of_kind.find(|own| own.hotspot.share >= min_share)?.hotspot;
         Some(Gate::Matched { kind, verdict: None, data: hotspot.data.clone(), share: hotspot.share })
     };
     let is_in_doubt = |limit: &Limit| limit.kind.is_sharing() || !matches!(doubt, Some(Doubt::Sharing(_)));

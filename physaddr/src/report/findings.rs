@@ -11,10 +11,9 @@ use crate::advice::diagnosis::{self, Advice};
 use crate::advice::line::LineAdvice;
 use crate::analysis::diagnoses::{self, Diagnosis};
 use crate::analysis::names::data_name;
-use crate::analysis::samples::{MemberHeat, member_heat, ranked, share};
+use crate::analysis::samples::{MemberHeat, member_heat, share, sums};
 use crate::analysis::sharing::{JudgedLine, Lines, Verdict, bytes_of};
 use crate::analysis::{fields, findings};
-use crate::model::chunk::SiteId;
 use crate::profile::Profile;
 use crate::profile::line::{Tally, Use};
 
@@ -60,14 +59,12 @@ pub struct DiagnosisRow {
 }
 
 fn contended_writes<'a>(profile: &Profile, lines: &Lines<'a>, line: &JudgedLine<'_>) -> Vec<&'a Use> {
-    let mut sites = ranked(lines.uses_of(line).iter().map(|(key, tally)| (key.site, tally.sightings)));
-    sites.retain(|(_, sightings)| sightings * 100 >= line.tally.sightings * MIN_PERCENT_OF_WRITER);
-    let sites: Vec<SiteId> = sites.into_iter().map(|(site, _)| site).collect();
+    let Some(detail) = &line.detail else { return Vec::new() };
+    let mut sites = sums(lines.uses_of(line).iter().map(|(key, tally)| (key.site, tally.sightings)));
+    sites.retain(|_, sightings| *sightings * 100 >= line.tally.sightings * MIN_PERCENT_OF_WRITER);
     let is_contended = |key: &&Use| {
         let bytes = bytes_of(key, profile.line_size);
-        bytes.written
-            && sites.contains(&key.site)
-            && line.detail.as_ref().is_some_and(|own| own.has_victim(bytes))
+        bytes.written && sites.contains_key(&key.site) && detail.has_victim(bytes)
     };
     lines.uses_of(line).iter().map(|(key, _)| *key).filter(is_contended).collect()
 }

@@ -6,7 +6,7 @@ use super::rows::{Key, LockRow, Row};
 use crate::advice::pages::{self, PageAdvice};
 use crate::analysis::backing::{Backing, backing};
 use crate::analysis::locks::{Lock, thread_count};
-use crate::analysis::names::allocating_frame;
+use crate::analysis::names::{allocating_frame, binary_of};
 use crate::analysis::placement::{MappingKey, PageUsage};
 use crate::analysis::sharing::{JudgedLine, Lines, Uses};
 use crate::model::address::PageSize;
@@ -34,22 +34,17 @@ fn by_placement<K: Ord>(
     key_of: impl Fn(&Use) -> K,
     describe: impl Fn(K) -> Key,
 ) -> Vec<Row> {
-    let groups = sum_by(uses, key_of).into_iter();
-    groups
-        .map(|(group, (_, tally))| Row::with_unaddressed(profile, tally, tally.preceding, describe(group)))
-        .collect()
+    let row = |(group, (_, tally)): (K, (_, Tally))| {
+        Row::with_unaddressed(profile, tally, tally.preceding, describe(group))
+    };
+    sum_by(uses, key_of).into_iter().map(row).collect()
 }
 
 /// With `has_all_samples`, those with no address count too, and a function that used no memory has a row.
 pub fn functions(profile: &Profile, uses: &Uses<'_>, has_all_samples: bool) -> Vec<Row> {
-    let tables = &profile.tables;
     let key_of = |site: SiteId| {
-        let frame = &tables.site_names[site].frame;
-        (
-            frame.function.clone(),
-            frame.file.clone(),
-            tables.binaries[tables.sites[site].code.binary].path.clone(),
-        )
+        let frame = &profile.tables.site_names[site].frame;
+        (frame.function.clone(), frame.file.clone(), binary_of(profile, site).path.clone())
     };
     let mut groups = BTreeMap::<_, (Tally, Time, u64)>::new();
     for (key, tally) in uses.iter().filter(|(_, tally)| tally.samples > 0) {
@@ -67,12 +62,8 @@ pub fn functions(profile: &Profile, uses: &Uses<'_>, has_all_samples: bool) -> V
     groups.sort_by_key(|(_, (.., cpu_samples))| std::cmp::Reverse(*cpu_samples));
     let rows = groups.into_iter().map(|((function, file, binary), (tally, unaddressed, cpu_samples))| {
         let cpu_samples = profile.has_code_of_all_samples().then_some(cpu_samples);
-        Row::with_unaddressed(
-            profile,
-            tally,
-            unaddressed,
-            Key::Function { function, file, binary, cpu_samples },
-        )
+        let key = Key::Function { function, file, binary, cpu_samples };
+        Row::with_unaddressed(profile, tally, unaddressed, key)
     });
     rows.collect()
 }

@@ -92,11 +92,16 @@ pub fn line_row(profile: &Profile, lines: &Lines<'_>, judged: &JudgedLine<'_>) -
     }
 }
 
-pub fn field_row(profile: &Profile, mut field: Field<'_>) -> Row {
-    let verdict = field.verdict();
-    field.uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.sightings)));
-    field.uses.truncate(MAX_ACCESSES_OF_FIELD);
-    let (data, accesses) = (field.is_named.then(|| field.name.clone()), accesses(profile, &field.uses));
-    let row = FieldRow { data, name: field.name, lines: field.lines.len(), verdict, accesses };
+pub fn row(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> Row {
+    Row::new(profile, line.tally, Key::Line(Box::new(line_row(profile, lines, line))))
+}
+
+pub fn field_row(profile: &Profile, field: &Field<'_>) -> Row {
+    let (name, verdict) = (field.name.clone(), field.verdict());
+    let mut uses = field.uses.clone();
+    uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.sightings)));
+    uses.truncate(MAX_ACCESSES_OF_FIELD);
+    let (data, accesses) = (field.is_named.then(|| name.clone()), accesses(profile, &uses));
+    let row = FieldRow { data, name, lines: field.lines.len(), verdict, accesses };
     Row::with_unaddressed(profile, field.tally, field.unaddressed, Key::Field(row))
 }

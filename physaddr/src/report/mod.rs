@@ -21,12 +21,11 @@ pub use self::query::{By, NameScope, Query};
 pub use self::rows::{Access, Key, LazyRows, LineRow, Row, Rows, TypeProposal};
 pub use self::wanted::{is_heat_flat, wanted_names};
 use crate::analysis::doubt::Doubt;
-use crate::analysis::sharing::{JudgedLine, Lines};
+use crate::analysis::sharing::Lines;
 use crate::analysis::{fields, locks};
 use crate::model::chunk::CommandRun;
 use crate::model::facts::{AddressSpace, Input, Source};
 use crate::profile::Profile;
-use crate::profile::line::{Tally, Use};
 
 pub const SCHEMA: u32 = 1;
 const ROWS_OF_OTHER_VIEW: usize = 10;
@@ -126,16 +125,19 @@ fn assemble<'a, R>(
     let (findings, totals) = (findings(profile, lines, &query.ignore), &profile.totals);
     let diagnoses =
         if query.needs_diagnoses() { findings::diagnoses(profile, lines, &query.ignore) } else { Vec::new() };
-    let (rows, row_count) = rows(profile, lines, query, &diagnoses);
+    let mut rows = rows(profile, lines, query, &diagnoses);
+    let row_count: usize = rows.count;
+    // A matrix with cells missing would misstate the remote share.
+    if query.by != By::Node {
+        rows.count = row_count.min(query.limit());
+    }
     let (folded, folded_warning) = notes::folding(profile, lines, query);
     let mut warnings: Vec<Warning> = profile.warnings.iter().cloned().map(Warning::OfRun).collect();
     warnings.extend(folded_warning.into_iter().chain(notes::omission(profile, query.by)));
-    match query.by {
-        By::Channel if profile.run.address_space == AddressSpace::GuestPhysical => {
-            warnings.push(Warning::GuestChannels)
-        }
-        By::Allocation if !has_allocations(profile) => warnings.push(Warning::NoAllocations),
-        _ => {}
+    if query.by == By::Channel && profile.run.address_space == AddressSpace::GuestPhysical {
+        warnings.push(Warning::GuestChannels);
+    } else if query.by == By::Allocation && !has_allocations(profile) {
+        warnings.push(Warning::NoAllocations);
     }
     Report {
         schema: SCHEMA,
@@ -178,64 +180,32 @@ fn assemble<'a, R>(
     }
 }
 
-/// Also gives their number before the query's limit.
+/// All of them, hottest first.
 fn rows<'a>(
     profile: &'a Profile,
     lines: &'a Lines<'a>,
     query: &Query,
     diagnoses: &[DiagnosisRow],
-) -> (LazyRows<'a>, usize) {
-    let chosen = query.chosen(lines);
-    if query.by == By::Line {
-        let all = chosen.len();
-        let make = Box::new(move |index: usize| {
-            let line = lines::line_row(profile, lines, chosen[index]);
-            Row::new(profile, chosen[index].tally, Key::Line(Box::new(line)))
-        });
-        return (LazyRows { count: all.min(query.limit()), make }, all);
-    }
-    let (rows, all) = grouped_rows(profile, lines, &chosen, query, diagnoses);
-    (LazyRows { count: rows.len(), make: Box::new(move |index| rows[index].clone()) }, all)
-}
-
-fn grouped_rows<'a>(
-    profile: &Profile,
-    lines: &Lines<'a>,
-    chosen: &[&JudgedLine<'a>],
-    query: &Query,
-    diagnoses: &[DiagnosisRow],
-) -> (Vec<Row>, usize) {
-    // A line that moved may have passed the address filters only for a while.
-    let is_shown = |(key, _): &&(&Use, &Tally)| !key.place.is_hidden;
-    let filtered: Option<Vec<(&Use, &Tally)>> = if query.verdict.is_some() {
-        Some(chosen.iter().flat_map(|line| lines.uses_of(line)).filter(is_shown).copied().collect())
-    } else {
-        profile.filter.filters_by_address().then(|| lines.uses.iter().filter(is_shown).copied().collect())
-    };
-    let uses = filtered.as_deref().unwrap_or(&lines.uses);
-    let has_all_samples = query.has_all_samples(profile);
-    let mut rows = match query.by {
-        By::Line | By::Field => {
+) -> LazyRows<'a> {
+    let (uses, has_all_samples) = (&query.uses(profile, lines), query.has_all_samples(profile));
+    let mut rows: Vec<Row> = match query.by {
+        By::Line => return LazyRows::new(query.chosen(lines), |line| lines::row(profile, lines, line)),
+        By::Field => {
             let mut fields = fields::of(profile, lines, has_all_samples);
             fields.retain(|field| query.takes(field.verdict()));
-            let count = fields.len();
-            let shown = fields.into_iter().take(query.limit());
-            return (shown.map(|field| lines::field_row(profile, field)).collect(), count);
+            return LazyRows::new(fields, |field| lines::field_row(profile, field));
         }
-        By::Type => return types::rows(profile, uses, query, diagnoses),
         By::Lock => {
             // A futex that is only slept on has no samples.
-            let all: Vec<&JudgedLine<'_>> =
-                lines.judged.iter().filter(|line| query.takes(line.verdict)).collect();
-            let locks = locks::on(profile, lines, &all);
-            let shown = locks.iter().take(query.limit());
-            return (shown.map(|lock| groups::lock(profile, lock)).collect(), locks.len());
+            let all = Vec::from_iter(lines.judged.iter().filter(|line| query.takes(line.verdict)));
+            return LazyRows::new(locks::on(profile, lines, &all), |lock| groups::lock(profile, lock));
         }
+        By::Type => types::rows(profile, uses, has_all_samples, diagnoses),
         By::Function => groups::functions(profile, uses, has_all_samples),
         By::Process => groups::processes(profile, uses),
         By::Mapping => groups::mappings(profile, uses),
         By::Region => groups::regions(profile, uses),
-        By::Page => groups::pages(profile, lines, chosen),
+        By::Page => groups::pages(profile, lines, &query.chosen(lines)),
         By::PageSize => groups::page_sizes(profile, uses),
         By::Node => groups::nodes(profile, uses),
         By::Memory => groups::memory_kinds(profile, uses),
@@ -243,10 +213,5 @@ fn grouped_rows<'a>(
         By::Allocation => groups::allocations(profile, uses),
     };
     rows.sort_by_key(|row| std::cmp::Reverse(row.weight));
-    let count = rows.len();
-    // A matrix with cells missing would misstate the remote share.
-    if query.by != By::Node {
-        rows.truncate(query.limit());
-    }
-    (rows, count)
+    LazyRows::new(rows, Row::clone)
 }

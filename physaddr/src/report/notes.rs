@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::findings::Finding;
 use super::query::{By, Query};
 use crate::analysis::names::function_or_code;
-use crate::analysis::samples::{ranked, share};
+use crate::analysis::samples::{ranked, share, sums};
 use crate::analysis::sharing::{Lines, MIN_EVIDENCE};
 use crate::model::chunk::{self, SiteId};
 use crate::profile::Profile;
@@ -123,7 +123,7 @@ pub fn hints(profile: &Profile, lines: &Lines<'_>, query: &Query, findings: &[Fi
         |(site, weight): (SiteId, u64)| Some((profile.tables.site_names[site].hint.as_ref()?, weight));
     let hottest = query.chosen(lines).into_iter().take(query.limit().min(HINTED_LINES));
     let on_lines = hottest.flat_map(|line| lines.uses_of(line)).map(|(key, tally)| (key.site, tally.weight));
-    let mut weights: BTreeMap<&Arc<str>, u64> = ranked(on_lines.filter_map(hint_at)).into_iter().collect();
+    let mut weights: BTreeMap<&Arc<str>, u64> = sums(on_lines.filter_map(hint_at));
     for (hint, weight) in hot_binaries(profile).filter_map(hint_at) {
         weights.entry(hint).and_modify(|known| *known = weight.max(*known)).or_insert(weight);
     }

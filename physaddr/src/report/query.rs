@@ -1,8 +1,10 @@
 //! What a report is asked for.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 
-use crate::analysis::sharing::{JudgedLine, Lines, Verdict};
+use crate::analysis::sharing::{JudgedLine, Lines, Uses, Verdict};
 use crate::profile::Profile;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -83,5 +85,16 @@ impl Query {
             (line.tally.samples > 0 || line.verdict.is_finding()) && self.takes(line.verdict)
         };
         lines.judged.iter().filter(is_chosen).collect()
+    }
+
+    /// Those that pass the filters. A line that moved may have passed the address filters only for a while.
+    pub fn uses<'a>(&self, profile: &Profile, lines: &'a Lines<'a>) -> Cow<'a, Uses<'a>> {
+        let mut uses: Vec<_> = match self.verdict {
+            Some(_) => self.chosen(lines).iter().flat_map(|line| lines.uses_of(line)).copied().collect(),
+            None if profile.filter.filters_by_address() => lines.uses.clone(),
+            None => return Cow::Borrowed(&lines.uses),
+        };
+        uses.retain(|(key, _)| !key.place.is_hidden);
+        uses.into()
     }
 }

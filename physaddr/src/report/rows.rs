@@ -25,11 +25,7 @@ use crate::profile::line::Tally;
 /// A report's rows, which need not all be in memory at once.
 pub trait Rows: Serialize {
     fn count(&self) -> usize;
-    fn row(&self, index: usize) -> Cow<'_, Row>;
-
-    fn each(&self) -> impl Iterator<Item = Cow<'_, Row>> {
-        (0..self.count()).map(|index| self.row(index))
-    }
+    fn each(&self) -> impl Iterator<Item = Cow<'_, Row>>;
 }
 
 impl Rows for Vec<Row> {
@@ -37,8 +33,8 @@ impl Rows for Vec<Row> {
         self.len()
     }
 
-    fn row(&self, index: usize) -> Cow<'_, Row> {
-        Cow::Borrowed(&self[index])
+    fn each(&self) -> impl Iterator<Item = Cow<'_, Row>> {
+        self.iter().map(Cow::Borrowed)
     }
 }
 
@@ -48,13 +44,19 @@ pub struct LazyRows<'a> {
     pub(super) make: Box<dyn Fn(usize) -> Row + 'a>,
 }
 
+impl<'a> LazyRows<'a> {
+    pub(super) fn new<T: 'a>(items: Vec<T>, make: impl Fn(&T) -> Row + 'a) -> Self {
+        Self { count: items.len(), make: Box::new(move |index| make(&items[index])) }
+    }
+}
+
 impl Rows for LazyRows<'_> {
     fn count(&self) -> usize {
         self.count
     }
 
-    fn row(&self, index: usize) -> Cow<'_, Row> {
-        Cow::Owned((self.make)(index))
+    fn each(&self) -> impl Iterator<Item = Cow<'_, Row>> {
+        (0..self.count).map(&self.make).map(Cow::Owned)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::findings::DiagnosisRow;
-use super::query::Query;
 use super::rows::{Key, Row, TypeProposal, TypeRow};
 use crate::analysis::names::function_or_code;
 use crate::analysis::samples::{DataGroup, DataSamples, grouped, hottest_code, member_heat, total};
@@ -14,14 +13,14 @@ use crate::profile::line::LineNumber;
 const MAX_FUNCTIONS: usize = 5;
 
 fn row(profile: &Profile, group: &DataGroup, parts: &[DataSamples<'_>], diagnoses: &[DiagnosisRow]) -> Row {
-    let layout =
-        if let DataGroup::Struct(id) = group { profile.tables.layouts.get(id).cloned() } else { None };
+    let layout = group.layout(profile).cloned();
     let (name, fields) = (group.name(profile, parts), member_heat(profile, layout.as_deref(), parts));
     let keys = || parts.iter().filter_map(|part| part.key);
     let lines: BTreeSet<LineNumber> =
         keys().map(|key| key.line).filter(|line| *line != LineNumber::FOLDED).collect();
     let pids: BTreeSet<u32> = keys().map(|key| profile.tables.process_of(key.thread).pid).collect();
     let mut proposals = diagnoses.iter().filter_map(|row| row.advice.proposal.as_ref());
+    let code = hottest_code(profile, parts, MAX_FUNCTIONS);
     let described = TypeRow {
         type_name: (layout.is_some() || !fields.is_empty()).then(|| name.clone()),
         name,
@@ -29,29 +28,23 @@ fn row(profile: &Profile, group: &DataGroup, parts: &[DataSamples<'_>], diagnose
         lines: lines.len(),
         processes: pids.len(),
         fields,
-        functions: hottest_code(profile, parts, MAX_FUNCTIONS)
-            .iter()
-            .map(function_or_code)
-            .cloned()
-            .collect(),
+        functions: code.iter().map(function_or_code).cloned().collect(),
         proposal: TypeProposal(proposals.find(|own| DataGroup::Struct(own.layout.id()) == *group).cloned()),
         layout,
     };
     Row::with_unaddressed(profile, total(parts), total(parts).preceding, Key::Type(Box::new(described)))
 }
 
-/// The hottest rows, and the number of all.
+/// With `has_all_samples`, those with no address count too.
 pub fn rows(
     profile: &Profile,
     uses: &Uses<'_>,
-    query: &Query,
+    has_all_samples: bool,
     diagnoses: &[DiagnosisRow],
-) -> (Vec<Row>, usize) {
-    let others =
-        if query.has_all_samples(profile) { DataSamples::without_address(profile) } else { Vec::new() };
-    let groups = grouped(profile, uses.iter().map(|entry| DataSamples::of_use(profile, entry)).chain(others));
-    let mut groups: Vec<_> = groups.iter().filter(|(_, parts)| total(*parts).placed().samples > 0).collect();
-    groups.sort_by_cached_key(|(_, parts)| std::cmp::Reverse(total(*parts).placed().weight));
-    let shown = groups.iter().take(query.limit()).map(|(group, parts)| row(profile, group, parts, diagnoses));
-    (shown.collect(), groups.len())
+) -> Vec<Row> {
+    let others = if has_all_samples { DataSamples::without_address(profile) } else { Vec::new() };
+    let mut groups =
+        grouped(profile, uses.iter().map(|entry| DataSamples::of_use(profile, entry)).chain(others));
+    groups.retain(|_, parts| total(&*parts).placed().samples > 0);
+    groups.iter().map(|(group, parts)| row(profile, group, parts, diagnoses)).collect()
 }

@@ -17,52 +17,52 @@ const LEVELS: &str = "l1 fill-buffer l2 l3 l4 other-cache ram pmem cxl io uncach
 
 /// Fixed for each view, so that a script can rely on them even when there are no rows.
 fn columns(report: &Report<impl Rows>) -> Vec<String> {
-    let own = match report.by {
-        By::Line => format!(
+    let own: &str = match report.by {
+        By::Line => &format!(
             "phys page_size node memory tier moved verdict verdict_reason advice {BACKING} confirmed handoffs_per_s"
         ),
-        By::Field => "data name lines verdict".into(),
-        By::Type => "type name size lines processes proposed_size fields.name fields.offset fields.size fields.share fields.written".into(),
-        By::Lock => "data name is_lock lines processes threads waits wait_ns callers.function callers.file callers.source_line callers.share".into(),
-        By::Function => "function file binary".into(),
-        By::Process => "pid comm container".into(),
-        By::Mapping => format!("{BACKING} pid virt huge_share remote_share advice"),
-        By::Region => format!("{BACKING} pid virt page_size distinct_pages advice"),
-        By::Page => format!("phys page_size {BACKING}"),
-        By::PageSize => "page_size".into(),
-        By::Node => "cpu_node node".into(),
-        By::Memory => "memory tier".into(),
-        By::Channel => "channel".into(),
-        By::Allocation => "function file source_line code bytes".into(),
-    };
-    let mut columns: Vec<String> =
-        format!("samples weight share {own}").split(' ').map(str::to_owned).collect();
-    let pmu_columns = || {
-        ["hitm", "latency_cycles"]
-            .map(str::to_owned)
-            .into_iter()
-            .chain(LEVELS.split(' ').map(|level| format!("levels.{level}")))
-    };
-    if report.by == By::Line && report.source.is_hardware() {
-        columns.extend(pmu_columns());
-    }
-    if matches!(report.by, By::Line | By::Field) {
-        columns.extend(ACCESS.split_whitespace().map(|name| format!("accesses.{name}")));
-    }
-    // Last, so that no earlier column moves.
-    if report.by == By::Line {
-        columns.extend(CONTENTION.split(' ').map(|name| format!("contention.{name}")));
-        if report.has_pmu && !report.source.is_hardware() {
-            columns.extend(pmu_columns());
+        By::Field => "data name lines verdict",
+        By::Type => {
+            "type name size lines processes proposed_size fields.name fields.offset fields.size fields.share fields.written"
         }
-    }
-    columns.extend(report.by.counts_unaddressed().then(|| "unaddressed".to_owned()));
-    columns.extend((report.by == By::Function).then(|| "cpu_samples".to_owned()));
-    if report.has_allocations && matches!(report.by, By::Line | By::Field) {
-        columns.extend(["function", "file", "source_line"].map(|name| format!("accesses.allocation.{name}")));
-    }
-    columns.extend((report.by == By::Line && report.has_pmu).then(|| "pmu_unverified".to_owned()));
-    columns
+        By::Lock => {
+            "data name is_lock lines processes threads waits wait_ns callers.function callers.file callers.source_line callers.share"
+        }
+        By::Function => "function file binary",
+        By::Process => "pid comm container",
+        By::Mapping => &format!("{BACKING} pid virt huge_share remote_share advice"),
+        By::Region => &format!("{BACKING} pid virt page_size distinct_pages advice"),
+        By::Page => &format!("phys page_size {BACKING}"),
+        By::PageSize => "page_size",
+        By::Node => "cpu_node node",
+        By::Memory => "memory tier",
+        By::Channel => "channel",
+        By::Allocation => "function file source_line code bytes",
+    };
+    let (is_line, lists_accesses) = (report.by == By::Line, matches!(report.by, By::Line | By::Field));
+    let pmu = format!("hitm latency_cycles {}", nested("levels", LEVELS));
+    // New columns go last, so that no earlier one moves.
+    let groups: [(bool, &str); _] = [
+        (true, "samples weight share"),
+        (true, own),
+        (is_line && report.source.is_hardware(), &pmu),
+        (lists_accesses, &nested("accesses", ACCESS)),
+        (is_line, &nested("contention", CONTENTION)),
+        (is_line && report.has_pmu && !report.source.is_hardware(), &pmu),
+        (report.by.counts_unaddressed(), "unaddressed"),
+        (report.by == By::Function, "cpu_samples"),
+        (
+            lists_accesses && report.has_allocations,
+            &nested("accesses.allocation", "function file source_line"),
+        ),
+        (is_line && report.has_pmu, "pmu_unverified"),
+    ];
+    let present = groups.iter().filter(|(is_present, _)| *is_present);
+    present.flat_map(|(_, names)| names.split(' ')).map(str::to_owned).collect()
+}
+
+fn nested(parent: &str, names: &str) -> String {
+    Vec::from_iter(names.split(' ').map(|name| format!("{parent}.{name}"))).join(" ")
 }
 
 fn cell(row: &Value, item: &Value, column: &str) -> String {

@@ -1,10 +1,10 @@
 //! The evidence for one line: who touched which bytes, and how.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::advice;
 use super::grid::{Grid, data_label, short_container, users};
-use super::text::{counted, grouped, or_dash, percent, place, plain, short_function};
+use super::text::{counted, distinct, grouped, or_dash, percent, place, plain, short_function};
 use crate::analysis::backing::Backing;
 use crate::analysis::locks::Caller;
 use crate::model::data_name::DataName;
@@ -32,20 +32,13 @@ pub fn evidence(
     for access in accesses {
         // Without names, each instruction of an unrolled loop would be a row.
         let place = if access.frame.function.is_some() || per_thread { code(access) } else { String::new() };
-        let key = (
-            access.line_offset,
-            access.size,
-            access.op,
-            access.data.as_deref().map(DataName::to_string),
-            place,
-            per_thread.then_some(access.tid),
-        );
+        let data: Option<String> = access.data.as_deref().map(DataName::to_string);
+        let key = (access.line_offset, access.size, access.op, data, place, per_thread.then_some(access.tid));
         groups.entry(key).or_default().push(access);
     }
     let weigh = |members: &[&Access]| {
-        members
-            .iter()
-            .fold((0u64, 0), |sum, access| (sum.0.saturating_add(access.weight), sum.1 + access.sightings))
+        let weight = members.iter().map(|access| access.weight).fold(0, u64::saturating_add);
+        (weight, members.iter().map(|access| access.sightings).sum::<u64>())
     };
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, members)| std::cmp::Reverse(weigh(members)));
@@ -55,27 +48,20 @@ pub fn evidence(
     let mut grid = Grid::new(&["", ">", "", ">", "~", "~", "~"]);
     for ((offset, size, op, data, ..), members) in groups {
         let first = members[0];
-        let who = match (members.iter().all(|access| access.tid == first.tid), &first.container) {
-            (true, Some(container)) => {
-                format!("{} {} in {}", first.comm, first.tid, short_container(container))
-            }
-            (true, None) => format!("{} {}", first.comm, first.tid),
-            (false, _) => format!("×{}", users(members.iter().copied())),
+        let who = if members.iter().any(|access| access.tid != first.tid) {
+            format!("×{}", users(members.iter().copied()))
+        } else if let Some(container) = &first.container {
+            format!("{} {} in {}", first.comm, first.tid, short_container(container))
+        } else {
+            format!("{} {}", first.comm, first.tid)
         };
         let share = match weigh(&members).0 {
             0 => "seen".to_owned(),
             weight => percent(weight as f64 / report.weight.max(1) as f64),
         };
         let size = size.map_or_else(|| "? B".to_owned(), |size| format!("{size} B"));
-        grid.push([
-            format!("+{offset}"),
-            size,
-            or_dash(op),
-            share,
-            data.unwrap_or_default(),
-            who,
-            code(first),
-        ]);
+        let data: String = data.unwrap_or_default();
+        grid.push([format!("+{offset}"), size, or_dash(op), share, data, who, code(first)]);
     }
     (grid, omitted)
 }
@@ -93,28 +79,24 @@ pub fn title(line: &LineRow) -> String {
 
 /// Where the line is mapped, and what watchpoints or the PMU said of it.
 pub fn facts(line: &LineRow, line_size: u64) -> String {
-    let mut addresses: Vec<_> =
-        line.accesses.iter().map(|access| access.virt.align_down(line_size)).collect();
-    addresses.sort_unstable();
-    addresses.dedup();
-    let mapped = match addresses.as_slice() {
+    let addresses = BTreeSet::from_iter(line.accesses.iter().map(|access| access.virt.align_down(line_size)));
+    let mapped = match Vec::from_iter(addresses).as_slice() {
         [only] => only.to_string(),
         [first, second] => format!("{first} and {second}"),
         several => counted(several.len(), "address", "addresses"),
     };
     let mut facts = vec![format!("{} at {mapped}", Backing::label(line.backing.as_ref()))];
-    let mut calls: Vec<String> = Vec::new();
-    for call in line.accesses.iter().filter_map(|access| access.allocation.as_ref().map(place)) {
-        calls.extend((!calls.contains(&call) && calls.len() < 3).then_some(call));
+    let calls = distinct(line.accesses.iter().filter_map(|access| access.allocation.as_ref().map(place)), 3);
+    if !calls.is_empty() {
+        facts.push(format!("allocated by {}", calls.join(", ")));
     }
-    facts.extend((!calls.is_empty()).then(|| format!("allocated by {}", calls.join(", "))));
-    facts.extend(line.confirmation.map(|watched| {
-        format!(
-            "{}confirmed: {} handoffs/s under watchpoints",
-            if watched.confirmed { "" } else { "not " },
+    if let Some(watched) = line.confirmation {
+        let result = if watched.confirmed { "confirmed" } else { "not confirmed" };
+        facts.push(format!(
+            "{result}: {} handoffs/s under watchpoints",
             grouped(watched.handoffs_per_s as u64)
-        )
-    }));
+        ));
+    }
     if let Some(hardware) = &line.hardware {
         let mark = if hardware.pmu_unverified { "from the PMU, unverified: " } else { "" };
         facts.push(format!("{mark}{} HITM", grouped(hardware.hitm)));
@@ -124,9 +106,8 @@ pub fn facts(line: &LineRow, line_size: u64) -> String {
     plain(&facts.join(" · "))
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
-    #[default]
     Nobody,
     /// An index into [`ByteMap::threads`].
     Thread(usize),
@@ -149,14 +130,11 @@ impl ByteMap {
                 map.threads.push(plain(&format!("{} {}", access.comm, access.tid)));
                 map.threads.len() - 1
             });
+            let (own, size) = (Owner::Thread(index), access.size.unwrap_or(0));
             for (owner, is_written) in
-                map.bytes.iter_mut().skip(access.line_offset as usize).take(access.size.unwrap_or(0).into())
+                map.bytes.iter_mut().skip(access.line_offset as usize).take(size.into())
             {
-                *owner = if [Owner::Nobody, Owner::Thread(index)].contains(owner) {
-                    Owner::Thread(index)
-                } else {
-                    Owner::Several
-                };
+                *owner = if [Owner::Nobody, own].contains(owner) { own } else { Owner::Several };
                 *is_written |= matches!(access.op, Some("write" | "atomic"));
             }
         }

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use std::sync::Arc;
 
 use super::grid::{Grid, users};
-use super::text::{counted, percent, place, plain, short_function, sized, wrap};
+use super::text::{counted, distinct, percent, place, plain, short_function, sized, wrap};
 use super::{advice, detail, layout};
 use crate::advice::diagnosis::Fix;
 use crate::analysis::backing::Backing;
@@ -194,9 +194,9 @@ pub fn code(row: &DiagnosisRow, report: &Report<impl Rows>) -> Grid {
         (Evidence::Lock(lock), _) if !lock.callers.is_empty() => detail::callers(&lock.callers),
         (_, Some((_, accesses))) => detail::evidence(accesses, report, false, MAX_ACCESSES).0,
         (_, None) => {
-            let (mut grid, mut said) = (Grid::new(&["~"]), BTreeSet::<String>::new());
-            let places = row.diagnosis.main.hotspot.code.iter().map(place);
-            places.filter(|text| said.insert(text.clone())).for_each(|text| grid.push([text]));
+            let places = distinct(row.diagnosis.main.hotspot.code.iter().map(place), usize::MAX);
+            let mut grid = Grid::new(&["~"]);
+            places.into_iter().for_each(|text| grid.push([text]));
             grid
         }
     }
@@ -206,7 +206,7 @@ pub fn code(row: &DiagnosisRow, report: &Report<impl Rows>) -> Grid {
 pub fn body(row: &DiagnosisRow, report: &Report<impl Rows>, width: usize) -> Vec<String> {
     let inset = |line: &String| format!("  {line}");
     let mut lines: Vec<String> = wrap(&plain(&evidence(row)), width);
-    lines.extend(code(row, report).lines(width.saturating_sub(2)).iter().skip(1).map(inset));
+    lines.extend(code(row, report).lines(width.saturating_sub(2)).iter().map(inset));
     lines.extend(wrap(&plain(&advice(row)), width));
     if let Some(proposal) = &row.advice.proposal {
         lines.extend(wrap(&layout::heading(proposal), width));

@@ -24,22 +24,18 @@ fn change_in_words(row: &DiffRow) -> String {
 }
 
 pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
-    let count = |change: Change| diff.rows.iter().filter(|row| row.change == change).count();
-    let parts = [
-        (count(Change::NewFinding), "New false sharing in"),
-        (count(Change::FindingGone), "False sharing is gone from"),
-        (count(Change::Verdict), "Another verdict for"),
-    ];
-    let sentences: Vec<String> = parts
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!("{what} {}.", counted(*count, "field", "fields")))
-        .collect();
-    writeln!(
-        out,
-        "{}",
-        if sentences.is_empty() { "No change of verdict.".to_owned() } else { sentences.join(" ") }
-    )?;
+    let mut sentences: Vec<String> = Vec::new();
+    for (change, what) in [
+        (Change::NewFinding, "New false sharing in"),
+        (Change::FindingGone, "False sharing is gone from"),
+        (Change::Verdict, "Another verdict for"),
+    ] {
+        if let count @ 1.. = diff.rows.iter().filter(|row| row.change == change).count() {
+            sentences.push(format!("{what} {}.", counted(count, "field", "fields")));
+        }
+    }
+    let summary = if sentences.is_empty() { "No change of verdict." } else { &sentences.join(" ") };
+    writeln!(out, "{summary}")?;
     writeln!(out, "Shares are of each run's own total, and changes within sampling noise are not marked.\n")?;
     let mut diagnoses = Grid::new(&["DIAGNOSIS", "~DATA", ">OLD", ">NEW"]);
     for diagnosis in &diff.diagnoses {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use unicode_width::UnicodeWidthStr;
 
 use super::advice;
-use super::text::{counted, fit, grouped, or_dash, percent, place, plain, short_function};
+use super::text::{counted, distinct, fit, grouped, or_dash, percent, place, plain, short_function};
 use crate::advice::pages::PageAdvice;
 use crate::analysis::backing::Backing;
 use crate::analysis::samples::MemberHeat;
@@ -17,7 +17,6 @@ use crate::report::{Access, By, Key, LineRow, Report, Row, Rows};
 
 const MAX_LISTED: usize = 3;
 
-#[derive(Default)]
 pub struct Grid {
     /// Those that start with `>` are aligned right, and those that start with `~` may be cut.
     pub headings: Vec<String>,
@@ -37,10 +36,15 @@ impl Grid {
         self.headings.iter().map(|heading| heading.trim_start_matches(['>', '~']).to_owned()).collect()
     }
 
-    /// The headings, then each row, padded and within `width` where cutting allows.
+    pub fn has_titles(&self) -> bool {
+        self.titles().iter().any(|title| !title.is_empty())
+    }
+
+    /// The titles if it has any, then each row, padded and within `width` where cutting allows.
     pub fn lines(&self, width: usize) -> Vec<String> {
-        let widths = self.widths(self.rows.iter(), width);
-        [&self.titles()].into_iter().chain(&self.rows).map(|row| self.line(row, &widths)).collect()
+        let (titles, widths) =
+            (self.has_titles().then(|| self.titles()), self.widths(self.rows.iter(), width));
+        titles.iter().chain(&self.rows).map(|row| self.line(row, &widths)).collect()
     }
 
     /// Of the columns, if these were its rows.
@@ -52,15 +56,12 @@ impl Grid {
         let total = |widths: &[usize]| {
             widths.iter().filter(|width| **width > 0).map(|width| width + 2).sum::<usize>().saturating_sub(2)
         };
-        let can_shrink = |widths: &[usize], column: &usize| {
-            self.headings[*column].starts_with('~') && widths[*column] > 10
-        };
         widths.iter_mut().for_each(|column| *column = width.min(*column));
-        while total(&widths) > width
-            && let Some(widest) = (0..widths.len())
-                .filter(|column| can_shrink(&widths, column))
-                .max_by_key(|column| widths[*column])
-        {
+        while total(&widths) > width {
+            let can_shrink = |column: &usize| self.headings[*column].starts_with('~') && widths[*column] > 10;
+            let Some(widest) = (0..widths.len()).filter(can_shrink).max_by_key(|at| widths[*at]) else {
+                break;
+            };
             widths[widest] -= 1;
         }
         widths
@@ -79,28 +80,30 @@ impl Grid {
 }
 
 pub fn users<'a>(accesses: impl IntoIterator<Item = &'a Access>) -> String {
-    let (mut containers, mut pids, mut tids) =
-        (BTreeSet::new(), BTreeSet::<u32>::new(), BTreeSet::<u32>::new());
+    let (mut containers, mut pids, mut tids) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for access in accesses {
         containers.extend(&access.container);
         pids.insert(access.pid);
         tids.insert(access.tid);
     }
-    let (pids, tids) = (pids.len(), tids.len());
-    match (containers.len(), pids) {
-        (_, 0) => "-".to_owned(),
-        (2.., _) => counted(containers.len(), "container", "containers"),
-        (_, 2..) => counted(pids, "process", "processes"),
-        _ => counted(tids, "thread", "threads"),
+    match containers.len() {
+        _ if pids.is_empty() => "-".to_owned(),
+        several @ 2.. => counted(several, "container", "containers"),
+        _ => processes_or_threads(pids.len(), tids.len()),
+    }
+}
+
+fn processes_or_threads(processes: usize, threads: usize) -> String {
+    if processes > 1 {
+        counted(processes, "process", "processes")
+    } else {
+        counted(threads, "thread", "threads")
     }
 }
 
 /// The busiest name on the line, and the second where the two have little in common.
 pub fn data_label(line: &LineRow) -> String {
-    let mut names: Vec<&DataName> = Vec::new();
-    for name in line.accesses.iter().filter_map(|access| access.data.as_deref()) {
-        names.extend((!names.contains(&name) && names.len() < 3).then_some(name));
-    }
+    let names: Vec<&DataName> = distinct(line.accesses.iter().filter_map(|access| access.data.as_deref()), 3);
     match names.as_slice() {
         [] => Backing::label(line.backing.as_ref()),
         [only] => only.to_string(),
@@ -145,15 +148,9 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
     match &row.key {
         Key::Line(line) => {
             let phys = or_dash(line.phys) + if line.moved { " moved" } else { "" };
+            let (page_size, node) = (or_dash(line.page_size), or_dash(line.node));
             let verdict = advice::verdict(line.verdict).into();
-            vec![
-                phys,
-                or_dash(line.page_size),
-                or_dash(line.node),
-                verdict,
-                data_label(line),
-                users(&line.accesses),
-            ]
+            vec![phys, page_size, node, verdict, data_label(line), users(&line.accesses)]
         }
         Key::Field(field) => vec![
             field.name.to_string(),
@@ -175,10 +172,7 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
             format!("{}{}", lock.name, if lock.is_lock { "" } else { " (no lock)" }),
             or_dash(lock.wait_ns.map(|ns| format!("{:.2} s", ns as f64 / 1e9))),
             or_dash(lock.waits.map(grouped)),
-            match lock.processes {
-                2.. => counted(lock.processes, "process", "processes"),
-                _ => counted(lock.threads, "thread", "threads"),
-            },
+            processes_or_threads(lock.processes, lock.threads),
             or_dash(lock.callers.first().map(|caller| place(&caller.frame))),
         ],
         Key::Function { function, file, binary, cpu_samples } => {
@@ -186,12 +180,10 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
             let function = short_function(function.as_deref().unwrap_or("[unnamed]"));
             vec![or_dash(cpu), function, file_name(file.as_deref().unwrap_or(binary)).into(), samples]
         }
-        Key::Process { pid, comm, container } => vec![
-            pid.to_string(),
-            comm.to_string(),
-            or_dash(container.as_deref().map(short_container)),
-            samples,
-        ],
+        Key::Process { pid, comm, container } => {
+            let container = or_dash(container.as_deref().map(short_container));
+            vec![pid.to_string(), comm.to_string(), container, samples]
+        }
         Key::Mapping { backing, pid, virt, huge_share, remote_share, advice } => {
             let [huge, remote] = [huge_share, remote_share].map(|share| or_dash(share.map(percent)));
             vec![name(backing), virt.to_string(), or_dash(*pid), huge, remote, gist(advice)]
@@ -220,11 +212,8 @@ pub fn empty(report: &Report<impl Rows>) -> Grid {
 }
 
 pub fn numbered(index: usize, row: &Row, report: &Report<impl Rows>) -> Vec<String> {
-    let own = cells(row, report);
-    [(index + 1).to_string(), percent(row.share)]
-        .into_iter()
-        .chain(own.iter().map(|cell| plain(cell)))
-        .collect()
+    let own = cells(row, report).into_iter().map(|cell| plain(&cell));
+    [(index + 1).to_string(), percent(row.share)].into_iter().chain(own).collect()
 }
 
 pub fn rows(report: &Report<impl Rows>) -> impl Iterator<Item = Vec<String>> {
@@ -237,15 +226,15 @@ pub fn of(report: &Report<impl Rows>) -> Grid {
 
 /// The CPUs' nodes down, and the memory's across. Also gives the remote share.
 pub fn node_matrix(report: &Report<impl Rows>) -> (Grid, Option<f64>) {
-    let cell = |row: &Row| {
-        if let Key::Node { cpu_node, node } = row.key { Some(((cpu_node, node), row.share)) } else { None }
-    };
-    let cells: BTreeMap<(Option<u16>, Option<u16>), f64> =
-        report.rows.each().filter_map(|row| cell(&row)).collect();
+    let mut cells = BTreeMap::<(Option<u16>, Option<u16>), f64>::new();
+    for row in report.rows.each() {
+        if let Key::Node { cpu_node, node } = row.key {
+            cells.insert((cpu_node, node), row.share);
+        }
+    }
     let (cpu_nodes, nodes): (BTreeSet<Option<u16>>, BTreeSet<Option<u16>>) = cells.keys().copied().unzip();
-    let columns = nodes.iter().map(|node| format!(">MEMORY ON {}", or_dash(*node)));
-    let mut grid =
-        Grid { headings: ["CPU NODE".to_owned()].into_iter().chain(columns).collect(), rows: Vec::new() };
+    let mut grid = Grid::new(&["CPU NODE"]);
+    grid.headings.extend(nodes.iter().map(|node| format!(">MEMORY ON {}", or_dash(*node))));
     for cpu_node in cpu_nodes {
         let shares = nodes.iter().map(|node| percent(cells.get(&(cpu_node, *node)).copied().unwrap_or(0.0)));
         grid.push([or_dash(cpu_node)].into_iter().chain(shares));

@@ -35,9 +35,8 @@ pub fn with_heat(layout: &Layout, fields: &[MemberHeat], line_size: u64) -> Grid
     let bytes = |count: u64| counted(count as usize, "byte", "bytes");
     let mut rows: Vec<(Vec<String>, bool)> = vec![(vec![first], true)];
     let (mut end, mut line) = (0u64, 0u64);
-    for (member, field) in
-        layout.in_memory_order().into_iter().filter_map(|at| Some((&layout.members[at], fields.get(at)?)))
-    {
+    for at in layout.in_memory_order() {
+        let (member, Some(field)) = (&layout.members[at], fields.get(at)) else { continue };
         if member.offset > end {
             rows.push((note(format!("a hole of {}", bytes(member.offset - end))), false));
         }
@@ -52,10 +51,8 @@ pub fn with_heat(layout: &Layout, fields: &[MemberHeat], line_size: u64) -> Grid
         };
         let writers = if field.written { counted(field.writers, "thread", "threads") } else { String::new() };
         let declaration = format!("    {}", declare(layout.language, member, None));
-        rows.push((
-            vec![declaration, member.offset.to_string(), member.size.to_string(), heat, writers],
-            field.is_seen,
-        ));
+        let cells = vec![declaration, member.offset.to_string(), member.size.to_string(), heat, writers];
+        rows.push((cells, field.is_seen));
     }
     if layout.size > end {
         rows.push((note(format!("{} of padding", bytes(layout.size - end))), false));

@@ -10,17 +10,12 @@ use crate::analysis::sharing::{Lines, Verdict};
 use crate::model::chunk::Process;
 use crate::model::facts::json_name;
 use crate::profile::Profile;
-use crate::profile::line::{Tally, Use};
+use crate::profile::line::Use;
 
 const MAX_WORKLOADS: usize = 200;
 const OTHER: &str = "[other]";
 
-/// Positions in [`FAMILIES`]. Families 1 to 4 take their labels from [`label_values`], in order.
-const SAMPLED: usize = 0;
-const BY_VERDICT: usize = 4;
-const BY_DIAGNOSIS: usize = 5;
-
-/// Each family's name, its own label, and its help.
+/// Each family's name, its own label, and its help. No two have the same label.
 const FAMILIES: [(&str, &str, &str); 6] = [
     ("physaddr_sampled_seconds_total", "", "Sampled CPU time."),
     ("physaddr_page_size_seconds_total", "page_size", "Sampled time at data, by the size of its page."),
@@ -36,9 +31,15 @@ const FAMILIES: [(&str, &str, &str); 6] = [
 
 #[derive(Default)]
 struct Workload {
-    /// By family and label value.
-    seconds: BTreeMap<(usize, String), f64>,
+    /// By the family's label, and its value.
+    seconds: BTreeMap<(&'static str, String), f64>,
     seen_ns: u64,
+}
+
+impl Workload {
+    fn add(&mut self, label: &'static str, value: String, seconds: f64) {
+        *self.seconds.entry((label, value)).or_default() += seconds;
+    }
 }
 
 /// What physaddr itself has used.
@@ -91,51 +92,44 @@ impl Metrics {
         self.samples += totals.samples();
         self.lost += totals.lost;
         self.bpf_ns += totals.bpf_ns;
-        totals
-            .skipped
-            .iter()
-            .for_each(|(reason, samples)| *self.skipped.entry(reason.name()).or_default() += samples);
+        for (reason, samples) in &totals.skipped {
+            *self.skipped.entry(reason.name()).or_default() += samples;
+        }
         let seconds = |samples: u64| samples as f64 / profile.run.frequency.unwrap_or(1).max(1) as f64;
         let mut processes: Vec<_> = totals.by_process.iter().filter(|(_, samples)| **samples > 0).collect();
         processes.sort_unstable_by_key(|(id, samples)| (std::cmp::Reverse(**samples), **id));
         for (process, samples) in processes {
             let workload = self.workload(&tables.processes[*process], now_ns);
-            *workload.seconds.entry((SAMPLED, String::new())).or_default() += seconds(*samples);
+            workload.add("", String::new(), seconds(*samples));
             // An alert's rate needs the series to exist before it first grows.
-            workload.seconds.entry((BY_VERDICT, json_name(Verdict::FalseSharing))).or_default();
+            workload.add("verdict", json_name(Verdict::FalseSharing), 0.0);
             for kind in <Kind as clap::ValueEnum>::value_variants() {
-                workload.seconds.entry((BY_DIAGNOSIS, json_name(kind))).or_default();
+                workload.add("kind", json_name(kind), 0.0);
             }
         }
         for cause in causes {
             for (process, samples) in &cause.hotspot.samples_by_process {
                 let workload = self.workload(&tables.processes[*process], now_ns);
-                *workload.seconds.entry((BY_DIAGNOSIS, json_name(cause.kind))).or_default() +=
-                    seconds(*samples);
+                workload.add("kind", json_name(cause.kind), seconds(*samples));
             }
         }
-        let judged = lines
-            .judged
-            .iter()
-            .flat_map(|line| lines.uses_of(line).iter().map(|entry| (*entry, line.verdict)));
-        let all = judged.chain(lines.folded().iter().map(|entry| (*entry, Verdict::Unknown)));
-        for ((key, Tally { samples, .. }), verdict) in all.filter(|((_, tally), _)| tally.samples > 0) {
-            let workload = self.workload(tables.process_of(key.thread), now_ns);
-            for (index, value) in label_values(key, verdict).into_iter().enumerate() {
-                *workload
-                    .seconds
-                    .entry((SAMPLED + 1 + index, value.unwrap_or_else(|| "unknown".to_owned())))
-                    .or_default() += seconds(*samples);
+        let judged = lines.judged.iter().map(|line| (lines.uses_of(line), line.verdict));
+        for (uses, verdict) in judged.chain([(lines.folded(), Verdict::Unknown)]) {
+            for (key, tally) in uses.iter().filter(|(_, tally)| tally.samples > 0) {
+                let workload = self.workload(tables.process_of(key.thread), now_ns);
+                for (label, value) in labels_of(key, verdict) {
+                    workload.add(label, value.unwrap_or("unknown".into()), seconds(tally.samples));
+                }
             }
         }
     }
 
     pub fn render(&self, cost: &Cost) -> String {
         let mut text = String::new();
-        for (index, (name, label, help)) in FAMILIES.into_iter().enumerate() {
+        for (name, label, help) in FAMILIES {
             let mut series: Vec<(String, f64)> = Vec::new();
             for ((workload, container, pod), own) in &self.workloads {
-                for ((_, value), seconds) in own.seconds.iter().filter(|((family, _), _)| *family == index) {
+                for ((_, value), seconds) in own.seconds.iter().filter(|((own, _), _)| *own == label) {
                     let pairs = [
                         ("workload", &**workload),
                         ("container_id", container),
@@ -170,27 +164,21 @@ impl Metrics {
     }
 }
 
-fn label_values(key: &Use, verdict: Verdict) -> [Option<String>; 4] {
-    let locality = key
-        .cpu_node
-        .zip(key.place.node)
-        .map(|(cpu, memory)| if cpu == memory { "local" } else { "remote" }.to_owned());
+fn labels_of(key: &Use, verdict: Verdict) -> [(&'static str, Option<String>); 4] {
+    let locality = |(cpu, memory)| if cpu == memory { "local" } else { "remote" }.to_owned();
     [
-        key.page_size.map(|size| size.to_string()),
-        locality,
-        key.place.memory.map(json_name),
-        Some(json_name(verdict)),
+        ("page_size", key.page_size.map(|size| size.to_string())),
+        ("locality", key.cpu_node.zip(key.place.node).map(locality)),
+        ("memory", key.place.memory.map(json_name)),
+        ("verdict", Some(json_name(verdict))),
     ]
 }
 
 fn labels(pairs: &[(&str, &str)]) -> String {
     // Backslashes are doubled first as well, so that two different names never become one label.
     let quote = |value: &str| plain(&value.replace('\\', "\\\\")).replace('\\', "\\\\").replace('"', "\\\"");
-    let present: Vec<String> = pairs
-        .iter()
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(name, value)| format!("{name}=\"{}\"", quote(value)))
-        .collect();
+    let given = pairs.iter().filter(|(_, value)| !value.is_empty());
+    let present: Vec<String> = given.map(|(name, value)| format!("{name}=\"{}\"", quote(value))).collect();
     if present.is_empty() { String::new() } else { format!("{{{}}}", present.join(",")) }
 }
 

@@ -89,24 +89,17 @@ pub fn warning(warning: &report::Warning) -> Warning {
         ),
         Omitted { share, functions, by } => {
             let percent = |share: &f64| (share * 100.0).round();
-            let listed =
-                functions.iter().take(MAX_LISTED_FUNCTIONS).filter(|(_, share)| percent(share) > 0.0);
-            let listed: Vec<String> =
-                listed.map(|(name, share)| format!("{name} ({}%)", percent(share))).collect();
-            let place = if listed.is_empty() {
-                String::new()
-            } else {
-                format!(", such as those in {}", listed.join(", "))
-            };
+            let top = functions.iter().take(MAX_LISTED_FUNCTIONS).filter(|(_, own)| percent(own) > 0.0);
+            let listed = Vec::from_iter(top.map(|(name, own)| format!("{name} ({}%)", percent(own))));
+            let place =
+                if listed.is_empty() { "" } else { &format!(", such as those in {}", listed.join(", ")) };
             let next: &str = match by {
                 Some(By::Function) => "they count only in the CPU column",
                 Some(_) => "--by function counts them all",
                 None => "--format json lists the reasons",
             };
-            format!(
-                "this view leaves out the {}% of samples that have no address{place}; {next}",
-                percent(share)
-            )
+            let share: f64 = percent(share);
+            format!("this view leaves out the {share}% of samples that have no address{place}; {next}")
         }
         GuestChannels => "in a VM, address bits above the host's page size mean little for channels".into(),
         NoAllocations => {

@@ -33,7 +33,7 @@ struct Document {
 }
 
 /// A type and its unit, a label and its text, or a function and a line in it.
-#[derive(Message)]
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
 struct Pair {
     #[prost(uint64, tag = 1)]
     first: u64,
@@ -69,16 +69,13 @@ struct Function {
     file: u64,
 }
 
-/// A sample's locations, and its labels.
-type SampleKey = (Vec<u64>, Vec<(u64, u64)>);
-
 #[derive(Default)]
 struct Builder {
     document: Document,
     strings: FxHashMap<String, u64>,
     locations: FxHashMap<Frame, u64>,
     /// By locations and labels, the position of the sample that has them.
-    samples: FxHashMap<SampleKey, usize>,
+    samples: FxHashMap<(Vec<u64>, Vec<Pair>), usize>,
 }
 
 impl Builder {
@@ -102,17 +99,14 @@ impl Builder {
         let labels: Vec<Pair> =
             labels.iter().filter_map(|(name, text)| Some(self.pair((name, (*text)?)))).collect();
         let locations: Vec<u64> = frames.map(|frame| self.location(frame)).collect();
-        let key = (locations.clone(), labels.iter().map(|label| (label.first, label.second)).collect());
         let samples = &mut self.document.samples;
-        let position = *self.samples.entry(key).or_insert_with(|| {
+        let position = *self.samples.entry((locations.clone(), labels.clone())).or_insert_with(|| {
             samples.push(Sample { locations, values: vec![0; values.len()], labels });
             samples.len() - 1
         });
-        samples[position]
-            .values
-            .iter_mut()
-            .zip(values)
-            .for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        for (sum, more) in samples[position].values.iter_mut().zip(values) {
+            *sum = sum.saturating_add(more);
+        }
     }
 
     fn add_samples_with_no_address(&mut self, profile: &Profile) {
@@ -122,11 +116,9 @@ impl Builder {
             let name = &profile.tables.site_names[*id];
             let frames = || name.inlined.iter().chain([&name.frame]).chain(&name.stack);
             if site.unaddressed.samples > 0 {
-                self.sample(
-                    frames(),
-                    [site.unaddressed.samples, site.unaddressed.weight, 0],
-                    &[("data", name.data.as_deref().map(DataName::to_string).as_deref())],
-                );
+                let data: Option<String> = name.data.as_deref().map(DataName::to_string);
+                let values = [site.unaddressed.samples, site.unaddressed.weight, 0];
+                self.sample(frames(), values, &[("data", data.as_deref())]);
             }
             if site.cpu.samples > 0 {
                 self.sample(frames(), [0, 0, site.cpu.weight], &[]);
@@ -138,15 +130,11 @@ impl Builder {
         let next = self.locations.len() as u64 + 1;
         let id = *self.locations.entry(frame.clone()).or_insert(next);
         if id == next {
-            let (name, file) = (
-                self.string(frame.function.as_ref().unwrap_or(&frame.code)),
-                self.string(frame.file.as_deref().unwrap_or_default()),
-            );
+            let name: u64 = self.string(frame.function.as_ref().unwrap_or(&frame.code));
+            let file: u64 = self.string(frame.file.as_deref().unwrap_or_default());
+            let line = Pair { first: id, second: frame.source_line.unwrap_or(0).into() };
             self.document.functions.push(Function { id, name, file });
-            self.document.locations.push(Location {
-                id,
-                lines: vec![Pair { first: id, second: frame.source_line.unwrap_or(0).into() }],
-            });
+            self.document.locations.push(Location { id, lines: vec![line] });
         }
         id
     }

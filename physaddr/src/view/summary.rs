@@ -1,6 +1,6 @@
 //! The lines above every view: what was measured, and what that means.
 
-use super::text::{grouped, percent};
+use super::text::{counted, grouped, percent};
 use crate::model::facts::{AddressSpace, Source};
 use crate::report::{By, Report, Rows};
 
@@ -26,13 +26,8 @@ pub fn measured(report: &Report<impl Rows>) -> String {
             part(samples.unresolved)
         ),
     };
-    format!(
-        "{:.1} s · {name}{rate} · {} {}: {split}, {} lost",
-        report.duration_s,
-        grouped(samples.total),
-        if samples.total == 1 { "sample" } else { "samples" },
-        grouped(samples.lost)
-    )
+    let (total, lost) = (counted(samples.total as usize, "sample", "samples"), grouped(samples.lost));
+    format!("{:.1} s · {name}{rate} · {total}: {split}, {lost} lost", report.duration_s)
 }
 
 pub fn meaning(report: &Report<impl Rows>) -> String {

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style as Ink};
 
+use super::grid::Grid;
 use super::style::Style;
 use super::text::{counted, fit, percent, plain, wrap};
 use super::{advice, detail, diagnosis, grid, layout, notes, summary};
@@ -60,9 +61,15 @@ impl<R: Rows> Table<'_, R> {
     }
 
     fn paragraph(&mut self, text: &str, indent: &str) -> io::Result<()> {
-        wrap(&plain(text), WIDTH - indent.len())
-            .iter()
-            .try_for_each(|line| writeln!(self.out, "{indent}{line}"))
+        self.indented(&wrap(&plain(text), WIDTH - indent.len()), indent)
+    }
+
+    fn indented(&mut self, lines: &[String], indent: &str) -> io::Result<()> {
+        lines.iter().try_for_each(|line| writeln!(self.out, "{indent}{line}"))
+    }
+
+    fn grid(&mut self, grid: &Grid, indent: &str) -> io::Result<()> {
+        self.indented(&grid.lines(WIDTH - indent.len()), indent)
     }
 
     fn diagnoses(&mut self) -> io::Result<()> {
@@ -78,27 +85,18 @@ impl<R: Rows> Table<'_, R> {
             for part in wrap(&diagnosis::title(own), WIDTH - MARGIN.len() - 1) {
                 self.line(&(std::mem::replace(&mut margin, MARGIN.into()) + &part), Ink::new().bold())?;
             }
-            diagnosis::body(own, report, WIDTH - MARGIN.len())
-                .iter()
-                .try_for_each(|line| writeln!(self.out, "{MARGIN}{line}"))?;
+            self.indented(&diagnosis::body(own, report, WIDTH - MARGIN.len()), MARGIN)?;
         }
-        match report.diagnoses.len().saturating_sub(MAX_FINDINGS) {
-            0 => Ok(()),
-            more => writeln!(
-                self.out,
-                "\n… and {}; --format json or html has all",
-                counted(more, "more diagnosis", "more diagnoses")
-            ),
+        if let more @ 1.. = report.diagnoses.len().saturating_sub(MAX_FINDINGS) {
+            let more = counted(more, "more diagnosis", "more diagnoses");
+            writeln!(self.out, "\n… and {more}; --format json or html has all")?;
         }
+        Ok(())
     }
 
     fn heading(&mut self, index: usize, name: &str) -> io::Result<()> {
         writeln!(self.out)?;
         self.line(&fit(&plain(&format!("{:<3} {name}", format!("#{}", index + 1))), WIDTH), Ink::new().bold())
-    }
-
-    fn indented(&mut self, lines: &[String]) -> io::Result<()> {
-        lines.iter().try_for_each(|line| writeln!(self.out, "{INDENT}{line}"))
     }
 
     fn layouts(&mut self) -> io::Result<()> {
@@ -109,12 +107,10 @@ impl<R: Rows> Table<'_, R> {
                 && (index < MAX_FINDINGS || own.proposal.0.is_some())
             {
                 self.heading(index, &own.name)?;
-                self.indented(
-                    &layout::with_heat(shape, &own.fields, report.line_size).lines(WIDTH - INDENT.len()),
-                )?;
+                self.grid(&layout::with_heat(shape, &own.fields, report.line_size), INDENT)?;
                 if let Some(proposal) = &own.proposal.0 {
                     self.paragraph(&layout::heading(proposal), INDENT)?;
-                    self.indented(&layout::source(proposal))?;
+                    self.indented(&layout::source(proposal), INDENT)?;
                 }
             }
         }
@@ -127,10 +123,7 @@ impl<R: Rows> Table<'_, R> {
                 && lock.callers.len() > 1
             {
                 self.heading(index, &lock.name)?;
-                self.indented(
-                    &detail::callers(&lock.callers[..lock.callers.len().min(MAX_EVIDENCE)])
-                        .lines(WIDTH - INDENT.len())[1..],
-                )?;
+                self.grid(&detail::callers(&lock.callers[..lock.callers.len().min(MAX_EVIDENCE)]), INDENT)?;
             }
         }
         Ok(())
@@ -148,18 +141,16 @@ impl<R: Rows> Table<'_, R> {
             };
             self.line(&grid.line(&grid::numbered(index, &row, report), &widths), ink)?;
         }
-        match self.report.row_count - self.report.rows.count() {
-            0 => Ok(()),
-            more => self.line(
-                &format!("… and {}; -n 0 shows all", counted(more, "more row", "more rows")),
-                Ink::new().dimmed(),
-            ),
+        if let more @ 1.. = report.row_count - report.rows.count() {
+            let more = counted(more, "more row", "more rows");
+            self.line(&format!("… and {more}; -n 0 shows all"), Ink::new().dimmed())?;
         }
+        Ok(())
     }
 
     fn matrix(&mut self) -> io::Result<()> {
         let (matrix, remote) = grid::node_matrix(self.report);
-        matrix.lines(WIDTH).iter().try_for_each(|line| writeln!(self.out, "{line}"))?;
+        self.grid(&matrix, "")?;
         let Some(remote) = remote else { return Ok(()) };
         writeln!(self.out)?;
         let caution = "That counts samples at addresses homed on another node, cache hits included, and is not remote traffic.";
@@ -171,12 +162,8 @@ impl<R: Rows> Table<'_, R> {
     fn details(&mut self) -> io::Result<()> {
         let report = self.report;
         let number_of = |is_wanted: &dyn Fn(&LineRow) -> bool| {
-            Some(
-                1 + report
-                    .rows
-                    .each()
-                    .position(|row| matches!(&row.key, Key::Line(line) if is_wanted(line)))?,
-            )
+            let is_its_row = |key: &Key| matches!(key, Key::Line(line) if is_wanted(line));
+            report.rows.each().position(|row| is_its_row(&row.key)).map(|index| index + 1)
         };
         let has_led = self.style.leads_with_diagnoses && !self.style.per_thread;
         let is_diagnosed = |line: &LineRow| {
@@ -189,24 +176,19 @@ impl<R: Rows> Table<'_, R> {
                 || report.row_count > report.rows.count()
                 || number_of(&|line| line.verdict.is_finding()).is_some());
         for finding in report.findings.iter().take(if shows_findings { MAX_FINDINGS } else { 0 }) {
-            let spread: String = match finding.lines - 1 {
-                0 => String::new(),
-                more => format!(
-                    ", and on {} ({} in all)",
-                    counted(more, "more line", "more lines"),
-                    percent(finding.share)
-                ),
-            };
+            let mut spread = String::new();
+            if finding.lines > 1 {
+                let more = counted(finding.lines - 1, "more line", "more lines");
+                spread = format!(", and on {more} ({} in all)", percent(finding.share));
+            }
             self.detail(number_of(&|line| line.is_same_line(&finding.hottest)), &finding.hottest, &spread)?;
         }
-        let is_per_thread = self.style.per_thread;
-        for (index, row) in
-            report.rows.each().enumerate().take(if is_per_thread { usize::MAX } else { MAX_FINDINGS })
-        {
+        let most = if self.style.per_thread { usize::MAX } else { MAX_FINDINGS };
+        for (index, row) in report.rows.each().enumerate().take(most) {
             if let Key::Line(line) = &row.key
                 && !line.verdict.is_finding()
                 && !is_diagnosed(line)
-                && (index == 0 || advice::for_line(&line.advice).is_some() || is_per_thread)
+                && (index == 0 || advice::for_line(&line.advice).is_some() || self.style.per_thread)
             {
                 self.detail(Some(index + 1), line, "")?;
             }
@@ -217,15 +199,12 @@ impl<R: Rows> Table<'_, R> {
     fn detail(&mut self, number: Option<usize>, line: &LineRow, spread: &str) -> io::Result<()> {
         writeln!(self.out)?;
         let label = number.map_or_else(|| "*".to_owned(), |number| format!("#{number}"));
-        let title: String = if matches!(line.verdict, Verdict::Unknown | Verdict::Private | Verdict::ReadOnly)
-        {
-            plain(&format!(
-                "{} ({})",
-                grid::data_label(line),
-                json_name(line.verdict_reason).replace('-', " ")
-            ))
-        } else {
-            detail::title(line)
+        let title: String = match line.verdict {
+            Verdict::Unknown | Verdict::Private | Verdict::ReadOnly => {
+                let reason = json_name(line.verdict_reason).replace('-', " ");
+                plain(&format!("{} ({reason})", grid::data_label(line)))
+            }
+            _ => detail::title(line),
         };
         for part in wrap(&format!("{label:<3} {title}{spread}"), WIDTH) {
             self.line(&part, Ink::new().bold())?;
@@ -233,7 +212,7 @@ impl<R: Rows> Table<'_, R> {
         self.paragraph(&detail::facts(line, self.report.line_size), INDENT)?;
         let most = if self.style.per_thread { usize::MAX } else { MAX_EVIDENCE };
         let (evidence, omitted) = detail::evidence(&line.accesses, self.report, self.style.per_thread, most);
-        self.indented(&evidence.lines(WIDTH - INDENT.len())[1..])?;
+        self.grid(&evidence, INDENT)?;
         if omitted > 0 {
             self.paragraph(&format!("… and {omitted} more; --per-thread lists all"), INDENT)?;
         }

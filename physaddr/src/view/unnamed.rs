@@ -1,5 +1,6 @@
 //! Why the hottest lines that have no name have none, for `-v`.
 
+use super::text::distinct;
 use crate::analysis::backing::Backing;
 use crate::analysis::names::data_name;
 use crate::analysis::sharing::Lines;
@@ -23,14 +24,10 @@ pub fn explain(profile: &Profile, lines: &Lines<'_>, query: &Query) -> Vec<Strin
         let place = Backing::around(profile, busiest, profile.line_size);
         text.push(format!("line {rank}, {}, has no name", Backing::label(place.as_ref())));
         text.push(format!("  by its address: {}", by_address(profile, busiest)));
-        let mut sites = Vec::new();
-        for (key, _) in &uses {
-            if sites.len() < MAX_SITES && !sites.contains(&key.site) {
-                sites.push(key.site);
-                let name = &tables.site_names[key.site];
-                let reasons = name.why_unnamed.as_deref().unwrap_or("the input does not say why");
-                text.push(format!("  by the access at {}: {reasons}", name.frame.code));
-            }
+        for site in distinct(uses.iter().map(|(key, _)| key.site), MAX_SITES) {
+            let name = &tables.site_names[site];
+            let reasons = name.why_unnamed.as_deref().unwrap_or("the input does not say why");
+            text.push(format!("  by the access at {}: {reasons}", name.frame.code));
         }
     }
     text

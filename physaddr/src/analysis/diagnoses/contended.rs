@@ -8,7 +8,6 @@ use rustc_hash::FxHashSet;
 use super::hotspot::{Hotspot, MAX_LISTED};
 use crate::analysis::locks::{self, Caller, Lock, WordName, thread_count};
 use crate::analysis::names::{data_name, name_in_user_code};
-use crate::analysis::read_locks::has_only_readers;
 use crate::analysis::sharing::{JudgedLine, Lines, MIN_EVENTS, Uses, Verdict, bytes_of};
 use crate::model::chunk::ThreadId;
 use crate::model::facts::Source;
@@ -102,8 +101,8 @@ impl<'a, 'b> Candidates<'a, 'b> {
                 *first_taker.entry(offset).or_insert(key.thread) != key.thread
             })
         };
-        let is_often_away =
-            f64::from(lock.tally.slow_loads) >= MIN_RATE_OF_TAKEN_LOCK * f64::from(lock.tally.probes);
+        let Tally { slow_loads, probes, .. } = lock.tally;
+        let is_often_away = f64::from(slow_loads) >= MIN_RATE_OF_TAKEN_LOCK * f64::from(probes);
         lock.uses.chunk_by(|a, b| a.0.line == b.0.line).zip(&lock.lines).any(|(uses, line)| {
             if is_truly_shared(line) {
                 has_two_takers(uses) || uses.iter().any(|(key, _)| self.is_changed(key))
@@ -138,7 +137,7 @@ impl<'a, 'b> Candidates<'a, 'b> {
             threads: thread_count(profile, &lock.uses),
             waits: lock.waits,
             is_truly_shared: is_truly_shared(hottest),
-            has_only_readers: has_only_readers(profile, &lock.uses),
+            has_only_readers: lock.has_only_readers(profile),
             neighbours: neighbours.into_iter().take(MAX_LISTED).collect(),
             callers,
         };
@@ -148,7 +147,7 @@ impl<'a, 'b> Candidates<'a, 'b> {
     /// By name, the words of `lines` that have a use of this kind and a second thread.
     fn words(
         &self,
-        lines: &[&'b JudgedLine<'a>],
+        lines: impl Iterator<Item = &'b &'b JudgedLine<'a>>,
         is_of_kind: impl Fn(&Uses<'_>) -> bool,
     ) -> Vec<(Hotspot, Vec<(&'a Use, &'a Tally)>)> {
         let mut words = BTreeMap::<WordName, (Vec<&JudgedLine<'a>>, Vec<(&Use, &Tally)>)>::new();
@@ -182,9 +181,8 @@ impl<'a, 'b> Candidates<'a, 'b> {
     }
 
     pub fn counters(&self) -> Vec<(Hotspot, HotCounter)> {
-        let lines: Vec<&JudgedLine<'a>> =
-            self.chosen.iter().copied().filter(|line| is_truly_shared(line)).collect();
-        let counters = self.words(&lines, |uses| uses.iter().any(|(key, _)| self.is_counting(key)));
+        let lines = self.chosen.iter().filter(|line| is_truly_shared(line));
+        let counters = self.words(lines, |uses| uses.iter().any(|(key, _)| self.is_counting(key)));
         let diagnose = |(hotspot, uses): (Hotspot, Vec<(&Use, &Tally)>)| {
             let mut names = uses.iter().filter_map(|(key, _)| data_name(self.profile, key));
             let is_reference_count = names.any(|name| is_reference_count(name));
@@ -196,18 +194,12 @@ impl<'a, 'b> Candidates<'a, 'b> {
     /// Words that several threads write, each with their number. A line's lock or counter explains its other words too.
     pub fn stores(&self) -> Vec<(Hotspot, usize)> {
         let is_explained = |(key, _): &(&Use, &Tally)| self.in_locks.contains(key) || self.is_counting(key);
-        let mut lines: Vec<&JudgedLine<'a>> = self.chosen.clone();
-        lines.retain(|line| {
+        let lines = self.chosen.iter().filter(|line| {
             line.verdict == Verdict::TrueSharing && !self.lines.uses_of(line).iter().any(is_explained)
         });
-        let writers = |uses: &Uses<'_>| {
-            let writes: Vec<(&Use, &Tally)> =
-                uses.iter().filter(|(key, _)| key.op != Op::Read).copied().collect();
-            thread_count(self.profile, &writes)
-        };
-        self.words(&lines, |uses| writers(uses) > 1)
-            .into_iter()
-            .map(|(hotspot, uses)| (hotspot, writers(&uses)))
-            .collect()
+        let writers =
+            |uses: &Uses<'_>| thread_count(self.profile, uses.iter().filter(|(key, _)| key.op != Op::Read));
+        let words = self.words(lines, |uses| writers(uses) > 1);
+        words.into_iter().map(|(hotspot, uses)| (hotspot, writers(&uses))).collect()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use crate::analysis::backing::kind_of;
-use crate::analysis::samples::{DataSamples, MemberHeat, hottest_code, member_heat, share, total};
+use crate::analysis::samples::{DataSamples, MemberHeat, hottest_code, member_heat, share, sums, total};
 use crate::analysis::sharing::{JudgedLine, Lines, Uses};
 use crate::model::chunk::{BackingKind, ProcessId};
 use crate::model::layout::Layout;
@@ -36,29 +36,29 @@ pub struct Hotspot {
     pub uses: FxHashSet<Use>,
 }
 
+fn hottest_struct(profile: &Profile, parts: &[DataSamples<'_>]) -> Option<(Arc<Layout>, Vec<MemberHeat>)> {
+    let in_structs = || parts.iter().filter_map(|part| Some((part.member(profile)?.0, part)));
+    let (id, _) = in_structs().max_by_key(|(_, part)| part.time().weight)?;
+    let layout = profile.tables.layouts.get(&id)?;
+    let in_it = in_structs().filter(|(own, _)| *own == id).map(|(_, part)| part);
+    Some((layout.clone(), member_heat(profile, Some(layout), in_it)))
+}
+
 impl Hotspot {
     pub fn of(profile: &Profile, data: Vec<Arc<str>>, parts: &[DataSamples<'_>]) -> Self {
         let (time, code) = (total(parts).placed(), hottest_code(profile, parts, MAX_LISTED));
-        let mut own =
-            Self { share: share(profile, time.weight), samples: time.samples, data, code, ..Self::default() };
-        for (key, time) in parts.iter().filter_map(|part| Some((part.key?, part.time()))) {
-            *own.samples_by_process.entry(profile.tables.threads[key.thread].process).or_default() +=
-                time.samples;
+        let keys = || parts.iter().filter_map(|part| Some((part.key?, part.time())));
+        let process_of = |key: &Use| profile.tables.threads[key.thread].process;
+        Self {
+            share: share(profile, time.weight),
+            samples: time.samples,
+            samples_by_process: sums(keys().map(|(key, time)| (process_of(key), time.samples))),
+            data,
+            code,
+            layout: hottest_struct(profile, parts),
+            busiest: keys().max_by_key(|(_, time)| time.weight).map(|(key, _)| *key),
+            ..Self::default()
         }
-        own.busiest = parts
-            .iter()
-            .filter_map(|part| Some((part.key?, part.time().weight)))
-            .max_by_key(|(_, weight)| *weight)
-            .map(|(key, _)| *key);
-        let struct_of = |part: &DataSamples<'_>| Some(part.member(profile)?.0);
-        let in_structs = parts.iter().filter_map(|part| Some((struct_of(part)?, part.time().weight)));
-        if let Some((id, _)) = in_structs.max_by_key(|(_, weight)| *weight)
-            && let Some(layout) = profile.tables.layouts.get(&id)
-        {
-            let in_it = parts.iter().filter(|part| struct_of(part) == Some(id));
-            own.layout = Some((layout.clone(), member_heat(profile, Some(layout), in_it)));
-        }
-        own
     }
 
     pub fn on_lines(

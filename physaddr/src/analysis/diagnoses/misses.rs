@@ -12,8 +12,7 @@ use crate::analysis::footprint::{self, Position};
 use crate::analysis::huge_pages::{self, HugePages};
 use crate::analysis::placement::{MappingKey, PageUsage, Remote, small_page_bytes};
 use crate::analysis::samples::{DataGroup, DataSamples, grouped, ranked, total};
-use crate::analysis::sharing::Lines;
-use crate::model::layout::Layout;
+use crate::analysis::sharing::{JudgedLine, Lines};
 use crate::model::names::Idiom;
 use crate::profile::Profile;
 use crate::profile::line::{LineNumber, Tally, Use};
@@ -61,19 +60,16 @@ type Found<Evidence> = Vec<(Hotspot, Evidence)>;
 
 /// A mapping whose cache misses are known to be on small pages is not among the small pages again.
 pub fn of(profile: &Profile, lines: &Lines<'_>) -> (Found<CacheMisses>, Found<SmallPages>) {
-    let cold = lines
-        .judged
-        .iter()
-        .filter(|line| cold::is_cold_line(profile, &line.tally) && !line.verdict.is_finding());
-    let uses = cold.flat_map(|line| lines.uses_of(line)).chain(lines.folded());
+    let is_cold =
+        |line: &&JudgedLine<'_>| cold::is_cold_line(profile, &line.tally) && !line.verdict.is_finding();
+    let uses = lines.judged.iter().filter(is_cold).flat_map(|line| lines.uses_of(line)).chain(lines.folded());
     let cold: Vec<(&Use, &Tally)> = uses.filter(|entry| cold::is_on_data(profile, entry)).copied().collect();
     let sites = cold::hot_sites(profile, &cold);
     let hot = cold.iter().filter(|(key, _)| sites.contains(&key.site));
     let hot = hot.map(|entry| DataSamples::of_use(profile, entry));
     let (mut misses, mut covered) = (Vec::new(), BTreeSet::<DataGroup>::new());
-    for (group, parts) in
-        grouped(profile, hot.chain(cold::without_address(profile).filter(|part| part.name.is_some())))
-    {
+    let unaddressed = cold::without_address(profile).filter(|part| part.name.is_some());
+    for (group, parts) in grouped(profile, hot.chain(unaddressed)) {
         if let Some((hotspot, evidence)) = cache_misses(profile, &group, &parts) {
             if evidence.huge_pages.is_some() {
                 covered.extend(parts.iter().map(|part| part.mapping(profile)));
@@ -97,11 +93,8 @@ fn footprint_of<'a>(profile: &Profile, parts: impl IntoIterator<Item = &'a DataS
         };
         Some((position, part.time().samples))
     };
-    footprint::bytes(
-        parts.into_iter().filter_map(position).collect(),
-        profile.line_size,
-        profile.fold_error > 0,
-    )
+    let samples: Vec<(Position, u64)> = parts.into_iter().filter_map(position).collect();
+    footprint::bytes(samples, profile.line_size, profile.fold_error > 0)
 }
 
 fn is_on_small_page(profile: &Profile, part: &DataSamples<'_>) -> bool {
@@ -127,10 +120,9 @@ fn cache_misses(
     }
     let (footprint_bytes, caches) = (footprint_of(profile, parts), profile.run.machine.caches.clone());
     let least = (MIN_SHARE_OF_HOT_FIELD * total(parts).placed().weight as f64) as u64;
-    let names = ranked(
-        parts.iter().filter_map(|part| Some((part.name?.without_indices().to_string(), part.time().weight))),
-    );
-    let hot = names.into_iter().filter(|(_, weight)| *weight >= least).take(MAX_LISTED);
+    let names =
+        parts.iter().filter_map(|part| Some((part.name?.without_indices().to_string(), part.time().weight)));
+    let hot = ranked(names).into_iter().filter(|(_, weight)| *weight >= least).take(MAX_LISTED);
     let mut data: Vec<Arc<str>> = hot.map(|(name, _)| name.into()).collect();
     if data.is_empty() {
         data.push(group.name(profile, parts));
@@ -145,8 +137,7 @@ fn cache_misses(
         ((&name.frame.function, name.idiom), part.time().weight)
     });
     let (function, idiom) = ranked(loops).first()?.0;
-    let together =
-        hotspot.layout.as_ref().and_then(|(layout, _)| used_together(profile, layout, parts, least));
+    let together = used_together(profile, &hotspot, parts, least);
     let small: u64 = total(parts.iter().filter(|part| is_on_small_page(profile, part))).placed().samples;
     let evidence = CacheMisses {
         footprint_bytes,
@@ -162,10 +153,11 @@ fn cache_misses(
 /// The hot members that the hottest function uses, if they would fit in one line and cannot be in one now.
 fn used_together(
     profile: &Profile,
-    layout: &Layout,
+    hotspot: &Hotspot,
     parts: &[DataSamples<'_>],
     least: u64,
 ) -> Option<Vec<usize>> {
+    let (layout, _) = hotspot.layout.as_ref()?;
     let function =
         ranked(parts.iter().map(|part| (&part.frame(profile).function, part.time().weight))).first()?.0;
     let own = parts.iter().filter(|part| part.frame(profile).function == *function);

@@ -12,7 +12,7 @@ use super::findings::{self, is_ignored};
 use super::sharing::Lines;
 use crate::model::facts::Source;
 use crate::profile::Profile;
-use crate::profile::line::{Tally, Use};
+use crate::profile::line::Use;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -91,36 +91,31 @@ pub fn can_diagnose(profile: &Profile) -> bool {
     !matches!(profile.run.source, Source::Faults | Source::Watch)
 }
 
+fn of_kind<T>(kind: Kind, found: Vec<(Hotspot, T)>, evidence: fn(T) -> Evidence) -> Vec<Cause> {
+    let cause = |(hotspot, own)| Cause { kind, hotspot, evidence: evidence(own), ignored: false };
+    found.into_iter().map(cause).collect()
+}
+
 /// Every cause by itself. No two have the same samples of a contended line.
 pub fn causes(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Cause> {
     if !can_diagnose(profile) {
         return Vec::new();
     }
-    let mut all: Vec<Cause> = Vec::new();
-    let mut add = |kind: Kind, hotspot: Hotspot, evidence: Evidence| {
-        let ignored = hotspot.data.iter().all(|name| is_ignored(ignore, name));
-        all.push(Cause { kind, hotspot, evidence, ignored });
-    };
     let contention = contended::Candidates::of(profile, lines);
-    contention.locks().into_iter().for_each(|(at, own)| add(Kind::Lock, at, Evidence::Lock(own)));
-    contention
-        .counters()
-        .into_iter()
-        .for_each(|(at, own)| add(Kind::HotCounter, at, Evidence::HotCounter(own)));
-    contention
-        .stores()
-        .into_iter()
-        .for_each(|(at, own)| add(Kind::TrueSharing, at, Evidence::TrueSharing(own)));
     let (misses, small_pages) = misses::of(profile, lines);
-    misses.into_iter().for_each(|(at, own)| add(Kind::CacheMisses, at, Evidence::CacheMisses(own)));
-    small_pages.into_iter().for_each(|(at, own)| add(Kind::SmallPages, at, Evidence::SmallPages(own)));
-    misses::remote(profile, lines)
-        .for_each(|(at, own)| add(Kind::RemoteMemory, at, Evidence::RemoteMemory(own)));
+    let mut all: Vec<Cause> = of_kind(Kind::Lock, contention.locks(), Evidence::Lock);
+    all.extend(of_kind(Kind::HotCounter, contention.counters(), Evidence::HotCounter));
+    all.extend(of_kind(Kind::TrueSharing, contention.stores(), Evidence::TrueSharing));
+    all.extend(of_kind(Kind::CacheMisses, misses, Evidence::CacheMisses));
+    all.extend(of_kind(Kind::SmallPages, small_pages, Evidence::SmallPages));
+    all.extend(of_kind(Kind::RemoteMemory, misses::remote(profile, lines).collect(), Evidence::RemoteMemory));
+    for cause in &mut all {
+        cause.ignored = cause.hotspot.data.iter().all(|name| is_ignored(ignore, name));
+    }
 
     let counted: FxHashSet<Use> = all.iter().flat_map(|cause| &cause.hotspot.uses).copied().collect();
     for finding in findings::all(lines) {
-        let mut uses: Vec<(&Use, &Tally)> =
-            finding.iter().flat_map(|line| lines.uses_of(line)).copied().collect();
+        let mut uses = Vec::from_iter(finding.iter().flat_map(|line| lines.uses_of(line)).copied());
         uses.retain(|(key, _)| !counted.contains(key));
         let (data, ignored) = findings::data_of(profile, lines, &finding, ignore);
         let hotspot = Hotspot::on_lines(profile, data, &finding, &uses);

@@ -68,13 +68,8 @@ pub fn write(
         }
     };
     // There may be millions of rows, so each is written as it is made.
-    writeln!(
-        out,
-        "{}<html lang=\"en\">{}<div class=\"scroll\"><table>{}",
-        DOCTYPE.0,
-        before.0,
-        titles(&hottest).0
-    )?;
+    write!(out, "{}<html lang=\"en\">{}", DOCTYPE.0, before.0)?;
+    writeln!(out, "<div class=\"scroll\"><table>{}", titles(&hottest).0)?;
     grid::rows(report).try_for_each(|cells| writeln!(out, "{}", table_row(&hottest, &cells).0))?;
     writeln!(out, "</table></div>{}</html>", after.0)
 }
@@ -83,10 +78,8 @@ fn contended_lines(report: &Report<impl Rows>) -> Markup {
     let mut cards: Vec<(f64, LineRow)> = Vec::new();
     let mut add = |share: f64, line: &LineRow| {
         let is_new = cards.iter().all(|(_, other)| !other.is_same_line(line));
-        if (line.verdict.is_finding() || line.verdict == Verdict::TrueSharing)
-            && is_new
-            && cards.len() < MAX_CARDS
-        {
+        let is_contended = line.verdict.is_finding() || line.verdict == Verdict::TrueSharing;
+        if is_contended && is_new && cards.len() < MAX_CARDS {
             cards.push((share, line.clone()));
         }
     };

@@ -53,10 +53,9 @@ fn alignment(heading: &str) -> Option<&'static str> {
 }
 
 pub fn titles(grid: &Grid) -> Markup {
-    let titles: Vec<String> = grid.titles();
     html! {
-        @if titles.iter().any(|title| !title.is_empty()) {
-            tr { @for (title, heading) in titles.iter().zip(&grid.headings) { th class=[alignment(heading)] { (title) } } }
+        @if grid.has_titles() {
+            tr { @for (title, heading) in grid.titles().iter().zip(&grid.headings) { th class=[alignment(heading)] { (title) } } }
         }
     }
 }

@@ -62,12 +62,9 @@ impl Browser {
     }
 
     fn switch(&mut self, step: isize, report: &Report) -> Reaction {
-        let views: Vec<By> = By::value_variants()
-            .iter()
-            .copied()
-            .filter(|by| *by != By::Channel || self.has_channels)
-            .filter(|by| *by != By::Allocation || report.has_allocations)
-            .collect();
+        let mut views: Vec<By> = By::value_variants().to_vec();
+        views.retain(|by| *by != By::Channel || self.has_channels);
+        views.retain(|by| *by != By::Allocation || report.has_allocations);
         let current = views.iter().position(|by| *by == self.query.by).unwrap_or(0);
         self.query.by = views[(current as isize + step).rem_euclid(views.len() as isize) as usize];
         (self.selected, self.opened, self.shows_diagnoses) = (0, None, false);

@@ -20,20 +20,15 @@ const THREAD_COLOURS: [Color; 5] =
 
 pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser, report: &Report) {
     let width = usize::from(frame.area().width).max(20);
-    let mut header: Vec<Line<'_>> =
-        wrap(&summary::measured(report), width).into_iter().map(Line::from).collect();
+    let mut header: Vec<Line<'_>> = paragraph(&summary::measured(report), width);
     header.push(Line::from(summary::meaning(report)).dim());
     header.extend(report.warnings.last().map(|own| Line::from(plain(&notes::warning(own).message)).yellow()));
     if !browser.shows_diagnoses && browser.opened.is_none() {
         header.extend(report.diagnoses.iter().take(MAX_HEADLINES).map(headline));
     }
     header.push(Line::default());
-    let areas = Layout::vertical([
-        Constraint::Length(header.len() as u16),
-        Constraint::Fill(1),
-        Constraint::Length(1),
-    ]);
-    let [top, body, bottom] = areas.areas(frame.area());
+    let heights = [Constraint::Length(header.len() as u16), Constraint::Fill(1), Constraint::Length(1)];
+    let [top, body, bottom] = Layout::vertical(heights).areas(frame.area());
     let page = match &browser.opened {
         _ if browser.shows_diagnoses => Some(diagnoses(report, width)),
         row => row.as_ref().map(|row| opened(row, report, browser.per_thread, width)),
@@ -50,21 +45,25 @@ pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser, report: &Report) {
     frame.render_widget(Paragraph::new(footer(browser)).reversed(), bottom);
 }
 
+fn unstyled(lines: Vec<String>) -> Vec<Line<'static>> {
+    lines.into_iter().map(Line::from).collect()
+}
+
+fn paragraph(text: &str, width: usize) -> Vec<Line<'static>> {
+    unstyled(wrap(&plain(text), width))
+}
+
 fn headline(row: &DiagnosisRow) -> Line<'static> {
     Line::from(format!("{:>4}  {}", percent(row.diagnosis.share()), diagnosis::title(row))).bold()
 }
 
 fn diagnoses(report: &Report, width: usize) -> Vec<Line<'static>> {
-    let mut lines: Vec<Line<'static>> = Vec::new();
-    for own in &report.diagnoses {
-        let body = diagnosis::body(own, report, width).into_iter().map(Line::from);
-        lines.extend([headline(own)].into_iter().chain(body).chain([Line::default()]));
+    if report.diagnoses.is_empty() {
+        return paragraph(&notes::no_diagnosis(report), width);
     }
-    if lines.is_empty() {
-        wrap(&notes::no_diagnosis(report), width).into_iter().map(Line::from).collect()
-    } else {
-        lines
-    }
+    let page =
+        |own| [vec![headline(own)], unstyled(diagnosis::body(own, report, width)), vec![Line::default()]];
+    report.diagnoses.iter().flat_map(page).flatten().collect()
 }
 
 fn footer(browser: &Browser) -> String {
@@ -89,7 +88,8 @@ fn footer(browser: &Browser) -> String {
 fn rows(browser: &Browser, report: &Report, width: usize, height: usize) -> Vec<Line<'static>> {
     let (mut grid, positions) = browser.visible(report);
     if positions.is_empty() {
-        return vec![Line::from(if browser.is_sampling && report.samples.total == 0 {
+        let is_waiting = browser.is_sampling && report.samples.total == 0;
+        return vec![Line::from(if is_waiting {
             "Waiting for samples…"
         } else {
             summary::no_rows(report)
@@ -151,11 +151,8 @@ fn byte_map(accesses: &[Access], line_size: u64) -> Vec<Line<'static>> {
 }
 
 fn opened(row: &Row, report: &Report, per_thread: bool, width: usize) -> Vec<Line<'static>> {
-    let paragraph = |text: &str| wrap(&plain(text), width).into_iter().map(Line::from).collect::<Vec<_>>();
-    let evidence = |accesses: &[Access]| {
-        let (grid, _) = detail::evidence(accesses, report, per_thread, 500);
-        grid.lines(width).into_iter().skip(1).map(Line::from).collect()
-    };
+    let paragraph = |text: &str| paragraph(text, width);
+    let evidence = |accesses| unstyled(detail::evidence(accesses, report, per_thread, 500).0.lines(width));
     let title = |text: &str, verdict: Verdict| {
         vec![Line::styled(format!("{}  {}", percent(row.share), plain(text)), verdict_style(verdict).bold())]
     };
@@ -176,11 +173,11 @@ fn opened(row: &Row, report: &Report, per_thread: bool, width: usize) -> Vec<Lin
             if let Some(proposal) = &own.proposal.0 {
                 lines.extend([layout::heading(proposal)].into_iter().chain(layout::source(proposal)));
             }
-            lines.into_iter().map(Line::from).collect()
+            unstyled(lines)
         }
         Key::Lock(lock) => {
-            let callers = detail::callers(&lock.callers).lines(width).into_iter().skip(1).map(Line::from);
-            title(&lock.name, Verdict::Unknown).into_iter().chain(callers).collect()
+            [title(&lock.name, Verdict::Unknown), unstyled(detail::callers(&lock.callers).lines(width))]
+                .concat()
         }
         Key::Mapping { advice, .. } | Key::Region { advice, .. }
             if let Some(text) = advice::for_pages(advice) =>
