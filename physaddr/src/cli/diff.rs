@@ -35,9 +35,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    [&args.old, &args.new]
-        .into_iter()
-        .try_for_each(|input| keep_apart(input, args.output.output.as_deref()))?;
+    keep_apart(&args.old, args.output.output.as_deref())?;
+    keep_apart(&args.new, args.output.output.as_deref())?;
     let query = Query { by: By::Field, wants_diagnoses: true, ..Query::default() };
     let read = |path: &Path| -> Result<Profile> {
         let mut input = FileInput::open(path, &args.debug.debug_dir)?;

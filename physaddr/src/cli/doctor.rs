@@ -30,6 +30,12 @@ pub fn run(args: Args) -> Result<Status> {
     let json = serde_json::json!({
         "schema": crate::report::SCHEMA, "can_sample": can_sample, "self_test_passed": is_right, "rows": checks
     });
+    let conclusion = match is_right {
+        _ if !can_sample => "physaddr cannot sample here until the failures are fixed.",
+        None => "physaddr can sample here.",
+        Some(true) => "physaddr can sample here, and every answer was right.",
+        Some(false) => "Some answers were wrong. If the machine was otherwise idle, report all of the above.",
+    };
     args.output.write(&json, |out| {
         for check in &checks {
             let paragraphs =
@@ -39,17 +45,7 @@ pub fn run(args: Args) -> Result<Status> {
                 writeln!(out, "{:<23} {line}", std::mem::take(&mut label))?;
             }
         }
-        writeln!(
-            out,
-            "\n{}",
-            match (can_sample, is_right) {
-                (false, _) => "physaddr cannot sample here until the failures are fixed.",
-                (true, None) => "physaddr can sample here.",
-                (true, Some(true)) => "physaddr can sample here, and every answer was right.",
-                (true, Some(false)) =>
-                    "Some answers were wrong. If the machine was otherwise idle, report all of the above.",
-            }
-        )
+        writeln!(out, "\n{conclusion}")
     })?;
     Ok(if has_passed(&checks) { Status::Done } else { Status::Failed })
 }

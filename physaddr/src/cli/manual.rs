@@ -20,25 +20,19 @@ pub fn man_page() -> Result<Status> {
     top.build();
     let mut page = Vec::new();
     let man = Man::new(top.clone());
-    for section in
-        [Man::render_title, Man::render_name_section, Man::render_synopsis_section, Man::render_extra_section]
-    {
-        section(&man, &mut page)?;
-    }
+    man.render_title(&mut page)?;
+    man.render_name_section(&mut page)?;
+    man.render_synopsis_section(&mut page)?;
+    man.render_extra_section(&mut page)?;
     for command in top.get_subcommands() {
         let (man, mut sections) = (Man::new(command.clone()), Vec::new());
-        for section in
-            [Man::render_synopsis_section, Man::render_description_section, Man::render_options_section]
-        {
-            section(&man, &mut sections)?;
-        }
+        man.render_synopsis_section(&mut sections)?;
+        man.render_description_section(&mut sections)?;
+        man.render_options_section(&mut sections)?;
         let nested = String::from_utf8_lossy(&sections).replace(".SH ", ".SS ");
         page.extend(format!(".SH \"PHYSADDR {}\"\n{nested}", command.get_name().to_uppercase()).bytes());
     }
-    let page = String::from_utf8_lossy(&page).replace(".SH EXTRA\n", ".SH OVERVIEW\n.nf\n").replacen(
-        ".SH \"PHYSADDR",
-        ".fi\n.SH \"PHYSADDR",
-        1,
-    );
+    let page = String::from_utf8_lossy(&page).replace(".SH EXTRA\n", ".SH OVERVIEW\n.nf\n");
+    let page = page.replacen(".SH \"PHYSADDR", ".fi\n.SH \"PHYSADDR", 1);
     Output::Stdout.write(|out| out.write_all(page.as_bytes())).map(|()| Status::Done)
 }

@@ -99,10 +99,8 @@ impl log::Log for StderrLog {
 
 fn execute(cli: Cli) -> Result<Status> {
     if log::set_logger(&StderrLog).is_ok() {
-        log::set_max_level(
-            [log::LevelFilter::Warn, log::LevelFilter::Info, log::LevelFilter::Debug]
-                [usize::from(cli.verbose.min(2))],
-        );
+        let levels = [log::LevelFilter::Warn, log::LevelFilter::Info, log::LevelFilter::Debug];
+        log::set_max_level(levels[usize::from(cli.verbose.min(2))]);
     }
     match cli.command {
         Command::Top(args) => top::run(args),

@@ -1,5 +1,6 @@
 //! The groups of flags that several commands share.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -13,20 +14,19 @@ use super::parse::{self, ChannelMasks, Numbers};
 use crate::analysis::sharing::Verdict;
 use crate::capture::plan::{CommandOutput, Plan, Rate, SourceChoice, StandIn, Target};
 use crate::driver::input;
+use crate::driver::output::Output;
 use crate::gate::Limit;
 use crate::machine::{Root, cgroups};
 use crate::model::address::PhysAddr;
 use crate::model::facts::MemoryKind;
 use crate::report::By;
-use crate::view::Format;
+use crate::view::{Format, json};
 
 pub fn flatten(lists: &[Numbers]) -> Vec<u32> {
-    let unique: std::collections::BTreeSet<u32> =
-        lists.iter().flat_map(|list| list.0.iter().copied()).collect();
-    unique.into_iter().collect()
+    BTreeSet::from_iter(lists.iter().flat_map(|list| list.0.iter().copied())).into_iter().collect()
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Target")]
 pub struct TargetArgs {
     /// The whole machine (the default without a command)
@@ -46,7 +46,7 @@ pub struct TargetArgs {
     pub container: Vec<String>,
     /// Leave descendants out
     #[arg(long)]
-    pub no_inherit: bool,
+    no_inherit: bool,
     /// Only these CPUs, like 0-3,8
     #[arg(short = 'C', long, value_name = "CPUS", value_parser = parse::cpus)]
     pub cpu: Vec<Numbers>,
@@ -69,25 +69,24 @@ impl TargetArgs {
         if !first.contains('/') && std::env::split_paths(&path).any(|folder| folder.join(&*first).is_file()) {
             return None;
         }
-        let words = self.command.iter().map(|word| word.to_string_lossy());
-        let numbers: Vec<_> =
-            words.take_while(|word| parse::cpus(word).or(parse::ids(word)).is_ok()).collect();
-        let lists = [("-p", &self.pid), ("-t", &self.tid), ("-C", &self.cpu)];
-        match lists.into_iter().find(|(_, given)| !given.is_empty()) {
-            _ if first == "-" || input::is_input(self.command[0].as_ref()) => Some(format!(
+        if first == "-" || input::is_input(self.command[0].as_ref()) {
+            return Some(format!(
                 "{first} is an input, not a program; read it with `physaddr report {first}` or `physaddr script -i {first}`"
-            )),
-            _ if numbers.is_empty() => None,
+            ));
+        }
+        let words = self.command.iter().map(|word| word.to_string_lossy());
+        let numbers = words.take_while(|word| parse::cpus(word).or(parse::ids(word)).is_ok());
+        let numbers: String = Vec::from_iter(numbers).join(",");
+        let lists = [("-p", &self.pid), ("-t", &self.tid), ("-C", &self.cpu)];
+        let fix = match lists.into_iter().find(|(_, given)| !given.is_empty()) {
+            _ if numbers.is_empty() => return None,
             Some((flag, given)) => {
                 let given: Vec<String> = flatten(given).iter().map(u32::to_string).collect();
-                let all = format!("{},{}", given.join(","), numbers.join(","));
-                Some(format!("{first} would be run as a command; join the numbers with commas: {flag} {all}"))
+                format!("join the numbers with commas: {flag} {},{numbers}", given.join(","))
             }
-            None => Some(format!(
-                "{first} would be run as a command; for processes, give -p {}",
-                numbers.join(",")
-            )),
-        }
+            None => format!("for processes, give -p {numbers}"),
+        };
+        Some(format!("{first} would be run as a command; {fix}"))
     }
 
     pub fn plan(&self) -> Result<Plan> {
@@ -96,9 +95,8 @@ impl TargetArgs {
         }
         let root = Root::host();
         let by_path = self.cgroup.iter().map(|path| cgroups::find_cgroup(&root, path));
-        let folders = by_path
-            .chain(self.container.iter().map(|id| cgroups::find_container(&root, id)))
-            .collect::<Result<Vec<_>>>()?;
+        let by_id = self.container.iter().map(|id| cgroups::find_container(&root, id));
+        let folders = by_path.chain(by_id).collect::<Result<Vec<_>>>()?;
         let target = match folders.len() as u32 {
             1..=MAX_CGROUPS => Target::Cgroups(folders),
             count if count > MAX_CGROUPS => anyhow::bail!(crate::Usage(format!(
@@ -109,12 +107,11 @@ impl TargetArgs {
             _ if self.all || self.command.is_empty() || !self.cpu.is_empty() => Target::Machine,
             _ => Target::Command,
         };
-        let (inherit, user, kernel) = (!self.no_inherit, !self.all_kernel, !self.all_user);
         Ok(Plan {
             target,
-            inherit,
-            user,
-            kernel,
+            inherit: !self.no_inherit,
+            user: !self.all_kernel,
+            kernel: !self.all_user,
             command: self.command.clone(),
             cpus: flatten(&self.cpu),
             ..Plan::default()
@@ -297,9 +294,9 @@ impl PlainOutputArgs {
         value: &impl serde::Serialize,
         table: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>,
     ) -> Result<()> {
-        let output = crate::driver::output::Output::check(self.output.as_deref())?;
-        output.write(|out| {
-            if self.format == PlainFormat::Json { crate::view::json::write(out, value) } else { table(out) }
+        Output::check(self.output.as_deref())?.write(|out| match self.format {
+            PlainFormat::Table => table(out),
+            PlainFormat::Json => json::write(out, value),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Values as people type them. An ambiguous one is an error that names the cause.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -57,9 +58,8 @@ fn time_in(text: &str, bare_unit: f64) -> Parsed<Duration> {
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {
-    Some(time_in(text, 1.0)?)
-        .filter(|time| !time.is_zero())
-        .ok_or_else(|| "give a time above zero, like 5 or 500ms".into())
+    let time = time_in(text, 1.0)?;
+    if time.is_zero() { Err("give a time above zero, like 5 or 500ms".into()) } else { Ok(time) }
 }
 
 /// A bare number is milliseconds, as in perf.
@@ -216,10 +216,13 @@ pub fn one_of<const N: usize>(text: &str, allowed: [u16; N]) -> Parsed<u16> {
     value.ok_or_else(|| format!("give one of {}", allowed.map(|value| value.to_string()).join(", ")))
 }
 
-pub fn folder(text: &str) -> Parsed<std::path::PathBuf> {
-    Some(std::path::PathBuf::from(text))
-        .filter(|path| path.exists())
-        .ok_or_else(|| "no such folder; give the one that holds the debug files".into())
+pub fn folder(text: &str) -> Parsed<PathBuf> {
+    let path = PathBuf::from(text);
+    if path.exists() {
+        Ok(path)
+    } else {
+        Err("no such folder; give the one that holds the debug files".into())
+    }
 }
 
 pub fn listen_address(text: &str) -> Parsed<std::net::SocketAddr> {

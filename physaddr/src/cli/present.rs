@@ -1,5 +1,7 @@
 //! From the view flags to a printed report and an exit status.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 
 use super::Status;
@@ -8,9 +10,10 @@ use crate::Usage;
 use crate::analysis::diagnoses::{self, Cause, Kind};
 use crate::analysis::sharing::Lines;
 use crate::capture::plan::CommandOutput;
+use crate::driver::live::{self, Feed};
 use crate::driver::naming::LateNames;
 use crate::driver::output::Output;
-use crate::driver::{excerpts, live, say, warn};
+use crate::driver::{excerpts, say, warn};
 use crate::gate::{Gate, Limit, gate};
 use crate::model::chunk::{CommandRun, Warning};
 use crate::model::facts::{AddressSpace, Input};
@@ -24,7 +27,7 @@ const DEFAULT_ROWS: usize = 20;
 const LIVE_ROWS: usize = 200;
 
 pub struct Presenter {
-    pub query: Query,
+    query: Query,
     pub filter: Filter,
     output: Output,
     style: Style,
@@ -53,49 +56,34 @@ impl Presenter {
             Format::Pprof => (By::Line, 0),
             _ => (args.by.unwrap_or_default(), if args.live { LIVE_ROWS } else { DEFAULT_ROWS }),
         };
+        // To ask for every row is to accept the memory for it, within reason.
+        let default_limit = if args.rows == Some(0) { 1 << 30 } else { Filter::default().memory_limit };
         let filter = Filter {
             phys: args.phys.clone(),
             node: args.node,
             memory: args.memory,
             line_size: args.line_size,
             channel_masks: args.channel_bits.clone().unwrap_or_default().0,
-            // To ask for every row is to accept the memory for it, within reason.
-            memory_limit: args.memory_limit.unwrap_or(if args.rows == Some(0) {
-                1 << 30
-            } else {
-                Filter::default().memory_limit as u64
-            }) as usize,
+            memory_limit: args.memory_limit.map_or(default_limit, |limit| limit as usize),
             ..Filter::default()
         };
         let leads_with_diagnoses =
             args.by.is_none() && args.verdict.is_none() && args.format == Format::Table;
         let is_gated = args.gate.fail_on.iter().any(|limit| limit.kind != Kind::FalseSharing);
-        Ok(Self {
-            query: Query {
-                by,
-                rows: args.rows.unwrap_or(rows),
-                verdict: args.verdict,
-                ignore: args.gate.ignore.clone(),
-                names: if matches!(args.format, Format::Pprof | Format::Html) {
-                    NameScope::Everything
-                } else {
-                    NameScope::View
-                },
-                wants_diagnoses: leads_with_diagnoses
-                    || is_gated
-                    || args.live
-                    || matches!(args.format, Format::Json | Format::Html),
-            },
-            style: Style {
-                format: args.format,
-                per_thread: args.per_thread,
-                colour: output.wants_colour(),
-                leads_with_diagnoses,
-            },
-            fail_on: args.gate.fail_on.clone(),
-            filter,
-            output,
-        })
+        let is_whole = matches!(args.format, Format::Pprof | Format::Html);
+        let shows_diagnoses =
+            leads_with_diagnoses || args.live || matches!(args.format, Format::Json | Format::Html);
+        let query = Query {
+            by,
+            rows: args.rows.unwrap_or(rows),
+            verdict: args.verdict,
+            ignore: args.gate.ignore.clone(),
+            names: if is_whole { NameScope::Everything } else { NameScope::View },
+            wants_diagnoses: shows_diagnoses || is_gated,
+        };
+        let colour = output.wants_colour();
+        let style = Style { format: args.format, per_thread: args.per_thread, colour, leads_with_diagnoses };
+        Ok(Self { query, filter, output, style, fail_on: args.gate.fail_on.clone() })
     }
 
     pub fn command_output(&self) -> CommandOutput {
@@ -106,8 +94,10 @@ impl Presenter {
         }
     }
 
-    pub fn browser(&self) -> Browser {
-        Browser::new(self.query.clone(), !self.filter.channel_masks.is_empty(), self.style.per_thread)
+    pub async fn browse(self, feed: Feed, mut profile: Profile, debug_dirs: &[PathBuf]) -> Result<Status> {
+        let browser = Browser::new(self.query, !self.filter.channel_masks.is_empty(), self.style.per_thread);
+        live::browse(feed, &mut profile, browser, debug_dirs).await?;
+        Ok(own_command_status(&profile).unwrap_or(Status::Done))
     }
 
     pub fn present(mut self, mut profile: Profile, names: Option<LateNames>) -> Result<Status> {
@@ -141,8 +131,7 @@ impl Presenter {
         let causes: Vec<Cause> =
             report.diagnoses.iter().flat_map(|row| row.diagnosis.causes()).cloned().collect();
         let gate: Status = gate_status(&gate(&report.findings, &causes, report.doubt, &self.fail_on));
-        let command = if profile.input == Input::Live { profile.command.as_ref() } else { None };
-        Ok(command_status(command).unwrap_or(gate))
+        Ok(own_command_status(profile).unwrap_or(gate))
     }
 }
 
@@ -155,10 +144,9 @@ fn futile_filter(profile: &Profile) -> Option<String> {
     } else if filter.memory.is_some() && machine.memory_ranges.is_empty() {
         Some("--memory keeps nothing, since the kind of memory is unknown".to_owned())
     } else {
-        filter
-            .node
-            .filter(|id| machine.nodes.iter().all(|node| node.id != *id))
-            .map(|id| format!("the machine has no node {id}; --by node lists them"))
+        let id = filter.node?;
+        let is_missing = machine.nodes.iter().all(|node| node.id != id);
+        is_missing.then(|| format!("the machine has no node {id}; --by node lists them"))
     }
 }
 
@@ -169,6 +157,11 @@ pub fn gate_status(gate: &Gate) -> Status {
         Gate::Matched { .. } => Status::Matched,
         Gate::CannotTell(_) => Status::CannotTell,
     }
+}
+
+/// A recorded command's failure is not this run's.
+fn own_command_status(profile: &Profile) -> Option<Status> {
+    if profile.input == Input::Live { command_status(profile.command.as_ref()) } else { None }
 }
 
 pub fn command_status(command: Option<&CommandRun>) -> Option<Status> {

@@ -30,20 +30,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let plan = args.sampling.plan(
-        &args.target,
-        &args.debug,
-        if means_stdout(&args.output) { CommandOutput::Stderr } else { CommandOutput::Stdout },
-    )?;
+    let command_output =
+        if means_stdout(&args.output) { CommandOutput::Stderr } else { CommandOutput::Stdout };
+    let plan = args.sampling.plan(&args.target, &args.debug, command_output)?;
     let recorder = Recorder::create(&args.output, &plan.debug_dirs)?;
     // The file has every count. This profile serves only the progress line and --confirm.
     let filter = Filter { memory_limit: 8 << 20, ..Filter::default() };
     let (profile, _) = block_on(once::gather(plan, args.sampling.duration, filter, Some(recorder)))?;
     warn(&profile.warnings);
     let (samples, path) = (grouped(profile.totals.samples()), args.output.display());
-    say(&format!(
-        "recorded {samples} samples in {:.1} s; read them with `physaddr report {path}`",
-        profile.duration_ns as f64 / 1e9
-    ));
+    let seconds = profile.duration_ns as f64 / 1e9;
+    say(&format!("recorded {samples} samples in {seconds:.1} s; read them with `physaddr report {path}`"));
     Ok(command_status(profile.command.as_ref()).unwrap_or(Status::Done))
 }

@@ -8,7 +8,7 @@ use super::parse::{self, Numbers};
 use super::present::Presenter;
 use crate::driver::block_on;
 use crate::driver::input::FileInput;
-use crate::driver::live::{self, Feed};
+use crate::driver::live::Feed;
 use crate::driver::output::keep_apart;
 use crate::profile::filter::Filter;
 
@@ -35,19 +35,10 @@ pub fn run(args: Args) -> Result<Status> {
     let path = args.file.or(args.input).unwrap_or_default();
     keep_apart(&path, args.view.output.as_deref().filter(|output| output.as_os_str() != "-"))?;
     let mut input = FileInput::open(&path, &args.view.debug.debug_dir)?;
-    let mut profile = input.read_profile(Filter {
-        pids: flatten(&args.pid),
-        cpus: flatten(&args.cpu),
-        ..presenter.filter.clone()
-    })?;
+    let filter = Filter { pids: flatten(&args.pid), cpus: flatten(&args.cpu), ..presenter.filter.clone() };
+    let profile = input.read_profile(filter)?;
     if args.view.live {
-        return block_on(live::browse(
-            Feed::File(Box::new(input)),
-            &mut profile,
-            presenter.browser(),
-            &args.view.debug.debug_dir,
-        ))
-        .map(|()| Status::Done);
+        return block_on(presenter.browse(Feed::File(Box::new(input)), profile, &args.view.debug.debug_dir));
     }
     presenter.present(profile, input.into_late_names())
 }

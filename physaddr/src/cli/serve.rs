@@ -6,8 +6,7 @@ use anyhow::Result;
 use super::options::TargetArgs;
 use super::{Status, parse};
 use crate::capture::plan::{Plan, Rate, SourceChoice};
-use crate::driver::block_on;
-use crate::driver::serve::{self, Service};
+use crate::driver::{block_on, serve};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,9 +44,6 @@ pub fn run(args: Args) -> Result<Status> {
         rate: Some(Rate::Frequency(args.frequency)),
         ..args.target.plan()?
     };
-    block_on(serve::run(
-        plan,
-        Service { address: args.listen, interval: args.interval, expiry: args.expire },
-    ))?;
+    block_on(serve::run(plan, args.listen, args.interval, args.expire))?;
     Ok(Status::Done)
 }

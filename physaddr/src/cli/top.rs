@@ -5,15 +5,13 @@ use anyhow::Result;
 
 use super::Status;
 use super::options::{SamplingArgs, TargetArgs, ViewArgs};
-use super::present::{Presenter, command_status};
+use super::present::Presenter;
 use crate::capture::plan::CommandOutput;
-use crate::driver::live::{self, Feed};
+use crate::driver::live::Feed;
 use crate::driver::output::keep_apart;
 use crate::driver::recorder::Recorder;
 use crate::driver::sampling::Sampling;
 use crate::driver::{block_on, once};
-use crate::model::facts::Input;
-use crate::profile::Profile;
 use crate::report::By;
 
 pub const DEFAULT_DURATION: Duration = Duration::from_secs(5);
@@ -37,24 +35,17 @@ pub struct Args {
 pub fn run(mut args: Args) -> Result<Status> {
     args.sampling.allocations |= args.view.by == Some(By::Allocation);
     let presenter = Presenter::new(&args.view)?;
-    args.record
-        .iter()
-        .try_for_each(|path| keep_apart(path, Some(args.view.output.as_deref().unwrap_or("-".as_ref()))))?;
+    if let Some(path) = &args.record {
+        keep_apart(path, Some(args.view.output.as_deref().unwrap_or("-".as_ref())))?;
+    }
     let command_output = if args.view.live { CommandOutput::Discard } else { presenter.command_output() };
     let plan = args.sampling.plan(&args.target, &args.view.debug, command_output)?;
     block_on(async {
         if args.view.live {
             let sampling = Sampling::start(plan, args.sampling.duration)?;
-            let mut profile =
-                Profile::new(sampling.capture.run.clone(), Input::Live, presenter.filter.clone());
-            live::browse(
-                Feed::Capture(Box::new(sampling)),
-                &mut profile,
-                presenter.browser(),
-                &args.view.debug.debug_dir,
-            )
-            .await?;
-            return Ok(command_status(profile.command.as_ref()).unwrap_or(Status::Done));
+            let profile = sampling.new_profile(presenter.filter.clone());
+            let feed = Feed::Capture(Box::new(sampling));
+            return presenter.browse(feed, profile, &args.view.debug.debug_dir).await;
         }
         let recorder =
             args.record.as_deref().map(|path| Recorder::create(path, &plan.debug_dirs)).transpose()?;

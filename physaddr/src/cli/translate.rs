@@ -28,28 +28,15 @@ fn cells(row: &Translation) -> [String; 6] {
         None => or_dash(row.phys),
     };
     let backing = or_dash(row.backing.as_ref().map(|backing| Backing::label(Some(backing))));
-    [
-        row.virt.to_string(),
-        physical,
-        or_dash(row.page_size),
-        or_dash(row.node),
-        or_dash(row.memory.map(json_name)),
-        backing,
-    ]
+    let memory = or_dash(row.memory.map(json_name));
+    [row.virt.to_string(), physical, or_dash(row.page_size), or_dash(row.node), memory, backing]
 }
 
 pub fn run(args: Args) -> Result<Status> {
     let translations = translate(args.pid, &args.addresses)?;
-    let mut grid = Grid::new(&[
-        "VIRTUAL",
-        &json_name(translations.address_space).to_uppercase(),
-        "PAGE",
-        "NODE",
-        "MEMORY",
-        "~BACKING",
-    ]);
+    let address_space = json_name(translations.address_space).to_uppercase();
+    let mut grid = Grid::new(&["VIRTUAL", &address_space, "PAGE", "NODE", "MEMORY", "~BACKING"]);
     translations.rows.iter().for_each(|row| grid.push(cells(row)));
-    args.output
-        .write(&translations, |out| grid.lines(100).iter().try_for_each(|line| writeln!(out, "{line}")))?;
+    args.output.write(&translations, |out| writeln!(out, "{}", grid.lines(100).join("\n")))?;
     Ok(Status::Done)
 }

@@ -44,12 +44,8 @@ pub struct Args {
 
 /// The address, and how many bytes from there belong to the symbol.
 fn resolve(args: &Args) -> Result<(VirtAddr, u64)> {
-    let (base, offset) = args
-        .place
-        .trim()
-        .trim_start_matches('&')
-        .split_once('+')
-        .unwrap_or((args.place.trim().trim_start_matches('&'), "0"));
+    let place: &str = args.place.trim().trim_start_matches('&');
+    let (base, offset) = place.split_once('+').unwrap_or((place, "0"));
     let (base, offset) = (&*base.split_whitespace().collect::<String>(), offset.trim());
     let Ok(offset) =
         offset.strip_prefix("0x").map_or_else(|| offset.parse(), |hex| u64::from_str_radix(hex, 16))

@@ -22,10 +22,10 @@ const LINES_EACH_SIDE: u32 = 3;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 fn read(path: &Path) -> Option<String> {
-    let path = path
-        .canonicalize()
-        .ok()
-        .filter(|real| real.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own == *known)))?;
+    let path = path.canonicalize().ok()?;
+    if !EXTENSIONS.contains(&path.extension()?.to_str()?) {
+        return None;
+    }
     let reader = Invoker::behind_sudo().map_or(rustix::process::getuid().as_raw(), |invoker| invoker.uid);
     let allows = |part: &Path, bit: u32| {
         part.metadata().is_ok_and(|status| status.uid() == reader || status.mode() & bit != 0)

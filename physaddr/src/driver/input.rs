@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::ErrorKind::{IsADirectory, NotFound, PermissionDenied, UnexpectedEof};
 use std::io::{self, BufReader, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -10,11 +11,9 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::naming::LateNames;
 use crate::machine::Root;
-use crate::model::chunk::Chunk;
-use crate::model::chunk::{Location, SiteId};
+use crate::model::chunk::{Chunk, Location, SiteId};
 use crate::model::facts::{Input, Run};
-use crate::model::names::Wanted;
-use crate::model::names::{Frame, SiteName};
+use crate::model::names::{Frame, SiteName, Wanted};
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
 use crate::sources::binaries::{Binaries, Origin};
@@ -44,20 +43,17 @@ fn compressed(tool: &str) -> anyhow::Error {
     anyhow!("is compressed with {tool}; unpack it on the way in, as in `{tool} -dc FILE | physaddr report -`")
 }
 
+fn describe(error: io::Error) -> anyhow::Error {
+    anyhow!(match error.kind() {
+        NotFound => "no such file; check the path, or make one with `physaddr record -o FILE`",
+        IsADirectory => "is a directory; give a recording's or a perf.data's own path",
+        PermissionDenied => "permission denied; a recording is its owner's alone, so use sudo or chown it",
+        UnexpectedEof => "is empty, or ends within its first bytes; copy or record it again",
+        _ => return anyhow!("{error}; check the path"),
+    })
+}
+
 fn open_reader(path: &Path, debug_dirs: &[PathBuf]) -> Result<Reader> {
-    let describe = |error: io::Error| {
-        anyhow!(match error.kind() {
-            io::ErrorKind::NotFound =>
-                "no such file; check the path, or make one with `physaddr record -o FILE`".to_owned(),
-            io::ErrorKind::IsADirectory =>
-                "is a directory; give a recording's or a perf.data's own path".to_owned(),
-            io::ErrorKind::PermissionDenied =>
-                "permission denied; a recording is its owner's alone, so use sudo or chown it".to_owned(),
-            io::ErrorKind::UnexpectedEof =>
-                "is empty, or ends within its first bytes; copy or record it again".to_owned(),
-            _ => format!("{error}; check the path"),
-        })
-    };
     // `perf record --threads` writes a folder, with the header in `data` and the records in `data.0` and on.
     let header_path = path.join("data");
     let is_folder = is_input(&header_path);
@@ -170,16 +166,11 @@ fn better(old: SiteName, new: SiteName) -> SiteName {
     let is_frame_better = detail(Some(&new.frame)) > detail(Some(&old.frame));
     let is_stack_better = is_frame_better && new.stack.len() > old.stack.len()
         || detail(new.stack.first()) > detail(old.stack.first());
+    let stack = if is_stack_better { new.stack } else { old.stack };
+    let idiom = if is_frame_better { new.idiom } else { old.idiom.or(new.idiom) };
+    let why_unnamed = if old.data.is_none() { new.why_unnamed } else { None };
     let (frame, inlined, hint) =
         if is_frame_better { (new.frame, new.inlined, new.hint) } else { (old.frame, old.inlined, old.hint) };
-    let hint = hint.filter(|_| new.data.is_none());
-    SiteName {
-        frame,
-        inlined,
-        hint,
-        stack: if is_stack_better { new.stack } else { old.stack },
-        why_unnamed: new.why_unnamed.filter(|_| old.data.is_none()),
-        data: new.data.or(old.data),
-        idiom: if is_frame_better { new.idiom } else { old.idiom.or(new.idiom) },
-    }
+    let hint = if new.data.is_none() { hint } else { None };
+    SiteName { frame, inlined, hint, stack, why_unnamed, data: new.data.or(old.data), idiom }
 }

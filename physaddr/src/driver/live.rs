@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use ratatui::crossterm::event::{self, Event, KeyEventKind};
+use ratatui::crossterm::event::{self, Event};
 
 use super::input::FileInput;
 use super::naming::{self, Naming};
@@ -79,9 +79,8 @@ pub async fn browse(
     // The report has changed since names were last asked for.
     let mut lacks_names = false;
     let mut interrupts = Interrupts::listen()?;
-    let mut screen = Screen(std::mem::ManuallyDrop::new(
-        ratatui::try_init().context("cannot take over the terminal; drop --live")?,
-    ));
+    let terminal = ratatui::try_init().context("cannot take over the terminal; drop --live")?;
+    let mut screen = Screen(std::mem::ManuallyDrop::new(terminal));
     let events = read_events()?;
     browser.is_sampling = matches!(feed, Feed::Capture(..));
     let mut report = feed.report(profile, &browser.query, &mut naming);
@@ -125,18 +124,16 @@ pub async fn browse(
         }
         for event in events.try_iter() {
             needs_drawing = true;
-            let Event::Key(key) = event else { continue };
+            let Some(key) = event.as_key_press_event() else { continue };
             let was_paused = browser.is_paused;
-            let reaction = (key.kind == KeyEventKind::Press).then(|| browser.press(key, &report));
-            is_frozen = browser.is_paused && (is_frozen || !was_paused);
-            match reaction {
-                Some(Reaction::Quit) => return Ok(()),
-                Some(Reaction::Recompute) => {
+            match browser.press(key, &report) {
+                Reaction::Quit => return Ok(()),
+                Reaction::Redraw => is_frozen = browser.is_paused && (is_frozen || !was_paused),
+                Reaction::Recompute => {
                     is_frozen = false;
                     lacks_names |= naming.is_busy;
                     report = feed.report(profile, &browser.query, &mut naming);
                 }
-                _ => {}
             }
         }
         is_frozen &= browser.is_sampling;

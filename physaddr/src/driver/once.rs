@@ -9,7 +9,6 @@ use super::progress::Progress;
 use super::recorder::Recorder;
 use super::sampling::Sampling;
 use crate::capture::plan::Plan;
-use crate::model::facts::Input;
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
 use crate::symbols::Namer;
@@ -24,7 +23,7 @@ pub async fn gather(
 ) -> Result<(Profile, Option<LateNames>)> {
     let namer = Namer::new(&plan.debug_dirs);
     let mut sampling = Sampling::start(plan, duration)?;
-    let mut profile = Profile::new(sampling.capture.run.clone(), Input::Live, filter);
+    let mut profile = sampling.new_profile(filter);
     let progress = Progress::on_stderr();
     while let Some(mut chunk) = sampling.next().await {
         if let Some(recorder) = &mut recorder {
@@ -32,11 +31,8 @@ pub async fn gather(
             recorder.add(&mut chunk, &profile, sampling.capture.binaries()).await?;
         }
         profile.add(&chunk);
-        progress.show(&format!(
-            "sampling: {:.1} s, {} samples. Ctrl-C stops.",
-            profile.duration_ns as f64 / 1e9,
-            grouped(profile.totals.samples())
-        ));
+        let (seconds, samples) = (profile.duration_ns as f64 / 1e9, grouped(profile.totals.samples()));
+        progress.show(&format!("sampling: {seconds:.1} s, {samples} samples. Ctrl-C stops."));
         sampling.confirm(&profile).await;
     }
     if let Some(recorder) = recorder {

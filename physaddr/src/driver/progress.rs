@@ -9,10 +9,8 @@ pub struct Progress {
 
 impl Progress {
     pub fn on_stderr() -> Self {
-        Self {
-            is_shown: std::io::stderr().is_terminal()
-                && std::env::var_os("TERM").is_none_or(|name| name != "dumb"),
-        }
+        let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+        Self { is_shown: std::io::stderr().is_terminal() && !is_dumb }
     }
 
     pub fn show(&self, text: &str) {

@@ -36,17 +36,15 @@ pub struct Recorder {
 
 /// `FILE.partial`, or the first of `FILE.partial2` and so on that is free.
 fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
-    let attempts = (1..1000).map(|number: u32| {
-        let partial = path.with_added_extension(if number == 1 {
-            "partial".to_owned()
-        } else {
-            format!("partial{number}")
-        });
-        create(&partial).map(|file| (partial, file))
-    });
-    let mut decisive = attempts
-        .filter(|attempt| !attempt.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists));
-    decisive.next().unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into()))
+    for number in 1..1000 {
+        let extension = if number == 1 { "partial" } else { &format!("partial{number}") };
+        let partial = path.with_added_extension(extension);
+        match create(&partial) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return Ok((partial, created?)),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
 }
 
 /// Physical addresses and names are for the owner alone.
@@ -74,16 +72,8 @@ impl Recorder {
                 (partial, file, Some(path), true)
             }
         };
-        Ok(Self {
-            path,
-            replaces,
-            is_ours,
-            file,
-            writer: None,
-            naming,
-            wanted: Wanted::default(),
-            asked: FxHashSet::default(),
-        })
+        let (wanted, asked) = Default::default();
+        Ok(Self { path, replaces, is_ours, file, writer: None, naming, wanted, asked })
     }
 
     /// `profile` has the chunk's definitions. The names that have been found by now go with the chunk, and the last
@@ -91,11 +81,8 @@ impl Recorder {
     pub async fn add(&mut self, chunk: &mut Chunk, profile: &Profile, binaries: &mut Binaries) -> Result<()> {
         self.note_wanted(chunk, profile);
         self.naming.note_sampling(!chunk.is_last);
-        chunk.names.extend(if chunk.is_last {
-            self.naming.answer().await
-        } else {
-            self.naming.answer_if_ready()
-        });
+        let names = if chunk.is_last { self.naming.answer().await } else { self.naming.answer_if_ready() };
+        chunk.names.extend(names);
         if !self.naming.is_busy {
             self.naming.submit(binaries.naming_request(&profile.tables, &std::mem::take(&mut self.wanted)));
         }
@@ -120,18 +107,13 @@ impl Recorder {
     fn note_wanted(&mut self, chunk: &Chunk, profile: &Profile) {
         let tables = &profile.tables;
         self.wanted.objects.extend(chunk.objects.iter().map(|(id, _)| *id));
-        let sites = &mut self.wanted.sites;
-        sites.extend(chunk.sites.iter().map(|(id, _)| *id));
+        self.wanted.sites.extend(chunk.sites.iter().map(|(id, _)| *id));
         if chunk.is_last {
             // A JIT may have written its map since its code was first sampled.
             let is_jit = |location: &Location| tables.binaries[location.binary].kind == BinaryKind::Jit;
-            sites.extend(
-                tables
-                    .sites
-                    .iter()
-                    .filter(|(_, site)| is_jit(&site.code) || site.callers.iter().any(is_jit))
-                    .map(|(id, _)| id),
-            );
+            let in_jit =
+                tables.sites.iter().filter(|(_, site)| is_jit(&site.code) || site.callers.iter().any(is_jit));
+            self.wanted.sites.extend(in_jit.map(|(id, _)| id));
         }
         if self.asked.len() > MAX_REMEMBERED {
             self.asked.clear();

@@ -10,7 +10,9 @@ use tokio::time::Instant;
 use crate::analysis::sharing::suspects;
 use crate::capture::plan::Plan;
 use crate::model::chunk::{Chunk, Warning};
+use crate::model::facts::Input;
 use crate::profile::Profile;
+use crate::profile::filter::Filter;
 use crate::sources::live::Live;
 
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
@@ -42,7 +44,6 @@ impl Interrupts {
 
 pub struct Sampling {
     pub capture: Live,
-    was_interrupted: bool,
     interrupts: Interrupts,
     child_changes: Signal,
     deadline: Option<Instant>,
@@ -60,32 +61,33 @@ impl Sampling {
         let (delay, confirms) = (plan.delay, plan.confirm);
         let capture = Live::start(plan)?;
         let start = Instant::now() + delay;
-        let (deadline, next_confirmation) =
-            (duration.map(|duration| start + duration), confirms.then(|| start + CONFIRM_INTERVAL));
         Ok(Self {
             capture,
-            was_interrupted: false,
             interrupts,
             child_changes,
-            deadline,
-            next_confirmation,
+            deadline: duration.map(|duration| start + duration),
+            next_confirmation: confirms.then(|| start + CONFIRM_INTERVAL),
             warnings: Vec::new(),
             left_running: Vec::new(),
             is_done: false,
         })
     }
 
+    pub fn new_profile(&self, filter: Filter) -> Profile {
+        Profile::new(self.capture.run.clone(), Input::Live, filter)
+    }
+
     /// `None` after the last chunk. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Chunk> {
         while !self.is_done {
             let is_due = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
-            if is_due || self.was_interrupted || self.capture.has_target_ended() {
+            if is_due || self.capture.has_target_ended() {
                 return Some(self.stop());
             }
             let deadline = self.deadline.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600));
             tokio::select! {
                 biased;
-                () = self.interrupts.next() => self.was_interrupted = true,
+                () = self.interrupts.next() => return Some(self.stop()),
                 _ = self.child_changes.recv() => {}
                 () = tokio::time::sleep_until(deadline) => {}
                 chunk = self.capture.next_chunk() => return Some(chunk),
@@ -101,9 +103,10 @@ impl Sampling {
         self.left_running = self.capture.end_command();
         chunk.warnings.append(&mut self.warnings);
         // Ctrl-C reaches the command too. That is no failure of its own.
-        if let Some(command) = chunk.command.as_mut().filter(|command| {
-            crate::sys::process::was_signalled() && command.exit_status == Some(128 + libc::SIGINT)
-        }) {
+        if let Some(command) = &mut chunk.command
+            && crate::sys::process::was_signalled()
+            && command.exit_status == Some(128 + libc::SIGINT)
+        {
             command.exit_status = None;
         }
         chunk
@@ -117,9 +120,8 @@ impl Sampling {
         self.next_confirmation = None;
         for suspect in suspects::of(profile) {
             if let Err(error) = self.capture.confirm(&suspect).await {
-                return self
-                    .warnings
-                    .push(Warning::new("confirm-failed", format!("--confirm stopped: {error}")));
+                self.warnings.push(Warning::new("confirm-failed", format!("--confirm stopped: {error}")));
+                return;
             }
         }
         self.next_confirmation = Some(Instant::now() + CONFIRM_INTERVAL);
@@ -130,17 +132,16 @@ impl Drop for Sampling {
     /// Only now, since a live view has the terminal until then. A recording must not repeat the pids later.
     fn drop(&mut self) {
         const MAX_LISTED: usize = 5;
-        let listed: Vec<String> =
-            self.left_running.iter().take(MAX_LISTED).map(|(pid, name)| format!("{name} {pid}")).collect();
-        let others = match self.left_running.len() - listed.len() {
-            0 => String::new(),
-            count => format!(" and {count} more"),
-        };
-        if !listed.is_empty() {
-            super::say(&format!(
-                "warning: still running from the command: {}{others}; end them with `kill`, if they should not",
-                listed.join(", ")
-            ));
+        if self.left_running.is_empty() {
+            return;
         }
+        let listed = self.left_running.iter().take(MAX_LISTED).map(|(pid, name)| format!("{name} {pid}"));
+        let mut listed: String = Vec::from_iter(listed).join(", ");
+        if self.left_running.len() > MAX_LISTED {
+            listed += &format!(" and {} more", self.left_running.len() - MAX_LISTED);
+        }
+        super::say(&format!(
+            "warning: still running from the command: {listed}; end them with `kill`, if they should not"
+        ));
     }
 }

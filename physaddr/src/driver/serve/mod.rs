@@ -15,18 +15,11 @@ use crate::analysis::diagnoses;
 use crate::analysis::sharing::Lines;
 use crate::capture::plan::Plan;
 use crate::machine::Root;
-use crate::model::facts::Input;
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
 use crate::report::{NameScope, Query};
 use crate::sources::binaries::Binaries;
 use crate::view::metrics::{Cost, Metrics};
-
-pub struct Service {
-    pub address: SocketAddr,
-    pub interval: Duration,
-    pub expiry: Duration,
-}
 
 fn own_cost() -> Cost {
     let used = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
@@ -56,19 +49,13 @@ async fn name_atomics(profile: &mut Profile, binaries: &mut Binaries) {
     }
 }
 
-pub async fn run(plan: Plan, service: Service) -> Result<()> {
-    let listener = http::listen(service.address).map_err(|error| {
-        anyhow!(
-            "cannot listen on {} ({}); choose another address with --listen",
-            service.address,
-            error.kind()
-        )
+pub async fn run(plan: Plan, address: SocketAddr, interval: Duration, expiry: Duration) -> Result<()> {
+    let listener = http::listen(address).map_err(|error| {
+        anyhow!("cannot listen on {address} ({}); choose another address with --listen", error.kind())
     })?;
     listener.set_nonblocking(true)?;
     let mut sampling = Sampling::start(plan, None)?;
-    let new_profile =
-        |sampling: &Sampling| Profile::new(sampling.capture.run.clone(), Input::Live, Filter::default());
-    let (mut profile, mut metrics) = (new_profile(&sampling), Metrics::default());
+    let (mut profile, mut metrics) = (sampling.new_profile(Filter::default()), Metrics::default());
     metrics.add(&profile, &Lines::of(&profile), &[], 0, 0);
     let (publisher, published) = tokio::sync::watch::channel(Bytes::from(metrics.render(&own_cost())));
     say(&format!("serving http://{}/metrics", listener.local_addr()?));
@@ -79,16 +66,16 @@ pub async fn run(plan: Plan, service: Service) -> Result<()> {
     while let Some(chunk) = sampling.next().await {
         warn(&chunk.warnings);
         profile.add(&chunk);
-        if chunk.end_ns - interval_start_ns >= service.interval.as_nanos() as u64 {
+        if chunk.end_ns - interval_start_ns >= interval.as_nanos() as u64 {
             profile.unite();
             profile.settle(u64::MAX);
             name_atomics(&mut profile, sampling.capture.binaries()).await;
             let lines = Lines::of(&profile);
             let causes = diagnoses::causes(&profile, &lines, &[]);
-            metrics.add(&profile, &lines, &causes, chunk.end_ns, service.expiry.as_nanos() as u64);
+            metrics.add(&profile, &lines, &causes, chunk.end_ns, expiry.as_nanos() as u64);
             publisher.send_replace(metrics.render(&own_cost()).into());
             sampling.capture.restart_definitions();
-            (profile, interval_start_ns) = (new_profile(&sampling), chunk.end_ns);
+            (profile, interval_start_ns) = (sampling.new_profile(Filter::default()), chunk.end_ns);
         }
     }
     Ok(())
