@@ -92,7 +92,7 @@ pub mod origin {
     pub const WATCHPOINT: u8 = 1;
     /// From the source that runs beside the run's own.
     pub const BESIDE: u8 = 2;
-    /// Waits on a futex. Its sightings are their number, and its weight their time.
+    /// Waits on a futex. `times_seen` is their number, and `weight` their time.
     pub const WAIT: u8 = 3;
 }
 
@@ -276,7 +276,7 @@ shared! {
         pub latency: u64,
         pub samples: u32,
         /// Samples, plus the times seen as a witness. 0 marks a free entry.
-        pub sightings: u32,
+        pub times_seen: u32,
         /// Watchpoint hits that took the line from another CPU, which had used other bytes, or these.
         pub disjoint_handoffs: u32,
         pub overlapping_handoffs: u32,

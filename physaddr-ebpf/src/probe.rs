@@ -37,16 +37,16 @@ pub fn offer(sample: &mut Sample, access: &Access, page: Translation) {
     let pointer = sample.machine.registers[arch().stack_pointer() as usize];
     let is_in_frame =
         key.virt.wrapping_sub(pointer).wrapping_add(RED_ZONE_BYTES) < RED_ZONE_BYTES + FRAME_BYTES;
-    if held.sightings != 0 && (held.key.phys ^ key.phys) < LINE_BYTES {
+    if held.times_seen != 0 && (held.key.phys ^ key.phys) < LINE_BYTES {
         sample.held.probes.used_bytes |= bytes;
         return table::add(&sample.count);
     }
     let takes_turn =
         held.samples != 0 && access.is_write() && sample.machine.turn.is_multiple_of(WITNESS_TURNS);
-    if !page.is_ram() || bytes == 0 || is_in_frame || (held.sightings != 0 && !takes_turn) {
+    if !page.is_ram() || bytes == 0 || is_in_frame || (held.times_seen != 0 && !takes_turn) {
         return table::add(&sample.count);
     }
-    if held.sightings != 0 {
+    if held.times_seen != 0 {
         table::add(held);
     }
     sample.held = sample.count;
@@ -56,7 +56,7 @@ pub fn offer(sample: &mut Sample, access: &Access, page: Translation) {
 /// Probes the line of the count that was kept back, if any, and counts it.
 #[inline(always)]
 pub fn finish(sample: &mut Sample) {
-    if sample.held.sightings != 0 {
+    if sample.held.times_seen != 0 {
         look(sample);
         table::add(&sample.held);
         if enabled(flag::SHORT_STACKS) && sample.is_user {

@@ -23,7 +23,7 @@ const NO_PAGE: u64 = u64::MAX;
 pub struct Sample {
     /// What is counted next.
     pub count: Count,
-    /// The count that waits for its probe, if it has sightings.
+    /// The count that waits for its probe, unless its `times_seen` is 0.
     pub held: Count,
     turns: u64,
     pub code: CodeLine,
@@ -73,7 +73,7 @@ pub fn begin(context: &PerfEventContext, time_ns: u64, origin: u8) -> Option<&'s
     let cpu = current_cpu();
     let state = cpu_state(cpu)?;
     state.taken += u64::from(origin != origin::BESIDE);
-    (sample.turns, sample.held.sightings) = (sample.turns.wrapping_add(1), 0);
+    (sample.turns, sample.held.times_seen) = (sample.turns.wrapping_add(1), 0);
     sample.machine.reset(interrupted.ip, sample.turns, Skip::NotDecoded as u8);
     sample.task = task;
     sample.registers = registers;
@@ -94,7 +94,7 @@ pub fn begin(context: &PerfEventContext, time_ns: u64, origin: u8) -> Option<&'s
     // Within `exec`, the task's tables are already the next program's.
     count.key.set_tables(if interrupted.user { sample.space.root } else { 0 });
     (count.key.window, count.key.origin) = ((elapsed_ns / config!(window_ns).max(1)) as u32, origin);
-    (count.first_ns, count.sightings) = (time_ns, 1);
+    (count.first_ns, count.times_seen) = (time_ns, 1);
     if ids.tid == 0 {
         sample.skip(Skip::OutsidePidNamespace as u8);
         return None;

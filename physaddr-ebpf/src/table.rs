@@ -47,22 +47,22 @@ fn merge(set: &mut Set, count: &Count) -> bool {
     // Each entry's worth, with its way in the low bits: finding the least needs no pointer choice.
     let mut cheapest = u64::MAX;
     for (way, entry) in set.iter_mut().enumerate() {
-        if entry.key.ip == count.key.ip && entry.sightings != 0 && same_key(&entry.key, &count.key) {
+        if entry.key.ip == count.key.ip && entry.times_seen != 0 && same_key(&entry.key, &count.key) {
             entry.probes.add(&count.probes);
             entry.weight += count.weight;
             entry.latency += count.latency;
             entry.samples += count.samples;
-            entry.sightings += 1;
+            entry.times_seen += 1;
             entry.disjoint_handoffs += count.disjoint_handoffs;
             entry.overlapping_handoffs += count.overlapping_handoffs;
             return true;
         }
-        let worth = if entry.key.window == count.key.window { entry.sightings + 1 } else { 1 };
-        let worth = if entry.sightings == 0 { 0 } else { u64::from(worth) };
+        let worth = if entry.key.window == count.key.window { entry.times_seen + 1 } else { 1 };
+        let worth = if entry.times_seen == 0 { 0 } else { u64::from(worth) };
         cheapest = cheapest.min(worth << 8 | way as u64);
     }
     let victim = &mut set[cheapest as usize % TABLE_WAYS];
-    if victim.sightings != 0 && !outbox(count.key.cpu.into()).is_some_and(|outbox| outbox.push(victim)) {
+    if victim.times_seen != 0 && !outbox(count.key.cpu.into()).is_some_and(|outbox| outbox.push(victim)) {
         return false;
     }
     *victim = *count;
@@ -99,10 +99,10 @@ loop_body! {
         };
         let Some(outbox) = outbox(cpu as u32) else { return 1 };
         for entry in set {
-            if entry.sightings != 0 && !outbox.push(entry) {
+            if entry.times_seen != 0 && !outbox.push(entry) {
                 return RING_FULL;
             }
-            entry.sightings = 0;
+            entry.times_seen = 0;
         }
         0
     }

@@ -74,7 +74,7 @@ fn end(registers: u64, result: i64) -> Option<()> {
     (key.size, key.op, key.origin) = (4, Op::Read as u8, origin::WAIT);
     key.ip = arch().context(|index| member(registers, index * 8)).ip;
     key.window = (elapsed_ns / config!(window_ns).max(1)) as u32;
-    (count.first_ns, count.sightings, count.weight) =
+    (count.first_ns, count.times_seen, count.weight) =
         (end_ns, 1, end_ns.wrapping_sub(start_ns).min(elapsed_ns));
     table::add(count);
 

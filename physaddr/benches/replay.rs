@@ -71,7 +71,7 @@ impl Stream {
             probes,
             weight,
             samples,
-            sightings: 1,
+            times_seen: 1,
             ..Count::new_zeroed()
         }
     }

@@ -54,7 +54,7 @@ impl LineAdvice {
             verdict: line.verdict,
             reason: line.reason,
             has_unseen_writer: line.detail.as_ref().is_some_and(|detail| detail.has_unseen_writer),
-            is_suspected: line.detail.as_ref().is_some_and(|detail| !detail.victims.is_empty()),
+            is_suspected: line.detail.as_ref().is_some_and(|detail| !detail.contested.is_empty()),
             can_confirm: !profile.run.confirms && profile.handoffs.is_empty(),
         }
     }
@@ -69,7 +69,7 @@ fn separation(profile: &Profile, line: &JudgedLine<'_>, uses: &Uses<'_>) -> Sepa
     let collision: Option<Collision> = collision(profile, &ranges);
     let layouts = &profile.tables.layouts;
     let layout = collision.and_then(|collision| layouts.get(&collision.layout()));
-    let Some((busiest, _)) = uses.iter().max_by_key(|(_, tally)| tally.sightings) else {
+    let Some((busiest, _)) = uses.iter().max_by_key(|(_, tally)| tally.times_seen) else {
         return separate(&ranges, None);
     };
     let owner_of_range = |range: &ContendedRange| {

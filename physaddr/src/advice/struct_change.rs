@@ -92,7 +92,7 @@ fn members_usage(
             && let Some(member) = layout.member_at(offset)
             && !usages.contains_key(&member)
         {
-            others.entry(member).or_default().add(profile, key, tally.sightings);
+            others.entry(member).or_default().add(profile, key, tally.times_seen);
         }
     }
     usages.extend(others.into_iter().filter(|(_, usage)| usage.is_written));

@@ -25,20 +25,21 @@ pub struct Field<'a> {
     pub unaddressed: Time,
     pub uses: Vec<(&'a Use, &'a Tally)>,
     pub lines: BTreeSet<LineNumber>,
-    sightings: BTreeMap<Verdict, u64>,
+    times_seen: BTreeMap<Verdict, u64>,
 }
 
 impl Field<'_> {
     pub fn verdict(&self) -> Verdict {
-        let finding = self.sightings.iter().find(|(verdict, sightings)| {
-            verdict.is_finding() && **sightings * 100 >= self.tally.sightings * MIN_PERCENT_OF_CONTENDED_FIELD
+        let finding = self.times_seen.iter().find(|(verdict, times_seen)| {
+            verdict.is_finding()
+                && **times_seen * 100 >= self.tally.times_seen * MIN_PERCENT_OF_CONTENDED_FIELD
         });
         // Some of its lines may be only read, but then the field is not.
         let is_written = self.uses.iter().any(|(key, _)| matches!(key.op, Op::Write | Op::Atomic));
         let possible =
-            self.sightings.iter().filter(|(verdict, _)| !is_written || **verdict != Verdict::ReadOnly);
+            self.times_seen.iter().filter(|(verdict, _)| !is_written || **verdict != Verdict::ReadOnly);
         finding
-            .or_else(|| possible.max_by_key(|(_, sightings)| **sightings))
+            .or_else(|| possible.max_by_key(|(_, times_seen)| **times_seen))
             .map_or(Verdict::Unknown, |(verdict, _)| *verdict)
     }
 
@@ -98,7 +99,7 @@ pub fn of<'a>(profile: &Profile, lines: &Lines<'a>, has_all_samples: bool) -> Ve
             field.tally += **tally;
             field.uses.push((key, tally));
             field.lines.insert(key.line);
-            *field.sightings.entry(line.verdict).or_default() += tally.sightings;
+            *field.times_seen.entry(line.verdict).or_default() += tally.times_seen;
         }
     }
     if has_all_samples && profile.has_code_of_all_samples() {

@@ -39,12 +39,13 @@ impl WordName {
         uses: impl Iterator<Item = &'a (&'a Use, &'a Tally)>,
         start: &Use,
     ) -> Self {
-        let named = uses.filter_map(|(key, tally)| Some((name_in_user_code(profile, key)?, tally.sightings)));
-        let (text, unnamed_line) = match named.max_by_key(|(name, sightings)| (!name.is_pointee, *sightings))
-        {
-            Some((name, _)) => (name.without_indices().to_string(), None),
-            None => (Backing::label(Backing::around(profile, start, 1).as_ref()), Some(start.line)),
-        };
+        let named =
+            uses.filter_map(|(key, tally)| Some((name_in_user_code(profile, key)?, tally.times_seen)));
+        let (text, unnamed_line) =
+            match named.max_by_key(|(name, times_seen)| (!name.is_pointee, *times_seen)) {
+                Some((name, _)) => (name.without_indices().to_string(), None),
+                None => (Backing::label(Backing::around(profile, start, 1).as_ref()), Some(start.line)),
+            };
         Self { text: text.into(), unnamed_line }
     }
 }

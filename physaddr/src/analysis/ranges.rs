@@ -20,17 +20,17 @@ const MIN_NAMED_PER_UNNAMED: usize = 2;
 #[derive(Clone, Default)]
 pub struct Usage {
     pub is_written: bool,
-    /// The sightings of each thread: its writes, and all.
+    /// How often each thread was seen to write it, and to use it at all.
     threads: BTreeMap<ThreadId, [u64; 2]>,
     functions: BTreeSet<Arc<str>>,
 }
 
 impl Usage {
-    pub fn add(&mut self, profile: &Profile, key: &Use, sightings: u64) {
+    pub fn add(&mut self, profile: &Profile, key: &Use, times_seen: u64) {
         let is_written = bytes_of(key, profile.line_size).written;
         self.is_written |= is_written;
         let [writes, all] = self.threads.entry(key.thread).or_default();
-        (*writes, *all) = (*writes + sightings * u64::from(is_written), *all + sightings);
+        (*writes, *all) = (*writes + times_seen * u64::from(is_written), *all + times_seen);
         if is_written {
             self.functions.extend(own_frame(profile, key).function.clone());
         }
@@ -47,10 +47,10 @@ impl Usage {
 
     /// Its writers, or if it has none its readers. One that only set it up does not count.
     pub fn owners(&self) -> BTreeSet<ThreadId> {
-        let sightings =
+        let times_seen =
             || self.threads.iter().map(|(id, counts)| (*id, counts[usize::from(!self.is_written)]));
-        let most = sightings().map(|(_, own)| own).max().unwrap_or(0).max(1);
-        let busy = sightings().filter(|(_, own)| own * 100 >= most * MIN_PERCENT_OF_BUSIEST_USER);
+        let most = times_seen().map(|(_, own)| own).max().unwrap_or(0).max(1);
+        let busy = times_seen().filter(|(_, own)| own * 100 >= most * MIN_PERCENT_OF_BUSIEST_USER);
         busy.map(|(id, _)| id).collect()
     }
 
@@ -67,12 +67,12 @@ pub struct ContendedRange {
     pub name: Option<Arc<DataName>>,
     pub usage: Usage,
     /// Of the use that gave the name.
-    sightings: u64,
+    times_seen: u64,
 }
 
 impl ContendedRange {
     pub fn new(offset: u8, name: Option<Arc<DataName>>, is_written: bool) -> Self {
-        Self { offset, name, usage: Usage { is_written, ..Usage::default() }, sightings: 0 }
+        Self { offset, name, usage: Usage { is_written, ..Usage::default() }, times_seen: 0 }
     }
 
     pub fn holders(&self) -> &[Holder] {
@@ -91,19 +91,19 @@ pub fn contended_ranges(profile: &Profile, line: &JudgedLine<'_>, uses: &Uses<'_
     let mut ranges = BTreeMap::<u8, ContendedRange>::new();
     for (key, tally) in uses {
         let bytes = bytes_of(key, profile.line_size);
-        if detail.has_victim(bytes) {
+        if detail.is_contested(bytes) {
             let range =
                 ranges.entry(bytes.offset).or_insert_with(|| ContendedRange::new(bytes.offset, None, false));
-            range.usage.add(profile, key, tally.sightings);
+            range.usage.add(profile, key, tally.times_seen);
             if let Some(name) = data_name(profile, key)
-                && (range.name.is_none() || tally.sightings > range.sightings)
+                && (range.name.is_none() || tally.times_seen > range.times_seen)
             {
-                (range.name, range.sightings) = (Some(name.clone()), tally.sightings);
+                (range.name, range.times_seen) = (Some(name.clone()), tally.times_seen);
             }
         }
     }
     if detail.has_unseen_writer {
-        for bytes in &detail.victims {
+        for bytes in &detail.contested {
             let variable = uses.first().and_then(|(key, _)| variable_at_offset(profile, key, bytes.offset));
             let name = variable.and_then(|variable| profile.tables.variable_names.get(&variable).cloned());
             ranges

@@ -10,7 +10,7 @@ use super::hook::Hook;
 use super::programs::Programs;
 use crate::model::address::VirtAddr;
 use crate::sys::memory::SharedWords;
-use crate::tasks::layout::Move;
+use crate::tasks::maps::Move;
 use crate::tasks::spaces::{Change, TaskEvent};
 
 pub struct Unmaps {

@@ -61,7 +61,7 @@ pub fn translate(id: u32, addresses: &[VirtAddr]) -> Result<Translations> {
         let untagged = VirtAddr(crate::isa::host_arch().untag(virt.0, u64::MAX));
         let mapping = known.as_mut().map(|known| {
             let space = known.spaces.latest(pid);
-            let placed = space.layout.region_at(untagged, u64::MAX)?;
+            let placed = space.maps.region_at(untagged, u64::MAX)?;
             Some(known.catalog.describe(space, &placed.region, untagged, u64::MAX))
         });
         let is_unmapped = matches!(mapping, Some(None)) || untagged.is_kernel();
@@ -94,7 +94,7 @@ pub fn find_symbol(id: u32, name: &str, debug_dirs: &[PathBuf]) -> Result<BTreeS
     let mut namer = Namer::new(debug_dirs);
     let (space, binaries) = (&*known.spaces.latest(pid), &mut known.catalog.binaries);
     let mut found = BTreeSet::new();
-    for placed in space.layout.code().filter(|placed| placed.region.has_file()) {
+    for placed in space.maps.code().filter(|placed| placed.region.has_file()) {
         let opened = binaries.of_region(space, placed);
         let Some(bias) = opened.bias(placed) else { continue };
         let symbols = namer.find(opened.id, opened.files.clone(), name);

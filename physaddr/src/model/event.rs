@@ -38,7 +38,7 @@ pub enum Kind {
 pub struct Sample {
     pub samples: u32,
     /// The samples, plus the times that the access ran just before or after another's sample.
-    pub sightings: u32,
+    pub times_seen: u32,
     pub weight: u64,
     /// The interrupted site, if the access was the call that led to it.
     pub callee: SiteId,

@@ -22,7 +22,7 @@ const PAIRS_PER_USE: usize = 4;
 struct Crowd {
     uses: usize,
     /// The busiest use's, until that has been set aside.
-    most_sightings: Option<u64>,
+    most_seen: Option<u64>,
     is_too_large: bool,
 }
 
@@ -74,8 +74,8 @@ impl Profile {
                     continue;
                 }
                 let dropped_uses = self.dropped_uses.entry(key.line).or_default();
-                if let Some(sightings) = crowd.most_sightings.take_if(|most| *most == tally.sightings) {
-                    dropped_uses.kept_sightings = sightings;
+                if let Some(times_seen) = crowd.most_seen.take_if(|most| *most == tally.times_seen) {
+                    dropped_uses.kept_times_seen = times_seen;
                     kept.push((key, tally));
                     continue;
                 }
@@ -115,7 +115,7 @@ impl Profile {
 
     fn drop_colder_lines(&mut self) {
         // Lines that no row will show go first.
-        let worth = |line: &Line| (!line.is_hidden, line.sightings);
+        let worth = |line: &Line| (!line.is_hidden, line.times_seen);
         let mut worths: Vec<(bool, u64)> = self.lines.values().map(worth).collect();
         let middle = worths.len() / 2;
         let threshold = *worths.select_nth_unstable(middle).1;
@@ -132,12 +132,12 @@ impl Profile {
         for (key, tally) in &self.uses {
             if let Some(crowd) = crowds.get_mut(&key.line) {
                 crowd.uses += 1;
-                crowd.most_sightings = crowd.most_sightings.max(Some(tally.sightings));
+                crowd.most_seen = crowd.most_seen.max(Some(tally.times_seen));
             }
         }
         let mut lines: Vec<(u64, LineNumber)> =
-            self.lines.values().map(|line| (line.sightings, line.number)).collect();
-        lines.sort_unstable_by_key(|(sightings, line)| (Reverse(*sightings), *line));
+            self.lines.values().map(|line| (line.times_seen, line.number)).collect();
+        lines.sort_unstable_by_key(|(times_seen, line)| (Reverse(*times_seen), *line));
         // A use on a contended line has its changes too.
         let mut room = self.max_uses() / 6;
         for (_, line) in lines {

@@ -88,7 +88,7 @@ impl LineNumber {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub samples: u64,
-    pub sightings: u64,
+    pub times_seen: u64,
     pub weight: u64,
     /// Samples that had no address, and whose instruction went on to this one.
     pub preceding: Time,
@@ -111,7 +111,7 @@ impl Tally {
 impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         self.samples = self.samples.saturating_add(other.samples);
-        self.sightings = self.sightings.saturating_add(other.sightings);
+        self.times_seen = self.times_seen.saturating_add(other.times_seen);
         self.weight = self.weight.saturating_add(other.weight);
         self.preceding += other.preceding;
         self.probes = self.probes.saturating_add(other.probes);
@@ -179,7 +179,7 @@ pub struct Line {
     pub moved: bool,
     /// The address filters left it out, wherever it was seen.
     pub is_hidden: bool,
-    pub sightings: u64,
+    pub times_seen: u64,
 }
 
 /// What a line lost when it had more uses than the memory limit has room for. It keeps its busiest use.
@@ -187,14 +187,14 @@ pub struct Line {
 pub struct DroppedUses {
     /// The sum of the dropped uses, which are among the folded uses too.
     pub folded: Tally,
-    /// The sightings that the kept use had at that time.
-    pub kept_sightings: u64,
+    /// How often the kept use had been seen by then.
+    pub kept_times_seen: u64,
 }
 
 impl AddAssign for DroppedUses {
     fn add_assign(&mut self, other: Self) {
         self.folded += other.folded;
-        self.kept_sightings += other.kept_sightings;
+        self.kept_times_seen += other.kept_times_seen;
     }
 }
 

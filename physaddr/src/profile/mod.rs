@@ -251,16 +251,16 @@ impl Profile {
             }
             Kind::Confirmation { address, hits, handoffs } => {
                 if let Some(access) = address.access() {
-                    let tally = Tally { sightings: (*hits).into(), ..Tally::default() };
+                    let tally = Tally { times_seen: (*hits).into(), ..Tally::default() };
                     self.add_access(event, &self.within_line(access), tally, &Evidence::Handoffs(*handoffs));
                 }
             }
             Kind::Wait { access, waits, total_ns } => {
-                // The kernel reads the word before it sleeps, so a wait is a sighting too.
+                // The kernel reads the word before it sleeps, so a wait counts as seeing it.
                 let key = self.add_access(
                     event,
                     access,
-                    Tally { sightings: 1, ..Tally::default() },
+                    Tally { times_seen: 1, ..Tally::default() },
                     &Evidence::None,
                 );
                 *self.waits.entry(key).or_default() += Time { samples: (*waits).into(), weight: *total_ns };
@@ -292,7 +292,7 @@ impl Profile {
     /// `tally` has the time that the sample's line is charged with.
     fn add_to_lines(&mut self, event: &Event, sample: &Sample, mut tally: Tally) {
         let Some(access) = sample.address.access() else { return };
-        tally.sightings = sample.sightings.into();
+        tally.times_seen = sample.times_seen.into();
         if let Some(probes) = sample.evidence.probes() {
             (tally.probes, tally.slow_loads) = (probes.taken.into(), probes.slow.into());
         }
@@ -306,7 +306,12 @@ impl Profile {
             // The probes read only the first line.
             let evidence =
                 if sample.evidence.probes().is_some() { &Evidence::None } else { &sample.evidence };
-            self.add_access(event, &rest, Tally { sightings: tally.sightings, ..Tally::default() }, evidence);
+            self.add_access(
+                event,
+                &rest,
+                Tally { times_seen: tally.times_seen, ..Tally::default() },
+                evidence,
+            );
         }
     }
 
@@ -335,7 +340,7 @@ impl Profile {
             self.fold();
         }
         let was_changed = evidence.probes().is_some_and(|probes| probes.changed != 0);
-        let line = self.note_line(event, access, place, tally.sightings.max(tally.samples), was_changed);
+        let line = self.note_line(event, access, place, tally.times_seen.max(tally.samples), was_changed);
         let Event { thread, site, cpu, time_ns, .. } = *event;
         let Access { mapping, object, allocation, virt, phys, size, op, page_size } = *access;
         let cpu_node = self.cpu_nodes.get(&cpu.into()).copied();
@@ -374,7 +379,7 @@ impl Profile {
         }
         if let Some(seen) = evidence.handoffs() {
             let handoffs = self.handoffs.entry(line).or_default();
-            handoffs.hits += tally.sightings;
+            handoffs.hits += tally.times_seen;
             handoffs.disjoint += u64::from(seen.disjoint);
             handoffs.overlapping += u64::from(seen.overlapping);
         }
@@ -400,7 +405,7 @@ impl Profile {
         event: &Event,
         access: &Access,
         place: Place,
-        sightings: u64,
+        times_seen: u64,
         was_changed: bool,
     ) -> LineNumber {
         let process = self.tables.threads[event.thread].process;
@@ -424,7 +429,7 @@ impl Profile {
                     was_changed,
                     moved: false,
                     is_hidden: place.is_hidden,
-                    sightings,
+                    times_seen,
                 });
                 number
             }
@@ -440,7 +445,7 @@ impl Profile {
                     line.held_ns = line.held_ns.min(seen_ns);
                 }
                 line.is_hidden &= place.is_hidden;
-                line.sightings += sightings;
+                line.times_seen += times_seen;
                 line.first_ns = line.first_ns.min(seen_ns);
                 if seen_ns >= line.seen_ns {
                     (line.phys, line.page_size, line.seen_ns) = (phys, page_size, seen_ns);

@@ -23,7 +23,7 @@ const FEW_LINES: usize = 512;
 /// A frame that many have had in turn is not searched further than this.
 const MAX_CANDIDATES: usize = 8;
 /// Without probes, a line that is seen this often and never moves is not being freed and faulted in by turns.
-const MIN_STEADY_SIGHTINGS: u64 = 10;
+const MIN_TIMES_SEEN_OF_STEADY: u64 = 10;
 
 /// Those that last longest come first, and give the joined line its identity.
 fn precedence(id: &LineId) -> u8 {
@@ -83,7 +83,9 @@ impl Profile {
         let mut unions = Vec::new();
         for ids in contested {
             let mut ids: Vec<&LineId> = ids.iter().map(|(_, id)| *id).collect();
-            ids.sort_by_cached_key(|id| (precedence(id), std::cmp::Reverse(self.lines[*id].sightings), **id));
+            ids.sort_by_cached_key(|id| {
+                (precedence(id), std::cmp::Reverse(self.lines[*id].times_seen), **id)
+            });
             for (position, id) in ids.iter().enumerate() {
                 let mut candidates = ids[..position].iter().take(MAX_CANDIDATES);
                 unions.extend(candidates.find(|first| self.are_one(first, id)).map(|first| (**first, **id)));
@@ -111,7 +113,7 @@ impl Profile {
         let (a, b) = (&self.lines[first], &self.lines[second]);
         // A page fault is as often a frame's change of owner as not.
         let is_at_once = a.held_ns < b.seen_ns && b.held_ns < a.seen_ns && self.run.source != Source::Faults;
-        let is_steady = |line: &Line| !line.moved && line.sightings >= MIN_STEADY_SIGHTINGS;
+        let is_steady = |line: &Line| !line.moved && line.times_seen >= MIN_TIMES_SEEN_OF_STEADY;
         // A private page that is freed can come back, with another's use of the frame in between.
         let is_surely_shared =
             a.was_changed || b.was_changed || (!self.has_probes() && is_steady(a) && is_steady(b));
@@ -143,7 +145,7 @@ impl Profile {
         line.first_ns = line.first_ns.min(other.first_ns);
         line.held_ns = line.held_ns.min(other.held_ns);
         line.seen_ns = line.seen_ns.max(other.seen_ns);
-        line.sightings += other.sightings;
+        line.times_seen += other.times_seen;
         line.moved |= other.moved;
         line.is_hidden &= other.is_hidden;
         line.is_written |= other.is_written;

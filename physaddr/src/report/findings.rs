@@ -60,11 +60,11 @@ pub struct DiagnosisRow {
 
 fn contended_writes<'a>(profile: &Profile, lines: &Lines<'a>, line: &JudgedLine<'_>) -> Vec<&'a Use> {
     let Some(detail) = &line.detail else { return Vec::new() };
-    let mut sites = sums(lines.uses_of(line).iter().map(|(key, tally)| (key.site, tally.sightings)));
-    sites.retain(|_, sightings| *sightings * 100 >= line.tally.sightings * MIN_PERCENT_OF_WRITER);
+    let mut sites = sums(lines.uses_of(line).iter().map(|(key, tally)| (key.site, tally.times_seen)));
+    sites.retain(|_, times_seen| *times_seen * 100 >= line.tally.times_seen * MIN_PERCENT_OF_WRITER);
     let is_contended = |key: &&Use| {
         let bytes = bytes_of(key, profile.line_size);
-        bytes.written && sites.contains_key(&key.site) && detail.has_victim(bytes)
+        bytes.written && sites.contains_key(&key.site) && detail.is_contested(bytes)
     };
     lines.uses_of(line).iter().map(|(key, _)| *key).filter(is_contended).collect()
 }

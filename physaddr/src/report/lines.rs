@@ -38,7 +38,7 @@ pub fn accesses(profile: &Profile, uses: &Uses<'_>) -> Vec<Access> {
             size: (key.size != 0).then_some(key.size),
             op: op_name(key.op),
             samples: tally.samples,
-            sightings: tally.sightings,
+            times_seen: tally.times_seen,
             weight: tally.weight,
             data: data_name(profile, key).cloned(),
             frame: name.frame.clone(),
@@ -52,7 +52,7 @@ pub fn accesses(profile: &Profile, uses: &Uses<'_>) -> Vec<Access> {
         }
     };
     let mut accesses: Vec<Access> = merged.into_values().map(describe).collect();
-    accesses.sort_by_key(|access| std::cmp::Reverse((access.weight, access.sightings)));
+    accesses.sort_by_key(|access| std::cmp::Reverse((access.weight, access.times_seen)));
     accesses
 }
 
@@ -73,7 +73,7 @@ pub fn line_row(profile: &Profile, lines: &Lines<'_>, judged: &JudgedLine<'_>) -
         latency_total_cycles: counts.latency,
         pmu_unverified: profile.input != Input::PerfData,
     });
-    let busiest = uses.iter().max_by_key(|(key, tally)| (kind_of(profile, key).is_some(), tally.sightings));
+    let busiest = uses.iter().max_by_key(|(key, tally)| (kind_of(profile, key).is_some(), tally.times_seen));
     LineRow {
         phys: line.phys,
         page_size: line.page_size,
@@ -99,7 +99,7 @@ pub fn row(profile: &Profile, lines: &Lines<'_>, line: &JudgedLine<'_>) -> Row {
 pub fn field_row(profile: &Profile, field: &Field<'_>) -> Row {
     let (name, verdict) = (field.name.clone(), field.verdict());
     let mut uses = field.uses.clone();
-    uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.sightings)));
+    uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.times_seen)));
     uses.truncate(MAX_ACCESSES_OF_FIELD);
     let (data, accesses) = (field.is_named.then(|| name.clone()), accesses(profile, &uses));
     let row = FieldRow { data, name, lines: field.lines.len(), verdict, accesses };

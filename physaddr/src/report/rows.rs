@@ -269,7 +269,8 @@ pub struct Access {
     pub size: Option<u8>,
     pub op: Option<&'static str>,
     pub samples: u64,
-    pub sightings: u64,
+    #[serde(rename = "sightings")]
+    pub times_seen: u64,
     pub weight: u64,
     #[serde(serialize_with = "as_text")]
     pub data: Option<Arc<DataName>>,

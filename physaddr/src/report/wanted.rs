@@ -39,7 +39,7 @@ fn hottest_first<'a>(profile: &Profile, uses: &'a mut Uses<'a>) -> Vec<Line<'a>>
         (own[0].0.line, own.iter().map(|(_, tally)| **tally).chain(dropped).sum(), own)
     };
     let mut lines: Vec<Line<'a>> = uses.chunk_by(|a, b| a.0.line == b.0.line).map(line).collect();
-    lines.sort_unstable_by_key(|(number, sum, _)| (std::cmp::Reverse((sum.weight, sum.sightings)), *number));
+    lines.sort_unstable_by_key(|(number, sum, _)| (std::cmp::Reverse((sum.weight, sum.times_seen)), *number));
     lines
 }
 

@@ -3,7 +3,7 @@
 pub mod ids;
 mod inodes;
 pub mod invoker;
-pub mod layout;
+pub mod maps;
 pub mod procfs;
 pub mod records;
 pub mod region;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustix::fs::makedev;
 
-use super::layout::{Extent, Reading};
+use super::maps::{Extent, Reading};
 use super::region::Region;
 use crate::machine::{Root, cgroups};
 use crate::model::address::{FileOffset, VirtAddr};

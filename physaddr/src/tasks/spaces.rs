@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::Ids;
 use super::inodes::{Holder, Inodes};
-use super::layout::{Layout, Move, Reading};
+use super::maps::{Maps, Move, Reading};
 use super::region::Region;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::ProcessId;
@@ -52,7 +52,7 @@ pub struct Space {
     pub lineage: u32,
     /// The first of the processes that have this one address space, if there are several.
     pub owner: Option<ProcessId>,
-    pub layout: Layout,
+    pub maps: Maps,
     pub thread_names: FxHashMap<u32, Arc<str>>,
     pub container: Option<Arc<str>>,
     pub pod: Option<Arc<str>>,
@@ -155,7 +155,7 @@ impl Spaces {
         let still_maps = |(pid, address): Holder| {
             let space =
                 self.by_pid.get(&pid).and_then(|history| history.last()).filter(|space| space.is_alive());
-            let held = space.and_then(|space| space.layout.region_at(address, u64::MAX));
+            let held = space.and_then(|space| space.maps.region_at(address, u64::MAX));
             held.is_some_and(|held| (held.region.device, held.region.inode) == (region.device, region.inode))
         };
         region.generation = self.inodes.generation(pid, region, still_maps);
@@ -176,10 +176,10 @@ impl Spaces {
         let (time_ns, has_lost_since) = (reading.time_ns, self.distrusted_ns > reading.time_ns);
         let space = self.latest(pid);
         space.read_ns = Some(time_ns);
-        space.layout.reconcile(reading, changed_after_ns);
+        space.maps.reconcile(reading, changed_after_ns);
         if has_lost_since {
             space.read_ns = None;
-            space.layout.doubt(time_ns);
+            space.maps.doubt(time_ns);
         }
     }
 
@@ -188,44 +188,44 @@ impl Spaces {
         for space in self.by_pid.get_mut(&pid).into_iter().flatten().rev().skip(1) {
             let time_ns = space.ended_ns.unwrap_or(0).max(self.distrusted_ns);
             space.read_ns.get_or_insert(time_ns);
-            if space.layout.is_doubted() {
-                space.layout.reconcile(Reading::empty(time_ns), time_ns);
+            if space.maps.is_doubted() {
+                space.maps.reconcile(Reading::empty(time_ns), time_ns);
             }
         }
     }
 
     /// How many more regions can be kept.
     pub fn room(&self) -> usize {
-        MAX_REGIONS.saturating_sub(self.by_pid.values().flatten().map(|space| space.layout.entries()).sum())
+        MAX_REGIONS.saturating_sub(self.by_pid.values().flatten().map(|space| space.maps.entries()).sum())
     }
 
-    /// The largest layouts give way. They must be read again before the next count is attributed.
+    /// The largest maps give way. They must be read again before the next count is attributed.
     pub fn make_room(&mut self) {
         if !self.can_read_again || self.unchecked_maps < MAPS_PER_CHECK {
             return;
         }
         self.unchecked_maps = 0;
-        let mut layouts: Vec<&mut Layout> =
-            self.by_pid.values_mut().flatten().map(|space| &mut space.layout).collect();
-        let mut entries: usize = layouts.iter().map(|layout| layout.entries()).sum();
-        layouts.sort_by_cached_key(|layout| layout.entries());
+        let mut all_maps: Vec<&mut Maps> =
+            self.by_pid.values_mut().flatten().map(|space| &mut space.maps).collect();
+        let mut entries: usize = all_maps.iter().map(|maps| maps.entries()).sum();
+        all_maps.sort_by_cached_key(|maps| maps.entries());
         while entries > MAX_REGIONS
-            && let Some(layout) = layouts.pop()
+            && let Some(maps) = all_maps.pop()
         {
-            entries = entries.saturating_sub(layout.entries());
-            layout.shed();
+            entries = entries.saturating_sub(maps.entries());
+            maps.shed();
         }
     }
 
     /// For the process, and for any others that have its address space.
-    fn change_layout(&mut self, pid: u32, change: impl Fn(&mut Layout)) {
+    fn change_maps(&mut self, pid: u32, change: impl Fn(&mut Maps)) {
         let space = self.latest(pid);
-        change(&mut space.layout);
+        change(&mut space.maps);
         let Some(owner) = space.owner else { return };
         for other in self.sharers.get(&owner).into_iter().flatten().filter(|other| **other != pid) {
             let latest = self.by_pid.get_mut(other).and_then(|history| history.last_mut());
             if let Some(space) = latest.filter(|space| space.owner == Some(owner)) {
-                change(&mut space.layout);
+                change(&mut space.maps);
             }
         }
     }
@@ -267,10 +267,10 @@ impl Spaces {
         let mut members: Vec<&mut Space> = self.by_pid.values_mut().flatten().filter(is_member).collect();
         members.sort_unstable_by_key(|space| space.id);
         let source = members.iter().find(|space| space.is_alive()).or(members.first());
-        let Some(layout) = source.map(|source| source.layout.clone()) else { return };
+        let Some(maps) = source.map(|source| source.maps.clone()) else { return };
         for space in &mut members {
             // Each has missed the others' records so far.
-            (space.owner, space.read_ns, space.layout) = (Some(owner), None, layout.clone());
+            (space.owner, space.read_ns, space.maps) = (Some(owner), None, maps.clone());
         }
         self.sharers.remove(&other);
         self.sharers.insert(owner, members.iter().map(|space| space.pid).collect());
@@ -299,11 +299,11 @@ impl Spaces {
             Change::Map(mut region) => {
                 self.admit(pid, &mut region);
                 let region = Rc::new(region);
-                self.change_layout(pid, |layout| layout.map(region.clone(), time_ns));
+                self.change_maps(pid, |maps| maps.map(region.clone(), time_ns));
                 self.unchecked_maps = self.unchecked_maps.saturating_add(1);
             }
-            Change::Unmap(addresses) => self.change_layout(pid, |layout| layout.unmap(&addresses, time_ns)),
-            Change::Move(moved) => self.change_layout(pid, |layout| layout.remap(&moved, time_ns)),
+            Change::Unmap(addresses) => self.change_maps(pid, |maps| maps.unmap(&addresses, time_ns)),
+            Change::Move(moved) => self.change_maps(pid, |maps| maps.remap(&moved, time_ns)),
             Change::Tables(tables) => self.note_tables(pid, time_ns, tables),
             Change::Name(name) => drop(space.thread_names.insert(tid, name)),
             Change::Exec(name) => {
@@ -319,7 +319,7 @@ impl Spaces {
                     return;
                 }
                 let child = Space {
-                    layout: space.layout.forked(),
+                    maps: space.maps.forked(),
                     heap_start: space.heap_start,
                     thread_names: name.into_iter().collect(),
                     ..inherited(space)
@@ -327,8 +327,8 @@ impl Spaces {
                 if let Some((_, held)) = &mut space.tables {
                     *held = *held.start()..=time_ns.max(*held.end());
                 }
-                // Its first change copies the layout that it shares.
-                self.unchecked_maps = self.unchecked_maps.saturating_add(child.layout.entries() as u32);
+                // Its first change copies the maps that it shares.
+                self.unchecked_maps = self.unchecked_maps.saturating_add(child.maps.entries() as u32);
                 self.begin(pid, time_ns, child);
             }
             Change::Exit if pid == tid => space.ended_ns = Some(time_ns),
@@ -341,7 +341,7 @@ impl Spaces {
     pub fn distrust(&mut self, gap: Range<u64>, exists: impl Fn(u32) -> bool) {
         // Also those that have ended, since threads can outlive their leader.
         for space in self.by_pid.values_mut().flatten() {
-            space.layout.doubt(gap.start);
+            space.maps.doubt(gap.start);
             space.read_ns = None;
             if space.is_alive() && exists(space.pid) {
                 space.thread_names.clear();
@@ -357,7 +357,7 @@ impl Spaces {
         let mut forgotten = Vec::new();
         self.by_pid.retain(|_, history| {
             history.retain_mut(|space| {
-                space.layout.forget_before(time_ns);
+                space.maps.forget_before(time_ns);
                 let is_old = |_: &u32, ended_ns: &mut u64| ended_ns.saturating_add(LINGER_NS) < time_ns;
                 for (tid, _) in space.ended_threads.extract_if(is_old) {
                     space.thread_names.remove(&tid);

@@ -38,7 +38,7 @@ pub fn evidence(
     }
     let weigh = |members: &[&Access]| {
         let weight = members.iter().map(|access| access.weight).fold(0, u64::saturating_add);
-        (weight, members.iter().map(|access| access.sightings).sum::<u64>())
+        (weight, members.iter().map(|access| access.times_seen).sum::<u64>())
     };
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, members)| std::cmp::Reverse(weigh(members)));

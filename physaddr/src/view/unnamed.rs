@@ -18,7 +18,7 @@ pub fn explain(profile: &Profile, lines: &Lines<'_>, query: &Query) -> Vec<Strin
     let (tables, mut text) = (&profile.tables, Vec::new());
     for (rank, line) in (1..).zip(query.chosen(lines).into_iter().take(shown)) {
         let mut uses = lines.uses_of(line).to_vec();
-        uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.sightings)));
+        uses.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.weight, tally.times_seen)));
         let has_name = uses.iter().any(|(key, _)| data_name(profile, key).is_some());
         let (Some((busiest, _)), false) = (uses.first(), has_name) else { continue };
         let place = Backing::around(profile, busiest, profile.line_size);

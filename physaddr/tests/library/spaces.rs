@@ -1,7 +1,7 @@
-//! Address spaces stay true when records are lost, and when there is no room for all of a layout.
+//! Address spaces stay true when records are lost, and when there is no room for all of a maps.
 
 use physaddr::model::address::VirtAddr;
-use physaddr::tasks::layout::{Extent, Layout, Reading};
+use physaddr::tasks::maps::{Extent, Maps, Reading};
 use physaddr::tasks::region::Region;
 use physaddr::tasks::spaces::{Change, MAX_REGIONS, Spaces, TaskEvent};
 
@@ -16,7 +16,7 @@ fn file(start: u64, generation: u64) -> Region {
 }
 
 fn generation(spaces: &mut Spaces, pid: u32, address: u64) -> u64 {
-    spaces.latest(pid).layout.region_at(VirtAddr(address), u64::MAX).unwrap().region.generation
+    spaces.latest(pid).maps.region_at(VirtAddr(address), u64::MAX).unwrap().region.generation
 }
 
 #[test]
@@ -44,10 +44,10 @@ fn a_loss_during_a_reading_leaves_the_code_and_the_doubt() {
         spaces.reconcile(1, Reading { regions, time_ns: 10, extent }, 0);
         let space = spaces.latest(1);
         assert!(
-            space.layout.region_at(VirtAddr(0x1000), 30).is_some()
-                && space.layout.region_at(VirtAddr(0x9000), 30).is_some()
+            space.maps.region_at(VirtAddr(0x1000), 30).is_some()
+                && space.maps.region_at(VirtAddr(0x9000), 30).is_some()
         );
-        assert!(space.layout.is_doubted() && space.read_ns.is_none());
+        assert!(space.maps.is_doubted() && space.read_ns.is_none());
     }
 }
 
@@ -58,22 +58,20 @@ fn a_process_whose_leader_has_exited_is_doubted_like_any_other() {
     apply(&mut spaces, 2, 1, Change::Exit);
     spaces.distrust(5..20, |_| true);
     spaces.reconcile(1, Reading::empty(30), 0);
-    let layout = &spaces.latest(1).layout;
-    assert!(
-        layout.region_at(VirtAddr(0x1000), 3).is_some() && layout.region_at(VirtAddr(0x1000), 10).is_none()
-    );
+    let maps = &spaces.latest(1).maps;
+    assert!(maps.region_at(VirtAddr(0x1000), 3).is_some() && maps.region_at(VirtAddr(0x1000), 10).is_none());
 }
 
 #[test]
 fn far_holes_do_not_reach_memory_that_a_partial_layout_lacks() {
-    let mut layout = Layout::default();
-    layout.shed();
+    let mut maps = Maps::default();
+    maps.shed();
     for index in 0..10_000 {
-        layout.unmap(&page(index << 13).addresses, index + 1);
+        maps.unmap(&page(index << 13).addresses, index + 1);
     }
-    assert_eq!(layout.generation_at(VirtAddr(4096), u64::MAX), 0);
-    assert_eq!(layout.generation_at(VirtAddr(9999 << 13), u64::MAX), 10_000);
-    assert!(layout.entries() < 1000);
+    assert_eq!(maps.generation_at(VirtAddr(4096), u64::MAX), 0);
+    assert_eq!(maps.generation_at(VirtAddr(9999 << 13), u64::MAX), 10_000);
+    assert!(maps.entries() < 1000);
 }
 
 #[test]
@@ -87,5 +85,5 @@ fn the_copies_that_children_make_count_against_the_limit() {
         apply(&mut spaces, 40_001, pid, Change::Map(page(4096)));
     }
     spaces.make_room();
-    assert!((1..=10).map(|pid| spaces.latest(pid).layout.entries()).sum::<usize>() <= MAX_REGIONS);
+    assert!((1..=10).map(|pid| spaces.latest(pid).maps.entries()).sum::<usize>() <= MAX_REGIONS);
 }

@@ -106,8 +106,8 @@ fn live_processes_keep_a_bounded_number_of_mappings() {
         }
         spaces.make_room();
     }
-    assert!((1..=10).map(|pid| spaces.latest(pid).layout.entries()).sum::<usize>() <= MAX_REGIONS);
-    assert!((1..=10).all(|pid| spaces.latest(pid).layout.region_at(VirtAddr(0), u64::MAX).is_some()));
+    assert!((1..=10).map(|pid| spaces.latest(pid).maps.entries()).sum::<usize>() <= MAX_REGIONS);
+    assert!((1..=10).all(|pid| spaces.latest(pid).maps.region_at(VirtAddr(0), u64::MAX).is_some()));
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub fn sample(address: u64, op: Op, evidence: Evidence) -> Sample {
     };
     Sample {
         samples: 1,
-        sightings: 1,
+        times_seen: 1,
         weight: 1,
         callee: SiteId(0),
         address: Address::Known(access),

@@ -117,14 +117,14 @@ impl<'a> Lines<'a> {
                 tally += dropped.folded;
             }
             let (reason, has_detail) =
-                (judgement.reason, !judgement.victims.is_empty() || judgement.confirmed.is_some());
+                (judgement.reason, !judgement.contested.is_empty() || judgement.confirmed.is_some());
             let (id, line, span, detail) =
                 (life.id, life.line, life.span.clone(), has_detail.then(|| Box::new(judgement)));
             JudgedLine { id, line, tally, rank: 0, span, verdict: Verdict::of(reason), reason, detail }
         };
         let mut judged: Vec<JudgedLine<'a>> = lives.iter().map(judge).collect();
         judged.sort_unstable_by_key(|judged| {
-            (Reverse((judged.tally.weight, judged.tally.sightings)), judged.span.start, judged.line.number)
+            (Reverse((judged.tally.weight, judged.tally.times_seen)), judged.span.start, judged.line.number)
         });
         let mut lines = Self { uses, judged, findings: Vec::new() };
         lines.findings = lines.gather_findings(profile);
@@ -185,7 +185,7 @@ impl<'a> Lines<'a> {
             leaders.insert(position, position);
             for (key, _) in self.uses_of(line) {
                 let bytes = bytes_of(key, profile.line_size);
-                if bytes.written && line.detail.as_ref().is_some_and(|detail| detail.has_victim(bytes)) {
+                if bytes.written && line.detail.as_ref().is_some_and(|detail| detail.is_contested(bytes)) {
                     let first: usize = *first_with_site.entry(key.site).or_insert(position);
                     let [a, b] = [first, position].map(|member| leader_of(&leaders, member));
                     leaders.insert(a.max(b), a.min(b));

@@ -28,7 +28,7 @@ fn is_contended(profile: &Profile, uses: &Uses<'_>) -> bool {
 
 /// A gap between the windows of a seldom sampled access is chance, so it is filled in.
 fn windows_in_use(tally: Tally) -> Windows {
-    let is_dense = tally.sightings as f64 >= MIN_EVENTS * f64::from(tally.windows.count());
+    let is_dense = tally.times_seen as f64 >= MIN_EVENTS * f64::from(tally.windows.count());
     if is_dense { tally.windows } else { tally.windows.without_gaps() }
 }
 
@@ -78,7 +78,7 @@ fn accesses<'a>(profile: &Profile, uses: &Uses<'a>) -> Vec<Life<'a>> {
         accesses.entry((code, key.virt, is_quiet(profile, &[*own]))).or_default().push(*own);
     }
     let mut accesses: Vec<Life<'a>> = accesses.into_values().collect();
-    accesses.sort_by_cached_key(|access| Reverse(total(access).sightings));
+    accesses.sort_by_cached_key(|access| Reverse(total(access).times_seen));
     accesses
 }
 
@@ -111,7 +111,7 @@ fn by_time<'a>(accesses: Vec<Life<'a>>) -> Vec<Life<'a>> {
         let nearest = lives.iter_mut().rev().max_by_key(|(life, _)| life.common(windows));
         match nearest {
             Some((life, members))
-                if tally.sightings < MIN_EVIDENCE
+                if tally.times_seen < MIN_EVIDENCE
                     || 2 * life.common(windows) > life.count().min(windows.count()) =>
             {
                 members.extend(access);

@@ -98,7 +98,7 @@ impl Fields {
         let mut fields = Self::default();
         for (key, tally) in uses.iter().filter(|(key, _)| key.size != 0 && key.op != Op::Unknown) {
             let threads = fields.threads.entry(bytes_of(key, profile.line_size)).or_default();
-            *threads.entry(profile.tables.threads[key.thread].tid).or_default() += tally.sightings;
+            *threads.entry(profile.tables.threads[key.thread].tid).or_default() += tally.times_seen;
         }
         let pairs: BTreeMap<(Bytes, Bytes), Meetings> =
             contact.pairs.iter().map(|(pair, own)| (*pair, *own)).collect();
@@ -228,7 +228,7 @@ pub fn weigh(profile: &Profile, pools: &Pools, line: LineNumber, uses: &Uses<'_>
     // HITM says that another core wrote the line, even if no sample caught it at that.
     let hitm: u64 = profile.cache_levels.get(&line).map_or(0, |levels| levels.hitm);
     let Some(contact) = profile.contacts.lines.get(&line) else {
-        return if hitm > 0 || total(uses).sightings < MIN_EVIDENCE {
+        return if hitm > 0 || total(uses).times_seen < MIN_EVIDENCE {
             Evidence::of(Reason::TooFewSamples)
         } else if uses.iter().any(|(key, _)| key.size == 0 || key.op == Op::Unknown) {
             Evidence::quiet(Reason::BytesUnknown)

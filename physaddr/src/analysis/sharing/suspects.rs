@@ -15,7 +15,7 @@ const MAX_ARMED_NS: u64 = 60_000_000;
 /// For the same reason, only this many lines are watched in each round.
 const MAX_SUSPECTS: usize = 4;
 /// A plain store seldom stalls where it stands, so a line is hot too if this many samples in 100 witnessed it.
-const MIN_HOT_PERCENT_OF_SIGHTINGS: u64 = 5;
+const MIN_PERCENT_SEEN_OF_HOT: u64 = 5;
 
 fn busiest_first<K: Ord>(counts: BTreeMap<K, u64>) -> Vec<K> {
     let mut counts: Vec<(K, u64)> = counts.into_iter().collect();
@@ -30,17 +30,17 @@ pub fn of(profile: &Profile) -> Vec<Suspect> {
         let is_settled = line.detail.as_ref().is_some_and(|detail| detail.confirmed == Some(true));
         let armed_ns = profile.handoffs.get(&line.line.number).map_or(0, |handoffs| handoffs.armed_ns);
         let is_hot = line.tally.weight as f64 / profile.totals.weight.max(1) as f64 >= MIN_SHARE
-            || line.tally.sightings * 100 >= profile.totals.samples() * MIN_HOT_PERCENT_OF_SIGHTINGS;
+            || line.tally.times_seen * 100 >= profile.totals.samples() * MIN_PERCENT_SEEN_OF_HOT;
         !is_settled && armed_ns < MAX_ARMED_NS && (is_hot || line.verdict.is_finding())
     };
     let describe = |line: &JudgedLine<'_>| {
         let mut words: BTreeMap<u64, u64> = (0..profile.line_size).step_by(8).map(|word| (word, 0)).collect();
         let (mut addresses, mut mappings) = (BTreeMap::new(), BTreeMap::new());
-        for (key, Tally { sightings, .. }) in
+        for (key, Tally { times_seen, .. }) in
             lines.uses_of(line).iter().filter(|(key, _)| !is_kernel(key.virt.0))
         {
-            *words.entry(key.virt.0 % profile.line_size / 8 * 8).or_default() += sightings;
-            *addresses.entry(key.virt.align_down(profile.line_size)).or_default() += sightings;
+            *words.entry(key.virt.0 % profile.line_size / 8 * 8).or_default() += times_seen;
+            *addresses.entry(key.virt.align_down(profile.line_size)).or_default() += times_seen;
             mappings.insert(key.virt.align_down(profile.line_size), key.mapping);
         }
         let addresses: Vec<_> =

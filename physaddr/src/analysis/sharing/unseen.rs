@@ -49,6 +49,6 @@ impl UnseenThreads {
         } else {
             in_reach.writes
         };
-        hidden >= MIN_EVIDENCE.max(total(uses).sightings / MIN_EVIDENCE)
+        hidden >= MIN_EVIDENCE.max(total(uses).times_seen / MIN_EVIDENCE)
     }
 }

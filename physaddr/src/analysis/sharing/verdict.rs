@@ -43,7 +43,7 @@ impl Verdict {
 pub struct Judgement {
     pub reason: Reason,
     /// The bytes that are, or may be, falsely shared.
-    pub victims: Vec<Bytes>,
+    pub contested: Vec<Bytes>,
     /// Whether watchpoints saw the line change hands as the verdict says. `None` if there were none.
     pub confirmed: Option<bool>,
     /// No sample shows who made the writes that the probes saw.
@@ -52,8 +52,8 @@ pub struct Judgement {
 
 impl Judgement {
     /// A read of contested bytes counts as well as the writes to them.
-    pub fn has_victim(&self, bytes: Bytes) -> bool {
-        self.victims.contains(&bytes) || self.victims.contains(&Bytes { written: true, ..bytes })
+    pub fn is_contested(&self, bytes: Bytes) -> bool {
+        self.contested.contains(&bytes) || self.contested.contains(&Bytes { written: true, ..bytes })
     }
 }
 
@@ -85,19 +85,19 @@ pub fn judge(
         evidence.reason
     };
 
-    let mut victims: Vec<Bytes> = evidence.contested;
+    let mut contested: Vec<Bytes> = evidence.contested;
     if reason == Reason::DisjointHandoffs {
-        victims.extend(uses.iter().map(|(key, _)| bytes_of(key, profile.line_size)));
-        victims.retain(|bytes| bytes.size != 0);
+        contested.extend(uses.iter().map(|(key, _)| bytes_of(key, profile.line_size)));
+        contested.retain(|bytes| bytes.size != 0);
     }
-    victims.sort_unstable();
-    victims.dedup();
+    contested.sort_unstable();
+    contested.dedup();
     let confirmed = handoffs.map(|handoffs| match Verdict::of(reason) {
         Verdict::FalseSharing | Verdict::Mixed => is_frequent(handoffs, handoffs.disjoint),
         Verdict::TrueSharing => is_frequent(handoffs, handoffs.disjoint + handoffs.overlapping),
         _ => false,
     });
-    Judgement { reason, victims, confirmed, has_unseen_writer: evidence.has_unseen_writer }
+    Judgement { reason, contested, confirmed, has_unseen_writer: evidence.has_unseen_writer }
 }
 
 fn is_frequent(handoffs: &Handoffs, count: u64) -> bool {
@@ -118,8 +118,8 @@ fn reason_from_watchpoints(handoffs: &Handoffs) -> Option<Reason> {
 /// The memory limit drops a use's probes with it, so a verdict needs most of the line's observations to be newer.
 fn has_lost_its_evidence(profile: &Profile, line: LineNumber, uses: &Uses<'_>) -> bool {
     let Some(dropped) = profile.dropped_uses.get(&line) else { return false };
-    let newer = total(uses).sightings.saturating_sub(dropped.kept_sightings);
-    newer <= dropped.folded.sightings + dropped.kept_sightings
+    let newer = total(uses).times_seen.saturating_sub(dropped.kept_times_seen);
+    newer <= dropped.folded.times_seen + dropped.kept_times_seen
 }
 
 /// Whether the samples show only one thread, or only reads.
@@ -137,7 +137,7 @@ fn private_or_read_only(
     let reason = if has_one_thread(profile, uses) { Reason::OneThread } else { Reason::NoWriteSeen };
     if profile.run.source == Source::Watch {
         Reason::WatchedBytesOnly
-    } else if total(uses).sightings < MIN_EVIDENCE {
+    } else if total(uses).times_seen < MIN_EVIDENCE {
         Reason::TooFewSamples
     } else if !profile.filter.pids.is_empty() || !profile.filter.cpus.is_empty() {
         Reason::Filtered

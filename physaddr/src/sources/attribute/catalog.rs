@@ -84,12 +84,12 @@ impl Catalog {
 
     pub(super) fn thread(&mut self, space: &mut Space, defined: &mut Defined, tid: u32) -> ThreadId {
         let comm = self.name_of(space, tid);
-        if defined.allocator_searched_ns != Some(space.layout.code_changed_ns) {
-            let libraries = space.layout.code().take(MAX_SEARCHED_LIBRARIES);
+        if defined.allocator_searched_ns != Some(space.maps.code_changed_ns) {
+            let libraries = space.maps.code().take(MAX_SEARCHED_LIBRARIES);
             let names: Vec<&str> =
                 libraries.filter_map(|code| code.region.path().file_name()?.to_str()).collect();
             defined.allocator = detect_allocator(&names);
-            defined.allocator_searched_ns = Some(space.layout.code_changed_ns);
+            defined.allocator_searched_ns = Some(space.maps.code_changed_ns);
         }
         let (known, allocator) = (defined.threads.get(&tid), defined.allocator);
         let is_same_process = (defined.process.as_ref()).is_some_and(|process| {
@@ -125,7 +125,7 @@ impl Catalog {
         ip: VirtAddr,
         context: Context<'_>,
     ) -> SiteId {
-        let changed_ns = space.layout.code_changed_ns;
+        let changed_ns = space.maps.code_changed_ns;
         if defined.code_changed_ns != changed_ns || defined.sites.len() > MAX_CACHED_SITES {
             defined.sites.clear();
             defined.code_changed_ns = changed_ns;
@@ -246,7 +246,7 @@ impl Catalog {
         if ip.is_kernel() {
             return Some(Location { binary: self.binaries.kernel().id, address: ip });
         }
-        let placed = space.layout.region_at(ip, time_ns).filter(|placed| placed.region.executable)?;
+        let placed = space.maps.region_at(ip, time_ns).filter(|placed| placed.region.executable)?;
         let region = &placed.region;
         // Some JITs write through one mapping of a memfd and run from another.
         if (!region.has_file() && !region.name.starts_with(b"[v"))
@@ -272,9 +272,9 @@ impl Catalog {
         if virt.is_kernel() {
             return self.kernel_mapping(KernelPart::Other);
         }
-        let Some(Placed { region, .. }) = space.layout.region_at(virt, time_ns) else { return MappingId(0) };
+        let Some(Placed { region, .. }) = space.maps.region_at(virt, time_ns) else { return MappingId(0) };
         // A shared mapping is known by its file.
-        let generation = if region.shared { 0 } else { space.layout.generation_at(virt, time_ns) };
+        let generation = if region.shared { 0 } else { space.maps.generation_at(virt, time_ns) };
         let key = (generation, Rc::as_ptr(region).addr());
         if let Some((_, id)) = defined.regions.get(&key) {
             return *id;
@@ -332,7 +332,7 @@ impl Catalog {
             let is_same_file = code.region.path() == data.path() && code.region.inode == data.inode;
             code.region.has_file() && if data.has_file() { is_same_file } else { code.end <= virt }
         };
-        let near = space.layout.code_near(virt, time_ns).filter(is_its_code);
+        let near = space.maps.code_near(virt, time_ns).filter(is_its_code);
         let code = near.min_by_key(|code| (code.end.0.abs_diff(virt.0), std::cmp::Reverse(code.since_ns)))?;
         let opened = self.binaries.of_region(space, code);
         let (bias, span) = (opened.bias(code)?, opened.segments.as_ref()?.span());

@@ -13,7 +13,7 @@ use crate::model::chunk::ProcessId;
 use crate::sources::attribute::Attributor;
 use crate::sys::target_files::FileRoot;
 use crate::sys::{monotonic_ns, thread_time_ns};
-use crate::tasks::layout::Reading;
+use crate::tasks::maps::Reading;
 use crate::tasks::procfs::{self, Wanted};
 use crate::tasks::spaces::Space;
 
@@ -93,19 +93,19 @@ impl Tracker {
         for (&Key { pid, .. }, time_ns, address) in samples {
             let space = spaces.at(pid, time_ns);
             let age = space.read_ns.map_or(u64::MAX, |read_ns| now.saturating_sub(read_ns));
-            if space.has_ended_since(time_ns) && space.read_ns.is_some() && !space.layout.is_doubted() {
+            if space.has_ended_since(time_ns) && space.read_ns.is_some() && !space.maps.is_doubted() {
                 continue;
             }
             let is_user = address != VirtAddr(0) && !address.is_kernel();
             let retry_ns =
-                (space.read_cost_ns * RETRY_PER_COST).max(if space.layout.is_partial { 0 } else { RETRY_NS });
+                (space.read_cost_ns * RETRY_PER_COST).max(if space.maps.is_partial { 0 } else { RETRY_NS });
             if age == u64::MAX
-                || (age >= retry_ns && is_user && space.layout.region_at(address, time_ns).is_none())
+                || (age >= retry_ns && is_user && space.maps.region_at(address, time_ns).is_none())
             {
                 let (urgency, addresses) = due.entry(pid).or_default();
                 *urgency = u64::MAX;
                 addresses.extend(is_user.then_some(address));
-            } else if age >= REVIEW_NS.max(space.read_cost_ns * REVIEW_PER_COST) && !space.layout.is_partial {
+            } else if age >= REVIEW_NS.max(space.read_cost_ns * REVIEW_PER_COST) && !space.maps.is_partial {
                 due.entry(pid).or_insert((age, Vec::new()));
             }
         }
@@ -141,10 +141,10 @@ impl Tracker {
     fn read(&mut self, pid: u32, mut addresses: Vec<VirtAddr>, room: &mut usize) -> Reading {
         let (time_ns, started_ns) = (monotonic_ns(), thread_time_ns());
         let space = self.attributor.spaces.latest(pid);
-        let (known, is_first) = (space.layout.entries(), space.read_ns.is_none());
+        let (known, is_first) = (space.maps.entries(), space.read_ns.is_none());
         addresses.sort_unstable();
-        let is_addresses_only = space.layout.is_partial && !is_first && !space.layout.is_doubted();
-        let max_others = if space.layout.is_partial { 0 } else { *room + known };
+        let is_addresses_only = space.maps.is_partial && !is_first && !space.maps.is_doubted();
+        let max_others = if space.maps.is_partial { 0 } else { *room + known };
         let reading = procfs::regions(pid, Wanted { addresses: &addresses, max_others, is_addresses_only });
         space.read_cost_ns = thread_time_ns() - started_ns;
         if reading.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) && !procfs::exists(pid) {

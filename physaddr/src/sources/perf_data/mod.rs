@@ -329,7 +329,7 @@ impl Reader {
         let level = CacheLevel { data_src: sample.data_src, latency: sample.latency.into() };
         let kind = Kind::Sample(event::Sample {
             samples: 1,
-            sightings: 1,
+            times_seen: 1,
             weight: sample.period,
             callee: SiteId(0),
             address: Address::new(skip, access),

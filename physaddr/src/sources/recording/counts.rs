@@ -30,9 +30,9 @@ pub fn pack_counts(events: &[Event]) -> Vec<u8> {
 
 /// The format stores every kind in a sample's fields.
 fn as_sample(kind: Kind) -> ([u8; 2], Sample) {
-    let sample = |samples: u32, sightings: u32, weight: u64, address: Address, evidence: Evidence| Sample {
+    let sample = |samples: u32, times_seen: u32, weight: u64, address: Address, evidence: Evidence| Sample {
         samples,
-        sightings,
+        times_seen,
         weight,
         callee: SiteId(0),
         address,
@@ -54,7 +54,7 @@ fn as_sample(kind: Kind) -> ([u8; 2], Sample) {
 }
 
 fn put_count(out: &mut Vec<u8>, event: &Event) {
-    let (kind, Sample { samples, sightings, weight, callee, address, evidence }) = as_sample(event.kind);
+    let (kind, Sample { samples, times_seen, weight, callee, address, evidence }) = as_sample(event.kind);
     let (level, handoffs) = (evidence.level().unwrap_or_default(), evidence.handoffs().unwrap_or_default());
     let (virt, phys, page_size, [mapping, object, allocation]) = match address {
         Address::Known(own) | Address::Successor(_, own) => {
@@ -67,7 +67,7 @@ fn put_count(out: &mut Vec<u8>, event: &Event) {
         out.put_u64_le(word);
     }
     for number in
-        [event.thread.0, event.site.0, mapping, samples, sightings, handoffs.disjoint, handoffs.overlapping]
+        [event.thread.0, event.site.0, mapping, samples, times_seen, handoffs.disjoint, handoffs.overlapping]
     {
         out.put_u32_le(number);
     }
@@ -88,7 +88,7 @@ pub fn get_count(mut bytes: &[u8], source: Source) -> Event {
     [count.weight, count.latency, count.key.data_src] = std::array::from_fn(|_| bytes.get_u64_le());
     let slots: Option<u128> = is_version_1.then(|| bytes.get_u128_le());
     let [thread, site, mapping] = std::array::from_fn(|_| bytes.get_u32_le());
-    [count.samples, count.sightings, count.disjoint_handoffs, count.overlapping_handoffs] =
+    [count.samples, count.times_seen, count.disjoint_handoffs, count.overlapping_handoffs] =
         std::array::from_fn(|_| bytes.get_u32_le());
     let cpu = bytes.get_u16_le();
     let [page_shift, size, op, skip, kind @ ..]: [u8; 6] = std::array::from_fn(|_| bytes.get_u8());

@@ -72,7 +72,7 @@ pub struct Access<'a> {
 impl Access<'_> {
     /// A plain store seldom stalls where it stands, so a write counts every time that it was seen.
     pub fn samples(&self) -> f64 {
-        (if self.op == Op::Read { self.tally.placed().samples } else { self.tally.sightings }) as f64
+        (if self.op == Op::Read { self.tally.placed().samples } else { self.tally.times_seen }) as f64
     }
 
     /// An atomic update is taken for a lock's unless its code shows that it counts.
@@ -135,9 +135,9 @@ impl<'a> Fields<'a> {
             self.all.push(Field { offset, size, mask, array: position, ..Field::default() });
         }
         let (field, tid) = (&mut self.all[position], profile.tables.threads[key.thread].tid);
-        *field.users.entry(tid).or_default() += tally.sightings as f64;
+        *field.users.entry(tid).or_default() += tally.times_seen as f64;
         if written {
-            *field.writers.entry(tid).or_default() += tally.sightings as f64;
+            *field.writers.entry(tid).or_default() += tally.times_seen as f64;
             field.written_in |= tally.windows;
         }
         field.is_atomic |= key.op == Op::Atomic;

@@ -18,7 +18,7 @@ pub fn is_shown(profile: &Profile, uses: &Uses<'_>) -> bool {
     let (Source::Timer, Some(period_ns)) = (profile.run.source, profile.run.timer_period_ns) else {
         return false;
     };
-    let busy = uses.iter().map(|(_, tally)| **tally).filter(|tally| tally.sightings >= MIN_EVIDENCE);
+    let busy = uses.iter().map(|(_, tally)| **tally).filter(|tally| tally.times_seen >= MIN_EVIDENCE);
     let windows = busy.sum::<Tally>().windows;
     let ticks = profile.window_scale.time_in(windows) as f64 / period_ns as f64;
     // A sample probes one line at most, so one CPU gives at most one probe for each tick.

@@ -20,7 +20,7 @@ struct Pool {
     /// For each line, the rate of writes to other bytes times how long the line was in use.
     rate_ns: f64,
     span_ns: Option<(u64, u64)>,
-    sightings: f64,
+    times_seen: f64,
     /// Of the observations on lines that were seen several times: all, and those that show no lock or second writer.
     judged: f64,
     exclusive: f64,
@@ -50,15 +50,15 @@ impl Pool {
     fn add(&mut self, line: &Line, fields: &Fields<'_>, site: SiteId, is_well_seen: bool) {
         let (mut probes, mut other, mut is_contested) = (0.0, 0.0, false);
         for access in fields.accesses.iter().filter(|access| access.site == site) {
-            let sightings = access.tally.sightings as f64;
+            let times_seen = access.tally.times_seen as f64;
             probes += f64::from(access.tally.probes);
             other += access.changes.other as f64;
             is_contested |= rivals(fields, access).next().is_some();
             self.own += access.changes.own as f64;
-            self.sightings += sightings;
+            self.times_seen += times_seen;
             if is_well_seen {
-                self.judged += sightings;
-                self.exclusive += if is_exclusive(fields, access) { sightings } else { 0.0 };
+                self.judged += times_seen;
+                self.exclusive += if is_exclusive(fields, access) { times_seen } else { 0.0 };
             }
         }
         let (first_ns, last_ns) = self.span_ns.unwrap_or((line.first_ns, line.seen_ns));
@@ -75,7 +75,7 @@ impl Pool {
             && self.exclusive > MIN_AGREEMENT * self.judged
             // As many of its lines are being written at any moment as one line would need by itself.
             && self.rate_ns >= MIN_FALSE_RATE * last_ns.saturating_sub(first_ns).max(1) as f64
-            && self.sightings >= MIN_SHARE * self.process_samples
+            && self.times_seen >= MIN_SHARE * self.process_samples
     }
 }
 
@@ -94,7 +94,7 @@ impl Pools {
         for (line, uses) in
             lines.filter(|(_, uses)| uses.iter().any(|(key, _)| writes.contains_key(&key.site)))
         {
-            let is_well_seen = total(uses).sightings as f64 >= MIN_EVENTS;
+            let is_well_seen = total(uses).times_seen as f64 >= MIN_EVENTS;
             for fields in Fields::of(profile, uses) {
                 let sites: FxHashSet<SiteId> = fields.accesses.iter().map(|access| access.site).collect();
                 for site in sites.into_iter().filter(|site| writes.contains_key(site)) {

@@ -75,11 +75,11 @@ impl Allocations {
         }
         for pid in pids.filter(|pid| *pid != 0) {
             let space = &*spaces.latest(pid);
-            let version = (pid, space.layout.code_changed_ns);
+            let version = (pid, space.maps.code_changed_ns);
             if !space.is_alive() || self.searched.insert(space.id, version) == Some(version) {
                 continue;
             }
-            for placed in space.layout.code().filter(|placed| placed.region.has_file()) {
+            for placed in space.maps.code().filter(|placed| placed.region.has_file()) {
                 let opened = catalog.binaries.of_region(space, placed);
                 let search = match &opened.files.elf {
                     Some(file) => self.probes.add(pid, file, opened.files.device, &mut catalog.binaries)?,

@@ -61,9 +61,9 @@ impl Kernel {
     ) {
         let starts = self.cpus.iter().map(|cpu| programs.cpu_state(*cpu).variables);
         let variables: Vec<u64> = starts.filter(|start| *start != 0).collect();
-        let mut sightings = FxHashMap::<VirtAddr, u32>::default();
+        let mut times_seen = FxHashMap::<VirtAddr, u32>::default();
         for (count, access) in accesses.iter() {
-            *sightings.entry(access.virt).or_default() += count.sightings;
+            *times_seen.entry(access.virt).or_default() += count.times_seen;
         }
         let mut pipes = FxHashMap::<u32, Vec<u64>>::default();
         for (count, access) in accesses {
@@ -74,7 +74,7 @@ impl Kernel {
                 Some(KernelObject::PerCpu { offset })
             } else if part == KernelPart::Image {
                 Some(KernelObject::Global(virt))
-            } else if part == KernelPart::DirectMap && sightings[&virt] > 1 {
+            } else if part == KernelPart::DirectMap && times_seen[&virt] > 1 {
                 // The slab is read a window after the sample, so only data that is in steady use is looked up.
                 credit.spend(|| self.slab_object(virt.0, count.key.pid, &mut pipes, programs)).flatten()
             } else {

@@ -65,7 +65,7 @@ impl ProcessNames {
         }
         let mut known = crate::runtime::ALL.iter().filter_map(|runtime| runtime.live_names.as_ref());
         let (names, placed) = known.find_map(|names| {
-            Some((names, space.layout.code().find(|placed| placed.region.path().ends_with(names.library))?))
+            Some((names, space.maps.code().find(|placed| placed.region.path().ends_with(names.library))?))
         })?;
         let age_ns = count.first_ns.saturating_sub(placed.since_ns);
         self.retry_ns = count.first_ns + (age_ns / 2).clamp(MIN_RETRY_NS, MAX_RETRY_NS);

@@ -88,9 +88,9 @@ impl Unwinder {
     }
 
     fn code_at(&mut self, ip: VirtAddr, time_ns: u64, space: &Space, catalog: &mut Catalog) -> Option<Code> {
-        let key = (space.id, space.layout.code_changed_ns, ip);
+        let key = (space.id, space.maps.code_changed_ns, ip);
         // Another library may have had the address before the change.
-        let is_current = time_ns >= space.layout.code_changed_ns;
+        let is_current = time_ns >= space.maps.code_changed_ns;
         if is_current && let Some(known) = self.by_process.get(&key) {
             return Some(*known);
         }

@@ -48,7 +48,7 @@ pub enum Extent {
 }
 
 #[derive(Clone, Default)]
-pub struct Layout {
+pub struct Maps {
     regions: Timeline<Rc<Region>>,
     /// The executable ones again, since they are few.
     code: Timeline<Rc<Region>>,
@@ -63,7 +63,7 @@ pub struct Layout {
     pub is_partial: bool,
 }
 
-impl Layout {
+impl Maps {
     pub fn forked(&self) -> Self {
         let (regions, code, holes) = (self.regions.forked(), self.code.forked(), self.holes.forked());
         Self { regions, code, holes, ..*self }
@@ -130,7 +130,7 @@ impl Layout {
         self.clear(addresses, time_ns);
         self.holes.insert(addresses, (), time_ns);
         if self.holes.current().len() > MIN_HOLES_TO_JOIN.max(2 * self.joined_holes) {
-            // A partial layout cannot say where nothing is mapped.
+            // Partial maps cannot say where nothing is mapped.
             if self.is_partial { self.forget_older_holes() } else { self.join_holes() }
         }
     }
