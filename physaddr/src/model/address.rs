@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 macro_rules! hex_number {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+        #[display("{_0:#x}")]
         pub struct $name(pub u64);
 
         impl $name {
@@ -44,12 +45,6 @@ macro_rules! hex_number {
 
             fn sub(self, other: Self) -> u64 {
                 self.0.wrapping_sub(other.0)
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(out, "{:#x}", self.0)
             }
         }
 

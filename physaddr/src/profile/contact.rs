@@ -6,17 +6,10 @@ use rustc_hash::FxHashMap;
 use super::line::{Bytes, LineNumber};
 
 /// How often two uses fell in one time slot on different CPUs, and how often chance predicts.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::AddAssign)]
 pub struct Meetings {
     pub observed: f64,
     pub expected: f64,
-}
-
-impl std::ops::AddAssign for Meetings {
-    fn add_assign(&mut self, other: Self) {
-        self.observed += other.observed;
-        self.expected += other.expected;
-    }
 }
 
 #[derive(Clone, Debug, Default)]

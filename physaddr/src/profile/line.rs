@@ -5,7 +5,6 @@ use std::ops::AddAssign;
 
 use physaddr_common::abi::Op;
 use physaddr_common::data_src::{DataSrc, Level};
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::coverage::Time;
@@ -99,6 +98,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// For an access that is charged with no time.
+    pub fn seen(times_seen: u64) -> Self {
+        Self { times_seen, ..Self::default() }
+    }
+
     /// The samples, plus `preceding`. An instruction's next access is nearly always in the same mapping, so views of
     /// placement count both.
     pub fn placed(&self) -> Time {
@@ -183,19 +187,12 @@ pub struct Line {
 }
 
 /// What a line lost when it had more uses than the memory limit has room for. It keeps its busiest use.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
 pub struct DroppedUses {
     /// The sum of the dropped uses, which are among the folded uses too.
     pub folded: Tally,
     /// How often the kept use had been seen by then.
     pub kept_times_seen: u64,
-}
-
-impl AddAssign for DroppedUses {
-    fn add_assign(&mut self, other: Self) {
-        self.folded += other.folded;
-        self.kept_times_seen += other.kept_times_seen;
-    }
 }
 
 /// Where a line's loads were served from, and their latency. Only a PMU can say.
@@ -211,10 +208,9 @@ pub struct CacheLevelCounts {
 impl AddAssign for CacheLevelCounts {
     fn add_assign(&mut self, other: Self) {
         self.hitm += other.hitm;
-        other
-            .levels
-            .into_iter()
-            .for_each(|(level, samples)| *self.levels.entry(level).or_default() += samples);
+        for (level, samples) in other.levels {
+            *self.levels.entry(level).or_default() += samples;
+        }
         self.latency = self.latency.saturating_add(other.latency);
         self.timed += other.timed;
     }

@@ -30,7 +30,7 @@ use self::line::{
 use self::windows::WindowScale;
 use crate::model::address::{PhysAddr, VirtAddr};
 use crate::model::chunk::{Chunk, CommandRun, MappingId, ProcessId, Retired, Warning};
-use crate::model::event::{Access, Address, CacheLevel, Event, Evidence, Kind, Sample};
+use crate::model::event::{Access, Address, Event, Evidence, Kind, Sample};
 use crate::model::facts::{Input, Run, Source};
 use crate::model::tables::Tables;
 
@@ -159,14 +159,9 @@ impl Profile {
         self.note_parallelism(chunk);
         self.unite_if_due(chunk.events.len(), chunk.is_last);
         for watched in &chunk.watched {
-            let id = self.identify(
-                self.tables.mappings[watched.mapping].process,
-                watched.mapping,
-                watched.virt,
-                Some(watched.phys),
-            );
-            if let Some(line) = self.lines.get(self.aliases.get(&id).unwrap_or(&id)) {
-                let handoffs = self.handoffs.entry(line.number).or_default();
+            let process = self.tables.mappings[watched.mapping].process;
+            if let Some(line) = self.known_line(process, watched.mapping, watched.virt, Some(watched.phys)) {
+                let handoffs = self.handoffs.entry(line).or_default();
                 handoffs.armed_ns = handoffs.armed_ns.saturating_add(watched.armed_ns);
             }
         }
@@ -246,23 +241,22 @@ impl Profile {
         match &event.kind {
             Kind::Sample(sample) => self.add_sample(event, sample),
             Kind::TimerBeside(sample) => self.add_to_lines(event, sample, Tally::default()),
+            // It says where a line of the timer's was served from, and changes nothing else, since it may be wrong.
             Kind::PmuBeside { access, samples, level, .. } => {
-                self.add_pmu_beside(event, access, *level, *samples)
+                let process = self.tables.threads[event.thread].process;
+                if let Some(line) = self.known_line(process, access.mapping, access.virt, access.phys) {
+                    self.cache_levels.entry(line).or_default().add(*level, (*samples).into());
+                }
             }
             Kind::Confirmation { address, hits, handoffs } => {
                 if let Some(access) = address.access() {
-                    let tally = Tally { times_seen: (*hits).into(), ..Tally::default() };
+                    let tally = Tally::seen((*hits).into());
                     self.add_access(event, &self.within_line(access), tally, &Evidence::Handoffs(*handoffs));
                 }
             }
             Kind::Wait { access, waits, total_ns } => {
                 // The kernel reads the word before it sleeps, so a wait counts as seeing it.
-                let key = self.add_access(
-                    event,
-                    access,
-                    Tally { times_seen: 1, ..Tally::default() },
-                    &Evidence::None,
-                );
+                let key = self.add_access(event, access, Tally::seen(1), &Evidence::None);
                 *self.waits.entry(key).or_default() += Time { samples: (*waits).into(), weight: *total_ns };
             }
         }
@@ -306,12 +300,7 @@ impl Profile {
             // The probes read only the first line.
             let evidence =
                 if sample.evidence.probes().is_some() { &Evidence::None } else { &sample.evidence };
-            self.add_access(
-                event,
-                &rest,
-                Tally { times_seen: tally.times_seen, ..Tally::default() },
-                evidence,
-            );
+            self.add_access(event, &rest, Tally::seen(tally.times_seen), evidence);
         }
     }
 
@@ -321,17 +310,15 @@ impl Profile {
         Access { size: u64::from(access.size).min(room) as u8, ..*access }
     }
 
-    /// A PMU beside the timer says where a line of the timer's was served from. It changes nothing else, since it may be wrong.
-    fn add_pmu_beside(&mut self, event: &Event, access: &Access, level: CacheLevel, samples: u32) {
-        let id = self.identify(
-            self.tables.threads[event.thread].process,
-            access.mapping,
-            access.virt,
-            access.phys,
-        );
-        if let Some(line) = self.lines.get(self.aliases.get(&id).unwrap_or(&id)) {
-            self.cache_levels.entry(line.number).or_default().add(level, samples.into());
-        }
+    fn known_line(
+        &mut self,
+        process: ProcessId,
+        mapping: MappingId,
+        virt: VirtAddr,
+        phys: Option<PhysAddr>,
+    ) -> Option<LineNumber> {
+        let id = self.identify(process, mapping, virt, phys);
+        Some(self.lines.get(self.aliases.get(&id).unwrap_or(&id))?.number)
     }
 
     fn add_access(&mut self, event: &Event, access: &Access, tally: Tally, evidence: &Evidence) -> Use {

@@ -1,7 +1,7 @@
 //! When in the run something was seen. A set has 64 places, so in a long run each place stands for several windows.
 
 /// A set of a profile's windows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::BitOrAssign)]
 pub struct Windows(u64);
 
 impl Windows {
@@ -27,12 +27,6 @@ impl Windows {
     /// The same set after each two places have become one.
     fn halved(self) -> Self {
         Self((0..32).filter(|place| self.0 >> (2 * place) & 3 != 0).map(|place| 1 << place).sum())
-    }
-}
-
-impl std::ops::BitOrAssign for Windows {
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
     }
 }
 

@@ -2,22 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Deref;
 use std::sync::Once;
 
 use bytes::Bytes;
 
 /// Bytes that gimli's readers can share.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, derive_more::Deref)]
+#[deref(forward)]
 pub struct StableBytes(pub Bytes);
-
-impl Deref for StableBytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
 
 // SAFETY: moving a `Bytes` does not move what it points at.
 unsafe impl gimli::StableDeref for StableBytes {}

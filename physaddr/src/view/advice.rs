@@ -109,7 +109,7 @@ pub fn for_line(advice: &LineAdvice) -> Option<String> {
             "Threads use the same bytes, so padding will not help. Split the data by thread, or update it less often."
         }
         Reason::TakeTurns => {
-            "No sharing was seen: the threads take turns on this line, or each waits for the other."
+            "Other CPUs seldom wrote the line while it was in use: the threads take turns, or each waits for the other."
         }
         Reason::WatchedBytesOnly => "Only the watched bytes were seen. physaddr top judges the whole line.",
         Reason::NeverTwoCpus => {

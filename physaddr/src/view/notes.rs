@@ -55,7 +55,7 @@ pub fn no_diagnosis(report: &Report<impl Rows>) -> String {
             format!("No diagnosis: no cache misses stand out. Sharing could not have shown: {}.", doubt(own))
         }
         Some(own) => format!("No diagnosis: {}.", doubt(own)),
-        None => "No diagnosis: no false sharing, lock, counter or cache misses stand out.".into(),
+        None => "No diagnosis: no false or true sharing, lock, counter or cache misses stand out.".into(),
     }
 }
 

@@ -194,9 +194,10 @@ impl<'a, 'b> Candidates<'a, 'b> {
     /// Words that several threads write, each with their number. A line's lock or counter explains its other words too.
     pub fn stores(&self) -> Vec<(Hotspot, usize)> {
         let is_explained = |(key, _): &(&Use, &Tally)| self.in_locks.contains(key) || self.is_counting(key);
-        let lines = self.chosen.iter().filter(|line| {
-            line.verdict == Verdict::TrueSharing && !self.lines.uses_of(line).iter().any(is_explained)
-        });
+        let lines = self
+            .chosen
+            .iter()
+            .filter(|line| is_truly_shared(line) && !self.lines.uses_of(line).iter().any(is_explained));
         let writers =
             |uses: &Uses<'_>| thread_count(self.profile, uses.iter().filter(|(key, _)| key.op != Op::Read));
         let words = self.words(lines, |uses| writers(uses) > 1);

@@ -24,14 +24,9 @@ thread_local! {
 }
 
 /// A file descriptor that can be part of a message.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::From)]
+#[from(OwnedFd)]
 pub struct Descriptor(Arc<OwnedFd>);
-
-impl From<OwnedFd> for Descriptor {
-    fn from(owned: OwnedFd) -> Self {
-        Self(owned.into())
-    }
-}
 
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
