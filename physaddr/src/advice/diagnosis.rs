@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::layout::Proposal;
-use super::line::LineAdvice;
+use super::line::{LineAdvice, Separation};
 use super::owner::{Owner, owner_of};
 use super::struct_change::StructChange;
 use crate::analysis::diagnoses::hotspot::Hotspot;
@@ -28,9 +28,8 @@ pub enum Fix {
     EnableContended,
     /// An earlier diagnosis has the struct's layout.
     SeeEarlierLayout,
-    /// The share of false sharing is not its cost, so the gain of padding, or of another fix, has to be measured.
+    /// The share of false sharing is not its cost, so the gain of padding has to be measured.
     MeasurePadding,
-    MeasureFix,
     DoNotPad,
     FewerSystemCalls,
     /// These three have the function to change, if that is known.
@@ -81,7 +80,11 @@ fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, new: Option<&NewSt
         Evidence::FalseSharing => {
             let Some(line) = hotspot.hottest_line(lines) else { return fixes };
             let advice = LineAdvice::of(profile, line, lines.uses_of(line));
-            let last: Fix = if advice.can_pad() { Fix::MeasurePadding } else { Fix::MeasureFix };
+            match advice.separation {
+                Some(Separation::Impossible(Owner::Kernel)) => return vec![Fix::FewerSystemCalls],
+                Some(Separation::Impossible(_)) => return vec![Fix::RunLessOften(function)],
+                _ => {}
+            }
             fixes.push(Fix::Separate(advice));
             let is_global = |key: &Use| profile.tables.mappings[key.mapping].image.is_some();
             match new.and_then(|new| new.proposal.as_ref()).map(|proposal| proposal.layout.language) {
@@ -89,7 +92,7 @@ fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, new: Option<&NewSt
                 Some(Language::Java) => fixes.push(Fix::EnableContended),
                 _ => {}
             }
-            fixes.push(last);
+            fixes.push(Fix::MeasurePadding);
         }
         Evidence::Lock(_) | Evidence::HotCounter(_) | Evidence::TrueSharing(_) if hotspot.is_in_kernel => {
             fixes.push(Fix::FewerSystemCalls)

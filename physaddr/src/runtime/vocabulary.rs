@@ -69,8 +69,10 @@ pub enum LockRole {
 /// What the code of an access to a reader-writer lock says of its taker.
 pub fn lock_role(name: &SiteName) -> LockRole {
     let frames = name.inlined.iter().chain([&name.frame]).chain(&name.stack);
-    let functions: Vec<String> =
-        frames.filter_map(|frame| frame.function.as_deref()).map(short_function).collect();
+    // Rust's newer mangling writes a method as `<Type>::name`.
+    let functions: Vec<String> = frames
+        .filter_map(|frame| Some(short_function(frame.function.as_deref()?).replace('>', "")))
+        .collect();
     if ALL.iter().any(|runtime| functions.iter().any(|function| contains_any(function, runtime.read_locks))) {
         LockRole::Reader
     } else if functions.iter().any(|function| function.contains(glibc::RWLOCK_RELEASE))

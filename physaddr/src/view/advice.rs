@@ -75,12 +75,16 @@ fn separation(separation: &Separation, size: u64) -> String {
     let give = |what: String| format!("Different threads write different bytes. Give {what}.");
     let align = |how: String| format!("Different threads {how}. Align each object to {size} bytes.");
     match separation {
-        Separation::PadElements(array) => format!("Different threads write different elements of {array}. Pad each element to {size} bytes."),
+        Separation::PadElements(array) => format!(
+            "Different threads write different elements of {array}. Pad each element to {size} bytes."
+        ),
         Separation::AlignType(name) => align(format!("use neighbouring objects of type {name}")),
         Separation::AlignObjects(fields) => align(format!("write neighbouring objects ({})", listed(fields))),
         Separation::MoveFromReaders { written, read } => {
             let (written, read) = (listed(written), listed(read));
-            format!("Writes to {written} take the line from the threads that read {read}. Move them {size} bytes apart.")
+            format!(
+                "Writes to {written} take the line from the threads that read {read}. Move them {size} bytes apart."
+            )
         }
         Separation::OwnLine(data) => give(format!("{} a cache line of its own", listed(data))),
         Separation::LineEach(data) => give(format!("{} a cache line each", listed(data))),
@@ -89,8 +93,15 @@ fn separation(separation: &Separation, size: u64) -> String {
             give(format!("each of these a cache line: {}", groups.join("; ")))
         }
         Separation::Impossible(Owner::Kernel) => FEWER_SYSTEM_CALLS.into(),
-        Separation::Impossible(_) => "Its type belongs to a runtime or a standard library, so you cannot change its layout. Run the code that writes it less often, or on fewer threads.".into(),
+        Separation::Impossible(_) => run_less_often(""),
     }
+}
+
+/// `place` is empty, or says where that code is.
+pub fn run_less_often(place: &str) -> String {
+    format!(
+        "It belongs to a runtime or a standard library, so you cannot change its layout. Run the code that writes it{place} less often, or on fewer threads."
+    )
 }
 
 pub fn for_line(advice: &LineAdvice) -> Option<String> {

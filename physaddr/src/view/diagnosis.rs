@@ -14,7 +14,6 @@ use crate::model::names::Idiom;
 use crate::report::{DiagnosisRow, LineRow, Report, Rows};
 use crate::runtime::contended::{ANNOTATION, FLAG, PACKAGE};
 
-const NO_COST: &str = "The share is where time lands, not a cost";
 const MAX_NAMES: usize = 4;
 const MAX_ACCESSES: usize = 8;
 
@@ -120,8 +119,7 @@ fn fix(fix: &Fix) -> String {
         Fix::AllocateAligned => "On the heap that takes aligned_alloc, since malloc aligns only to 16 bytes.".into(),
         Fix::EnableContended => format!("{ANNOTATION} is in {PACKAGE}, and needs {FLAG}."),
         Fix::SeeEarlierLayout => "An earlier diagnosis has a layout for this struct that serves both.".into(),
-        Fix::MeasurePadding => format!("{NO_COST}: padding may gain anything from nothing upward."),
-        Fix::MeasureFix => format!("{NO_COST}: a fix may gain anything from nothing upward."),
+        Fix::MeasurePadding => "The share is where time lands, not a cost: padding may gain anything from nothing upward.".into(),
         Fix::DoNotPad => "Padding will not help.".into(),
         Fix::FewerSystemCalls => advice::FEWER_SYSTEM_CALLS.into(),
         Fix::BatchOrShardLock(function) => format!("Take it less often{}, by doing a batch of work each time; or split its data into shards with a lock each.", within(function)),
@@ -129,7 +127,7 @@ fn fix(fix: &Fix) -> String {
         Fix::CountPerThread(function) => format!("Give each thread a counter of its own, and sum them to read; or count locally{}, and add in batches.", within(function)),
         Fix::SnapshotOrShardLock => "Publish a snapshot of its data through an atomic pointer, so that readers take no lock; or shard the lock, so that each thread reads under its own.".into(),
         Fix::CopyPerThread => "Give each thread a copy of its own, or write it less often.".into(),
-        Fix::RunLessOften(function) => format!("It belongs to a runtime or a standard library. Run the code that writes it{} less often, or on fewer threads.", within(function)),
+        Fix::RunLessOften(function) => advice::run_less_often(&within(function)),
         Fix::MeasureWaits => "--waits adds the time asleep on it.".into(),
         Fix::MoveBeside(first, others) => format!("Move {} beside {first}.", others.join(" and ")),
         Fix::OrderChain => "Nothing can prefetch a chain: keep its nodes in order of use, or follow several chains at once.".into(),
@@ -173,12 +171,12 @@ pub fn evidence(DiagnosisRow { diagnosis, line, .. }: &DiagnosisRow) -> String {
     said.join(" ")
 }
 
-/// Locks or counters whose fixes differ only in the function to change have them once.
+/// Causes whose fixes differ only in the function to change have them once.
 pub fn advice(DiagnosisRow { diagnosis, advice, .. }: &DiagnosisRow) -> String {
     let mut said: Vec<String> = Vec::new();
     for (number, (cause, fixes)) in diagnosis.causes().zip(&advice.fixes).enumerate() {
         let is_alike = |other: &Vec<Fix>| other.iter().map(discriminant).eq(fixes.iter().map(discriminant));
-        if cause.kind == Kind::FalseSharing || !advice.fixes[..number].iter().any(is_alike) {
+        if matches!(fixes.first(), Some(Fix::Separate(_))) || !advice.fixes[..number].iter().any(is_alike) {
             if number > 0 {
                 said.push(format!("As for the {}:", headline(cause.kind, &cause.hotspot.data)));
             }

@@ -138,10 +138,13 @@ fn a_struct_has_one_proposal_that_serves_all_its_diagnoses() {
 #[test]
 fn a_runtimes_type_is_not_the_users_to_pad() {
     let diagnosis = first_diagnosis("cases/interfaces");
-    assert!(
-        says(&diagnosis, "advice", "belongs to a runtime") && diagnosis["proposal"].is_null(),
+    // Both of its causes have this advice, which is given once.
+    assert_eq!(
+        diagnosis["advice"].as_str().unwrap().matches("belongs to a runtime").count(),
+        1,
         "{diagnosis}"
     );
+    assert!(diagnosis["proposal"].is_null(), "{diagnosis}");
     assert!(!["pad", "Pad", "apart"].iter().any(|word| says(&diagnosis, "advice", word)), "{diagnosis}");
 }
 

@@ -18,6 +18,7 @@ fn the_gate_has_the_documented_statuses() {
         ("cases/compute", "false-sharing,lock,cache-misses", 0),
         ("cases/checks", "true-sharing", 3),
         ("cases/interfaces", "false-sharing", 3),
+        ("cases/interfaces", "true-sharing", 3),
         // One diagnosis has both causes.
         ("cases/tangled-line", "false-sharing", 3),
         ("cases/tangled-line", "lock", 3),

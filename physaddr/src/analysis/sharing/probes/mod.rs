@@ -30,7 +30,8 @@ pub fn changes(profile: &Profile, uses: &Uses<'_>) -> Changes {
 }
 
 pub fn has_silent_writes(changes: &Changes, tally: Tally) -> bool {
-    changes.silent as f64 >= MIN_EVENTS.max(MAX_SILENT_NOISE * f64::from(tally.probes))
+    let silent = changes.silent as f64;
+    silent >= MIN_EVENTS && Rate::of(silent, tally.probes.into()).is_surely_at_least(MAX_SILENT_NOISE)
 }
 
 pub fn weigh(profile: &Profile, pools: &Pools, line: LineNumber, uses: &Uses<'_>) -> Evidence {
