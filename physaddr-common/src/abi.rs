@@ -49,7 +49,7 @@ pub mod placeholder {
     pub const CONFIG: u32 = 0x7c0f_7c0f;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]
 pub enum Op {
     Unknown = 0,

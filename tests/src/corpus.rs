@@ -39,6 +39,7 @@ cases/two-roles       | --all-user -d 1           | cases/two-roles.c -O2       
 cases/arc             |                           | cases/service.rs -O                 | @ 1 arc
 cases/unseen          |                           | unseen.c -O2                        | @
 cases/compute         | --all-user                | cases/compute.c -O2                 | @ 2000
+cases/progress        | --all-user                | cases/progress.c -O2                | @ 6000 3
 cases/tangled-line    | --all-user                | cases/tangled.c -O2                 | @ line 2000
 cases/tangled-struct  | --all-user                | cases/tangled.c -O2                 | @ struct 2000
 cases/meters          |                           | cases/Meters.java                   | java -XX:ObjectAlignmentInBytes=64 -cp @ Meters 2

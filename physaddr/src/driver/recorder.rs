@@ -13,7 +13,7 @@ use super::naming::Naming;
 use super::output::{Output, cannot_write, give_to_invoker};
 use crate::Usage;
 use crate::model::chunk::{BinaryKind, Chunk, Location};
-use crate::model::event::Kind;
+use crate::model::event::{Kind, first_in_each_word};
 use crate::model::names::Wanted;
 use crate::profile::Profile;
 use crate::sources::binaries::Binaries;
@@ -130,8 +130,7 @@ impl Recorder {
                 _ => 0,
             };
             let (mapping, line) = (&tables.mappings[access.mapping], access.virt.align_down(64));
-            let words = (0..64).step_by(8).filter(|word| written >> word & 0xff != 0);
-            let addresses = words.map(|word| line + word + (written >> word).trailing_zeros().into());
+            let addresses = first_in_each_word(written).map(|offset| line + offset.into());
             for variable in addresses.chain([access.virt]).filter_map(|virt| mapping.variable_at(virt)) {
                 if self.asked.insert(variable) {
                     self.wanted.variables.push((variable, event.site));

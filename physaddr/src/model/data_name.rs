@@ -38,14 +38,18 @@ impl Hash for DataName {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
 pub enum Step {
+    #[display(".{_0}")]
     Field(Arc<str>),
     /// `None` where any element may be meant.
+    #[display("[{}]", _0.map_or(String::new(), |index| index.to_string()))]
     Index(Option<i64>),
     /// Any element of a Fortran array.
+    #[display("()")]
     Subscripts,
     /// In bytes, where no type says what lies there.
+    #[display("+{_0:#x}")]
     Offset(u64),
 }
 
@@ -102,22 +106,10 @@ impl DataName {
     }
 }
 
-impl fmt::Display for Step {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Field(name) => write!(out, ".{name}"),
-            Self::Index(Some(index)) => write!(out, "[{index}]"),
-            Self::Index(None) => write!(out, "[]"),
-            Self::Subscripts => write!(out, "()"),
-            Self::Offset(bytes) => write!(out, "+{bytes:#x}"),
-        }
-    }
-}
-
 impl fmt::Display for DataName {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}{}", if self.is_pointee { "*" } else { "" }, self.root)?;
-        self.path.iter().try_for_each(|step| step.fmt(out))
+        self.path.iter().try_for_each(|step| write!(out, "{step}"))
     }
 }
 

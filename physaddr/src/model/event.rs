@@ -188,6 +188,12 @@ impl Evidence {
     }
 }
 
+/// For a probe's mask of bytes: the offset of the first of them in each word.
+pub fn first_in_each_word(bytes: u64) -> impl Iterator<Item = u8> {
+    let words = (0..64).step_by(8).filter(move |word| bytes >> word & 0xff != 0);
+    words.map(move |word: u8| word + (bytes >> word).trailing_zeros() as u8)
+}
+
 pub fn op_from_code(code: u8) -> Op {
     [Op::Unknown, Op::Read, Op::Write, Op::Atomic][usize::from(code & 3)]
 }

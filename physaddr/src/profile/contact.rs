@@ -50,7 +50,7 @@ impl Presence {
 #[derive(Default)]
 pub struct Contacts {
     /// Of the windows that may still get counts.
-    touches: Vec<Touch>,
+    pub(super) touches: Vec<Touch>,
     running: FxHashMap<(u64, u16), u128>,
     pub lines: FxHashMap<LineNumber, Contact>,
     pub pair_count: usize,
@@ -61,14 +61,6 @@ pub struct Contacts {
 impl Contacts {
     pub fn note_running(&mut self, window: u64, cpu: u16, slots: u128) {
         *self.running.entry((window, cpu)).or_default() |= slots;
-    }
-
-    pub fn note(&mut self, touch: Touch) {
-        self.touches.push(touch);
-    }
-
-    pub fn unsettled(&self) -> usize {
-        self.touches.len()
     }
 
     /// Turns the windows before `window` into evidence.

@@ -47,6 +47,8 @@ pub struct ThreadCoverage {
     pub hidden: u64,
     /// Those of the hidden samples that are not known to be reads.
     pub hidden_writes: u64,
+    /// Its writes with an address, as samples or witnesses. This alone includes the kernel's code.
+    pub writes_seen: u64,
 }
 
 #[derive(Debug, Default)]

@@ -148,21 +148,21 @@ impl Bytes {
     }
 }
 
-/// One way in which a line was used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// One way in which a line was used. Uses sort by line, and then by address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Use {
     pub line: LineNumber,
+    pub virt: VirtAddr,
     pub thread: ThreadId,
     pub site: SiteId,
+    pub size: u8,
+    pub op: Op,
     pub mapping: MappingId,
     pub object: ObjectId,
     pub allocation: SiteId,
-    pub virt: VirtAddr,
-    pub size: u8,
-    pub op: Op,
-    pub page_size: Option<PageSize>,
     pub place: Place,
     pub cpu_node: Option<u16>,
+    pub page_size: Option<PageSize>,
 }
 
 pub type Uses<'a> = [(&'a Use, &'a Tally)];

@@ -14,6 +14,7 @@ pub mod windows;
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
+use std::num::NonZeroU64;
 
 use physaddr_common::abi::Op;
 use physaddr_common::skip::{Skip, Standing};
@@ -41,22 +42,25 @@ pub struct Totals {
     pub lost: u64,
     pub weight: u64,
     pub by_process: FxHashMap<ProcessId, u64>,
-    pub event_count: Option<u64>,
-    pub kernel_samples: Option<u64>,
-    pub ring_records: u64,
-    pub kernel_bytes: u64,
-    pub bpf_ns: u64,
+    pub capture: CaptureTotals,
     /// An estimate of the ticks at which the target ran on two CPUs at once.
     pub parallel_ticks: f64,
 }
 
+/// The sums of the chunks' figures with these names, which are also JSON's keys.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+pub struct CaptureTotals {
+    pub event_count: Option<u64>,
+    pub ring_records: u64,
+    pub kernel_bytes: u64,
+    pub bpf_ns: Option<NonZeroU64>,
+    pub kernel_samples: Option<u64>,
+}
+
 impl Totals {
     pub fn skipped_as(&self, standing: Standing) -> u64 {
-        self.skipped
-            .iter()
-            .filter(|(reason, _)| reason.standing() == standing)
-            .map(|(_, samples)| samples)
-            .sum()
+        let skipped = self.skipped.iter().filter(|(reason, _)| reason.standing() == standing);
+        skipped.map(|(_, samples)| samples).sum()
     }
 
     pub fn samples(&self) -> u64 {
@@ -166,18 +170,18 @@ impl Profile {
             }
         }
         self.duration_ns = self.duration_ns.max(chunk.end_ns);
-        let totals = &mut self.totals;
-        totals.lost = totals.lost.saturating_add(chunk.lost);
+        self.totals.lost = self.totals.lost.saturating_add(chunk.lost);
+        let totals = &mut self.totals.capture;
         totals.ring_records = totals.ring_records.saturating_add(chunk.ring_records);
         totals.kernel_bytes = totals.kernel_bytes.saturating_add(chunk.kernel_bytes);
-        totals.bpf_ns = totals.bpf_ns.saturating_add(chunk.bpf_ns);
+        totals.bpf_ns = NonZeroU64::new(totals.bpf_ns.map_or(0, u64::from).saturating_add(chunk.bpf_ns));
         totals.event_count = chunk.event_count.or(totals.event_count);
         totals.kernel_samples = chunk.kernel_samples.or(totals.kernel_samples);
         self.command = chunk.command.clone().or(self.command.take());
         chunk.warnings.iter().for_each(|warning| self.warn(warning.clone()));
         self.retire(&chunk.retired);
         // A very long window is settled in parts, to bound the memory.
-        let is_done = chunk.is_last || self.contacts.unsettled() > 1 << 18;
+        let is_done = chunk.is_last || self.contacts.touches.len() > 1 << 18;
         self.settle(if is_done { u64::MAX } else { chunk.end_ns / self.run.window_ns.max(1) });
     }
 
@@ -287,6 +291,9 @@ impl Profile {
     fn add_to_lines(&mut self, event: &Event, sample: &Sample, mut tally: Tally) {
         let Some(access) = sample.address.access() else { return };
         tally.times_seen = sample.times_seen.into();
+        if access.op != Op::Read {
+            self.coverage.threads.entry(event.thread).or_default().writes_seen += tally.times_seen;
+        }
         if let Some(probes) = sample.evidence.probes() {
             (tally.probes, tally.slow_loads) = (probes.taken.into(), probes.slow.into());
         }
@@ -377,7 +384,7 @@ impl Profile {
         {
             let bytes = Bytes { offset: (virt.0 % self.line_size) as u8, size, written: op != Op::Read };
             let (window, frame) = (time_ns / self.run.window_ns.max(1), phys.map_or(0, |phys| phys.0 >> 12));
-            self.contacts.note(Touch { window, line, frame, bytes, cpu, slots });
+            self.contacts.touches.push(Touch { window, line, frame, bytes, cpu, slots });
         }
         key
     }

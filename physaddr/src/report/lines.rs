@@ -21,7 +21,7 @@ pub fn accesses(profile: &Profile, uses: &Uses<'_>) -> Vec<Access> {
     let mut merged = BTreeMap::<_, (&Use, Tally)>::new();
     for (key, tally) in uses {
         let name: Option<String> = data_name(profile, key).map(|name| name.to_string());
-        let access = (key.virt, key.thread, key.site, key.allocation, key.size, key.op as u8, name);
+        let access = (key.virt, key.thread, key.site, key.allocation, key.size, key.op, name);
         merged.entry(access).or_insert((key, Tally::default())).1 += **tally;
     }
     let tables = &profile.tables;

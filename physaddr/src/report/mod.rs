@@ -25,7 +25,7 @@ use crate::analysis::sharing::Lines;
 use crate::analysis::{fields, locks};
 use crate::model::chunk::CommandRun;
 use crate::model::facts::{AddressSpace, Input, Source};
-use crate::profile::Profile;
+use crate::profile::{CaptureTotals, Profile};
 
 pub const SCHEMA: u32 = 1;
 const ROWS_OF_OTHER_VIEW: usize = 10;
@@ -50,7 +50,7 @@ pub struct Report<R = Vec<Row>> {
     pub samples: Samples,
     pub weight: u64,
     pub weight_unit: &'static str,
-    pub capture: Transfer,
+    pub capture: CaptureTotals,
     /// Before `-n` cut them.
     pub row_count: usize,
     pub rows: R,
@@ -75,15 +75,6 @@ pub struct Samples {
     pub lost: u64,
     pub folded: u64,
     pub skipped: BTreeMap<&'static str, u64>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Transfer {
-    pub event_count: Option<u64>,
-    pub ring_records: u64,
-    pub kernel_bytes: u64,
-    pub bpf_ns: Option<u64>,
-    pub kernel_samples: Option<u64>,
 }
 
 /// For a profile that has its names, and is shown once.
@@ -163,13 +154,7 @@ fn assemble<'a, R>(
         },
         weight: totals.weight,
         weight_unit: profile.run.source.weight_unit(),
-        capture: Transfer {
-            event_count: totals.event_count,
-            kernel_samples: totals.kernel_samples,
-            ring_records: totals.ring_records,
-            kernel_bytes: totals.kernel_bytes,
-            bpf_ns: (totals.bpf_ns != 0).then_some(totals.bpf_ns),
-        },
+        capture: totals.capture,
         row_count,
         rows: finish(rows),
         hints: notes::hints(profile, lines, query, &findings),

@@ -15,6 +15,7 @@ use crate::analysis::names::variable_at_offset;
 use crate::analysis::samples::share;
 use crate::analysis::sharing::{MIN_EVENTS, Uses, Verdict, bytes_of};
 use crate::model::chunk::SiteId;
+use crate::model::event::first_in_each_word;
 use crate::model::names::Wanted;
 use crate::model::object::Object;
 use crate::profile::Profile;
@@ -122,8 +123,7 @@ fn offsets_to_name(profile: &Profile, key: &Use) -> impl Iterator<Item = u8> {
     let own: u8 = bytes_of(key, profile.line_size).offset;
     let changed: u64 = profile.changes.get(key).map_or(0, |seen| seen.changed_bytes | seen.differing_bytes);
     // A probe reads the 64 bytes around the use, however long a line is.
-    let words = (0..64).step_by(8).filter(move |word: &u8| changed >> word & 0xff != 0);
-    words.map(move |word| own / 64 * 64 + word + (changed >> word).trailing_zeros() as u8).chain([own])
+    first_in_each_word(changed).map(move |offset| own / 64 * 64 + offset).chain([own])
 }
 
 /// The names that the query needs and the profile lacks.

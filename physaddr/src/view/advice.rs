@@ -30,13 +30,15 @@ pub fn contention(line: &LineRow) -> Option<String> {
     let probes = counted(count as usize, "probe", "probes");
     let of_probes = |part: u64| format!("{} of {probes}", percent(part as f64 / count as f64));
     let seen = if line.verdict_reason == Reason::Lockstep {
-        "Several threads are at these bytes at once, and each writes only in answer to another.".to_owned()
+        format!(
+            "Its {probes} hardly saw a write, but it has more time than threads that took turns could spend there. So they are in lockstep: each waits for another's write."
+        )
     } else if handoffs == 0.0 && changed == 0 {
         // A finding then rests on the adjacent line, on other lines of the same code, or on watchpoints.
         return (!line.verdict.is_finding()).then(|| format!("No other CPU wrote the line in {probes}."));
     } else if silent > changed {
         let taken = of_probes(silent + changed);
-        format!("Another CPU kept taking the line in {taken}, mostly with stores that changed nothing.")
+        format!("Another CPU wrote the line in {taken}, mostly with values that were already there.")
     } else {
         let elsewhere = percent(other_words as f64 / (own_words + other_words) as f64);
         let place = match (own_words, other_words) {
@@ -120,7 +122,7 @@ pub fn for_line(advice: &LineAdvice) -> Option<String> {
             "Threads use the same bytes, so padding will not help. Split the data by thread, or update it less often."
         }
         Reason::TakeTurns => {
-            "Other CPUs seldom wrote the line while it was in use: the threads take turns, or each waits for the other."
+            "The threads seem to take turns on it, which is harmless. If they spin there while they wait, as at a ticket lock, treat it as true sharing."
         }
         Reason::WatchedBytesOnly => "Only the watched bytes were seen. physaddr top judges the whole line.",
         Reason::NeverTwoCpus => {

@@ -119,7 +119,7 @@ fn fix(fix: &Fix) -> String {
         Fix::AllocateAligned => "On the heap that takes aligned_alloc, since malloc aligns only to 16 bytes.".into(),
         Fix::EnableContended => format!("{ANNOTATION} is in {PACKAGE}, and needs {FLAG}."),
         Fix::SeeEarlierLayout => "An earlier diagnosis has a layout for this struct that serves both.".into(),
-        Fix::MeasurePadding => "The share is where time lands, not a cost: padding may gain anything from nothing upward.".into(),
+        Fix::MeasurePadding => "The share is where time lands, not a cost: padding may gain nothing, so measure it.".into(),
         Fix::DoNotPad => "Padding will not help.".into(),
         Fix::FewerSystemCalls => advice::FEWER_SYSTEM_CALLS.into(),
         Fix::BatchOrShardLock(function) => format!("Take it less often{}, by doing a batch of work each time; or split its data into shards with a lock each.", within(function)),

@@ -91,7 +91,7 @@ impl Metrics {
         self.source = json_name(profile.run.source);
         self.samples += totals.samples();
         self.lost += totals.lost;
-        self.bpf_ns += totals.bpf_ns;
+        self.bpf_ns += totals.capture.bpf_ns.map_or(0, u64::from);
         for (reason, samples) in &totals.skipped {
             *self.skipped.entry(reason.name()).or_default() += samples;
         }

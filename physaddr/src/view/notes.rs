@@ -2,11 +2,11 @@
 
 use super::{advice, diagnosis};
 use crate::analysis::doubt::{Doubt, SharingDoubt};
-use crate::analysis::sharing::Verdict;
+use crate::analysis::sharing::{Reason, Verdict};
 use crate::diff;
 use crate::gate::Gate;
 use crate::model::chunk::Warning;
-use crate::report::{self, By, Hint, Report, Rows};
+use crate::report::{self, By, Hint, Key, Report, Row, Rows};
 
 const MAX_LISTED_FUNCTIONS: usize = 3;
 
@@ -45,9 +45,16 @@ pub fn doubt(doubt: Doubt) -> String {
 
 /// For a report that has none.
 pub fn no_diagnosis(report: &Report<impl Rows>) -> String {
-    let hottest: Option<Verdict> = report.rows.each().next().and_then(|row| row.verdict());
+    let hottest: Option<Reason> = match report.rows.each().next().as_deref() {
+        Some(Row { key: Key::Line(line), .. }) => Some(line.verdict_reason),
+        _ => None,
+    };
     match report.doubt {
-        None | Some(Doubt::Sharing(_)) if report.by == By::Line && hottest == Some(Verdict::TrueSharing) => {
+        None if hottest == Some(Reason::TakeTurns) => {
+            "No diagnosis, but threads take turns on the hottest line, and may be waiting there. See #1."
+                .into()
+        }
+        None | Some(Doubt::Sharing(_)) if hottest.map(Verdict::of) == Some(Verdict::TrueSharing) => {
             "No diagnosis, but the hottest line is truly shared, by no lock or counter that is known. See #1."
                 .into()
         }

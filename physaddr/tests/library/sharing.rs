@@ -27,6 +27,8 @@ use crate::verdicts::{run, sample};
 ///   and `differs=N` is the word that differs between silent probes.
 const CASES: &str = "
 two counters                        | DisjointWrites    | 1 add 0 95%:1 | 2 add 1 95%:0
+counters with little of the time    | DisjointWrites    | 1 add 0 x100 95%:1 | 2 add 1 x100 95%:0 | 1-2 read 99 x5000
+stores that hold up many others     | DisjointWrites    | 1 write 0 x100 95%:1 | 2 write 1 x100 95%:0 | 1-2 write 99 x5000
 a reader beside a writer            | DisjointWrites    | 1 add 0 | 2 read 1 95%:0
 a writer that no sample shows       | DisjointWrites    | 1 add 0 95%:1
 stores of unchanged values          | DisjointWrites    | 1 write 0 90%:silent | 2 write 1 90%:silent
@@ -68,6 +70,8 @@ written first, and then only read   | TakeTurns         | 1 write 0 x100 @0 | 1-
 too close to the bar to call        | TooFewSamples     | 1 add 0 x40 30%:1 | 2 add 1 x40 30%:0
 hardly seen                         | TooFewSamples     | 1 add 0 x4 100%:1 | 2 add 1 x4 100%:0
 a cold line                         | SmallShare        | 1 add 0 x20 95%:1 | 2 add 1 x20 95%:0 | 3 read 99 x5000
+a progress mark after each item     | SmallShare        | 1 write 0 x100 95%:1 | 2 write 1 x100 95%:0 | 1-2 read 99 x5000
+such marks in many objects          | TooFewSamples     | 1 write 0 lines=100 10%:1 | 2 write 1 lines=100 10%:0 | 1-2 read 99 x12000
 a line of a histogram               | SharedTable       | 1-2 add 0-7 30%:other 5%:own | 3 read 99 x5000
 hopping tasks that store constants  | SharedTable       | 1-2 write 0-7 90%:silent
 many locks that all threads take    | TooFewSamples     | 1-2 lock 0 lines=100 | 1-2 read 1 lines=100 10%:0

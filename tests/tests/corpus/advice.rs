@@ -150,7 +150,7 @@ fn a_runtimes_type_is_not_the_users_to_pad() {
 
 #[test]
 fn the_share_of_false_sharing_is_not_called_a_cost() {
-    assert!(says(&first_diagnosis("demo/plain"), "advice", "not a cost: padding may gain anything"));
+    assert!(says(&first_diagnosis("demo/plain"), "advice", "not a cost: padding may gain nothing"));
 }
 
 #[test]
@@ -211,6 +211,12 @@ fn a_program_with_nothing_to_mend_is_told_so() {
         let table = show("", name).succeeded().stdout;
         assert!(table.contains("No diagnosis"), "{table}");
     }
+}
+
+#[test]
+fn a_ticket_lock_that_has_no_verdict_is_not_called_healthy() {
+    let table = show("", "c-O2/ticket_lock").succeeded().stdout;
+    assert!(table.contains("may be waiting there") && !table.contains("stand out"), "{table}");
 }
 
 #[test]

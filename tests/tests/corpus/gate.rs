@@ -15,6 +15,7 @@ fn the_gate_has_the_documented_statuses() {
         // A quarter of a second is enough, even from one of two CPUs.
         ("cases/shards-brief", "false-sharing", 3),
         ("cases/shards-one-side", "false-sharing", 3),
+        ("cases/progress", "false-sharing,true-sharing", 0),
         ("cases/compute", "false-sharing,lock,cache-misses", 0),
         ("cases/checks", "true-sharing", 3),
         ("cases/interfaces", "false-sharing", 3),

@@ -88,21 +88,7 @@ pub struct Lines<'a> {
 impl<'a> Lines<'a> {
     pub fn of(profile: &'a Profile) -> Self {
         let mut uses: Vec<(&Use, &Tally)> = profile.all_uses().collect();
-        uses.sort_unstable_by_key(|(key, _)| {
-            (
-                key.line,
-                key.virt,
-                key.thread,
-                key.site,
-                key.size,
-                key.op as u8,
-                key.mapping,
-                key.object,
-                key.allocation,
-                key.place,
-                key.cpu_node,
-            )
-        });
+        uses.sort_unstable_by_key(|(key, _)| *key);
         let mut by_number: Vec<(&LineId, &Line)> = profile.lines.iter().collect();
         by_number.sort_unstable_by_key(|(_, line)| line.number);
         let lives: Vec<Life<'a>> = lives_of(profile, by_number, &mut uses);

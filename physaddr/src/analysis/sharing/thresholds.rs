@@ -9,6 +9,9 @@ pub const MIN_EVIDENCE: u64 = 10;
 pub const MIN_EVENTS: f64 = 3.0;
 /// A line needs this share of its processes' samples to be called falsely shared.
 pub const MIN_SHARE: f64 = 0.01;
+/// A plain store waits only once the store buffer is full, and the time then lands at any of the thread's stores. So it
+/// counts towards that share only if the thread is at a store in this share of its samples.
+pub const MIN_SHARE_OF_STORES: f64 = 0.1;
 /// Threads keep to some bytes if this share of what was seen says so. The rest allows for set-up and monitors.
 pub const MIN_AGREEMENT: f64 = 0.8;
 

@@ -67,12 +67,15 @@ pub struct Access<'a> {
     pub op: Op,
     pub tally: Tally,
     pub changes: Changes,
+    /// False for a plain store in a thread that seldom stores.
+    pub can_stall: bool,
 }
 
 impl Access<'_> {
     /// A plain store seldom stalls where it stands, so a write counts every time that it was seen.
     pub fn samples(&self) -> f64 {
-        (if self.op == Op::Read { self.tally.placed().samples } else { self.tally.times_seen }) as f64
+        let samples = if self.op == Op::Read { self.tally.placed().samples } else { self.tally.times_seen };
+        if self.can_stall { samples as f64 } else { 0.0 }
     }
 
     /// An atomic update is taken for a lock's unless its code shows that it counts.
@@ -141,7 +144,10 @@ impl<'a> Fields<'a> {
             field.written_in |= tally.windows;
         }
         field.is_atomic |= key.op == Op::Atomic;
+        let thread = profile.coverage.threads.get(&key.thread).copied().unwrap_or_default();
+        let stores = (thread.writes_seen + thread.hidden_writes) as f64;
         self.accesses.push(Access {
+            can_stall: key.op != Op::Write || stores >= MIN_SHARE_OF_STORES * thread.samples as f64,
             field: position,
             tid,
             site: key.site,

@@ -15,6 +15,7 @@ use super::evidence::{Evidence, Reason, Uses, bytes_of, process_samples, total};
 use super::rate::Rate;
 use super::thresholds::*;
 use super::verdict::Verdict;
+use crate::model::event::first_in_each_word;
 use crate::model::facts::Source;
 use crate::profile::Profile;
 use crate::profile::contention::Changes;
@@ -147,10 +148,8 @@ fn note_contested(evidence: &mut Evidence, fields: &Fields<'_>, array: usize, fa
         fields.written().filter(|field| field.mask & false_bytes != 0).map(|field| field.bytes()).collect();
     if written.is_empty() && false_bytes != 0 {
         evidence.has_unseen_writer = true;
-        for word in (0..LINE_BYTES as u8).step_by(8).filter(|word| false_bytes >> word & 0xff != 0) {
-            let offset: u8 = fields.start + word + (false_bytes >> word).trailing_zeros() as u8;
-            evidence.contested.push(Bytes { offset, size: 1, written: true });
-        }
+        let offsets = first_in_each_word(false_bytes).map(|offset| fields.start + offset);
+        evidence.contested.extend(offsets.map(|offset| Bytes { offset, size: 1, written: true }));
     }
     evidence.contested.extend(suffering.map(|field| field.bytes()).chain(written));
 }

@@ -55,7 +55,7 @@ impl Pool {
             other += access.changes.other as f64;
             is_contested |= rivals(fields, access).next().is_some();
             self.own += access.changes.own as f64;
-            self.times_seen += times_seen;
+            self.times_seen += if access.can_stall { times_seen } else { 0.0 };
             if is_well_seen {
                 self.judged += times_seen;
                 self.exclusive += if is_exclusive(fields, access) { times_seen } else { 0.0 };
