@@ -57,6 +57,7 @@ data under a ticket                 | OverlappingWrites | 1-2 add 0 90%:own | 1-
 a mutex that reads its own kind     | OverlappingWrites | 1-2 lock 0 90%:own | 1-2 peek 2 90%:0
 data read under a read lock         | OverlappingWrites | 1-2 rdlock 0 95%:own | 1-2 read 2 95%:0
 a ring that polls for each item     | OverlappingWrites | 1 add 0 95%:1 | 2 add 1 95%:0 | 1 read 1 95%:own | 2 read 0 95%:own
+a ring whose consumer alone polls   | OverlappingWrites | 1 add 0 40%:1 | 2 add 1 40%:0 | 2 read 0 40%:own
 a field seldom read beside a counter | OverlappingWrites | 1-2 add 0 x1000 95%:own | 1-2 read 1 x50 95%:0
 a cache that threads overwrite in turn | Lockstep | 1-2 read 0 x1300 | 1-2 write 0 x50
 the same with less time, seen to be taken | Lockstep | 1-2 read 0 x700 40%:slow | 1-2 write 0 x50

@@ -71,7 +71,7 @@ impl Hotspot {
             uses.iter().map(|entry| DataSamples::of_use(profile, entry)).collect();
         Self {
             is_in_kernel: uses.iter().all(|(key, _)| kind_of(profile, key) == Some(BackingKind::Kernel)),
-            lines: lines.iter().map(|line| line.rank).collect(),
+            lines: lines.iter().map(|line| line.rank as usize).collect(),
             uses: uses.iter().map(|(key, _)| **key).collect(),
             ..Self::of(profile, data, &parts)
         }

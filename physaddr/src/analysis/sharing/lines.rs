@@ -38,25 +38,21 @@ impl Rule {
     }
 }
 
-/// A line, or one of its [lives], before it is judged.
-struct Life<'a> {
-    id: &'a LineId,
-    line: &'a Line,
-    span: Range<u32>,
-}
-
-/// `lines` and `uses` are in order of line. The uses of each life are put side by side.
-fn lives_of<'a>(
-    profile: &Profile,
-    lines: Vec<(&'a LineId, &'a Line)>,
-    uses: &mut [(&'a Use, &'a Tally)],
-) -> Vec<Life<'a>> {
+/// One for each life of each line, with no verdict yet. `uses` are in order of line, and those of a life are put side by side.
+fn lives_of<'a>(profile: &'a Profile, uses: &mut [(&'a Use, &'a Tally)]) -> Vec<JudgedLine<'a>> {
+    let mut lines: Vec<(&LineId, &Line)> = profile.lines.iter().collect();
+    lines.sort_unstable_by_key(|(_, line)| line.number);
     let (mut all, mut start) = (Vec::with_capacity(lines.len()), 0);
     for (id, line) in lines {
         let count: usize = uses[start..].iter().take_while(|(key, _)| key.line == line.number).count();
-        let lengths: Vec<usize> = lives::split(profile, &mut uses[start..start + count]);
-        for length in lengths {
-            all.push(Life { id, line, span: start as u32..(start + length) as u32 });
+        for length in lives::split(profile, &mut uses[start..start + count]) {
+            let mut tally: Tally = total(&uses[start..start + length]);
+            if let Some(dropped) = profile.dropped_uses.get(&line.number) {
+                tally += dropped.folded;
+            }
+            let span = start as u32..(start + length) as u32;
+            let (verdict, reason) = (Verdict::Unknown, Reason::TooFewSamples);
+            all.push(JudgedLine { id, line, tally, rank: 0, span, verdict, reason, detail: None });
             start += length;
         }
     }
@@ -68,7 +64,7 @@ pub struct JudgedLine<'a> {
     pub line: &'a Line,
     pub tally: Tally,
     /// Its position in [`Lines::judged`]. A line's lives have one number, and a rank each.
-    pub rank: usize,
+    pub rank: u32,
     /// In [`Lines::uses`].
     span: Range<u32>,
     pub verdict: Verdict,
@@ -89,26 +85,18 @@ impl<'a> Lines<'a> {
     pub fn of(profile: &'a Profile) -> Self {
         let mut uses: Vec<(&Use, &Tally)> = profile.all_uses().collect();
         uses.sort_unstable_by_key(|(key, _)| *key);
-        let mut by_number: Vec<(&LineId, &Line)> = profile.lines.iter().collect();
-        by_number.sort_unstable_by_key(|(_, line)| line.number);
-        let lives: Vec<Life<'a>> = lives_of(profile, by_number, &mut uses);
-        let of = |life: &Life<'_>| &uses[life.span.start as usize..life.span.end as usize];
-        let rule = Rule::of(profile, lives.iter().map(|life| (life.line, of(life))));
+        let mut judged: Vec<JudgedLine<'a>> = lives_of(profile, &mut uses);
+        let of = |life: &JudgedLine<'_>| &uses[life.span.start as usize..life.span.end as usize];
+        let rule = Rule::of(profile, judged.iter().map(|life| (life.line, of(life))));
         let unseen = UnseenThreads::of(profile);
-        let judge = |life: &Life<'a>| {
+        for life in &mut judged {
             let (number, own) = (life.line.number, of(life));
             let judgement = verdict::judge(profile, &unseen, (number, own), rule.weigh(profile, number, own));
-            let mut tally: Tally = total(own);
-            if let Some(dropped) = profile.dropped_uses.get(&number) {
-                tally += dropped.folded;
+            (life.verdict, life.reason) = (Verdict::of(judgement.reason), judgement.reason);
+            if !judgement.contested.is_empty() || judgement.confirmed.is_some() {
+                life.detail = Some(Box::new(judgement));
             }
-            let (reason, has_detail) =
-                (judgement.reason, !judgement.contested.is_empty() || judgement.confirmed.is_some());
-            let (id, line, span, detail) =
-                (life.id, life.line, life.span.clone(), has_detail.then(|| Box::new(judgement)));
-            JudgedLine { id, line, tally, rank: 0, span, verdict: Verdict::of(reason), reason, detail }
-        };
-        let mut judged: Vec<JudgedLine<'a>> = lives.iter().map(judge).collect();
+        }
         judged.sort_unstable_by_key(|judged| {
             (Reverse((judged.tally.weight, judged.tally.times_seen)), judged.span.start, judged.line.number)
         });
@@ -117,7 +105,7 @@ impl<'a> Lines<'a> {
         if profile.filter.filters_by_address() {
             lines.drop_hidden();
         }
-        lines.judged.iter_mut().enumerate().for_each(|(rank, line)| line.rank = rank);
+        lines.judged.iter_mut().enumerate().for_each(|(rank, line)| line.rank = rank as u32);
         lines
     }
 

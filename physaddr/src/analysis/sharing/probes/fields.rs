@@ -190,16 +190,21 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// The bytes that one other thread writes, and that this one keeps reading, as each end of a ring buffer does.
+    /// The bytes that one other thread writes, where either thread keeps reading the other's field, as at the ends of a ring
+    /// buffer. The two would pass a line back and forth however far apart the fields lay.
     pub fn polled_by(&self, access: &Access<'_>) -> u64 {
-        let of_thread = |threads: &Threads| threads.get(&access.tid).copied().unwrap_or_default();
-        let field: &Field = &self.all[access.field];
-        let (writes, all) = (of_thread(&field.writers), of_thread(&field.users));
-        let least: f64 = (MIN_POLLS_PER_USE * writes.max(all - writes)).max(MIN_EVENTS);
-        self.mask(|other| {
+        let polls = |tid: u32, own: &Field, other: &Field| {
+            let of_thread = |threads: &Threads| threads.get(&tid).copied().unwrap_or_default();
+            let (writes, all) = (of_thread(&own.writers), of_thread(&own.users));
             other.writers.len() == 1
-                && other.writes_by_others(access.tid) >= MIN_EVENTS
-                && of_thread(&other.users) >= least
+                && other.writes_by_others(tid) >= MIN_EVENTS
+                && of_thread(&other.users) >= (MIN_POLLS_PER_USE * writes.max(all - writes)).max(MIN_EVENTS)
+        };
+        let field: &Field = &self.all[access.field];
+        self.mask(|other| {
+            let is_polled =
+                access.op != Op::Read && other.writers.keys().any(|tid| polls(*tid, other, field));
+            polls(access.tid, field, other) || (is_polled && other.writers.len() == 1)
         })
     }
 }
