@@ -232,7 +232,7 @@ fn two_cpus_show_what_real_ones_do() {
             first_row(&simulate(program, 2, 0, 3000)).1;
         [changed, own_words, other_words, silent].map(|count| count * 100 / probes)
     };
-    // The percentages of `docs/measurements.md`: changed, own words, other words, and silent.
+    // The percentages of real probes on two cores of a Zen 4: changed, own words, other words, and silent.
     for (program, measured) in [
         (Program::Shards, [98, 8, 90, 0]),
         (Program::OneCounter, [98, 98, 0, 0]),
