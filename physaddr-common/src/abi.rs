@@ -33,10 +33,12 @@ pub const MISS_STACK_WORDS: usize = 64;
 pub const RED_ZONE_BYTES: u64 = 128;
 /// Enough for the frames of an unoptimised `std::vector` above `malloc`.
 pub const ALLOCATION_STACK_WORDS: usize = 64;
-/// What `-g` copies of each sample's stack.
+/// What is copied of each sample's stack, with `-g` or in a process that runs a script.
 pub const WHOLE_STACK_WORDS: usize = 2048;
 /// Enough to reach from an unoptimised library to its user's code.
 pub const SHORT_STACK_WORDS: usize = 128;
+/// The length of [`Control::scripts`].
+pub const SCRIPT_WORDS: usize = 256;
 /// The kernel's `PID_MAX_LIMIT`. The map of targets has a byte for each id.
 pub const MAX_TASK_IDS: u32 = 1 << 22;
 
@@ -204,6 +206,8 @@ shared! {
         pub user_registers: u64,
         /// The inode numbers of the cgroups to sample. Spare entries repeat the first.
         pub cgroup_ids: [u64; MAX_CGROUPS as usize],
+        /// The processes that run a script, whose every sample needs its stack. See [`script_bit`].
+        pub scripts: [u64; SCRIPT_WORDS],
         /// The largest first.
         pub ram: [RamRange; ram::MAX_RANGES],
     }
@@ -422,6 +426,12 @@ impl Key {
     pub fn set_tables(&mut self, root: u64) {
         (self.root_frame, self.root_slot) = ((root >> 12) as u32, (root >> 4) as u8);
     }
+}
+
+/// A pid's word and mask in [`Control::scripts`]. Another pid with the same bit only sends stacks that nobody reads.
+#[inline(always)]
+pub const fn script_bit(pid: u32) -> (usize, u64) {
+    (pid as usize / 64 % SCRIPT_WORDS, 1 << (pid % 64))
 }
 
 /// The pointer that `tables` was cut from, which is into the direct map.

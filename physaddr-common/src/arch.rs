@@ -24,6 +24,17 @@ pub enum MemoryCall {
     Remap,
 }
 
+/// The system calls that can sleep on a futex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FutexCall {
+    /// `futex`, whose second argument says what it does.
+    Futex,
+    /// `futex_wait`.
+    Wait,
+    /// `futex_waitv`, whose first argument is a list of futexes.
+    WaitOnAny,
+}
+
 impl Arch {
     #[inline(always)]
     pub const fn from_code(code: u32) -> Self {
@@ -73,8 +84,13 @@ impl Arch {
     }
 
     #[inline(always)]
-    pub const fn futex_call(self) -> u32 {
-        if matches!(self, Self::X86_64) { 202 } else { 98 }
+    pub fn futex_call_numbered(self, number: u32) -> Option<FutexCall> {
+        match (self, number) {
+            (Self::X86_64, 202) | (Self::Arm64, 98) => Some(FutexCall::Futex),
+            (_, 449) => Some(FutexCall::WaitOnAny),
+            (_, 455) => Some(FutexCall::Wait),
+            _ => None,
+        }
     }
 
     #[inline(always)]

@@ -59,7 +59,7 @@ pub fn finish(sample: &mut Sample) {
     if sample.held.times_seen != 0 {
         look(sample);
         table::add(&sample.held);
-        if enabled(flag::SHORT_STACKS) && sample.is_user {
+        if enabled(flag::SHORT_STACKS) && sample.is_user && sample.held.key.stack == 0 {
             stacks::send_if_due(&sample.held, sample.registers);
         }
     }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::PerfEventContext;
-use physaddr_common::abi::{ABSENT, Count, Translation, flag, origin};
+use physaddr_common::abi::{ABSENT, Count, Translation, flag, origin, script_bit};
 use physaddr_common::arch::is_kernel;
 use physaddr_common::recipe::Machine;
 use physaddr_common::recipe_store::CodeLine;
@@ -99,7 +99,10 @@ pub fn begin(context: &PerfEventContext, time_ns: u64, origin: u8) -> Option<&'s
         sample.skip(Skip::OutsidePidNamespace as u8);
         return None;
     }
-    if enabled(flag::STACKS) && origin == origin::SOURCE && sample.user_skip == 0 {
+    let (word, mask) = script_bit(ids.pid);
+    let needs_stack =
+        enabled(flag::STACKS) || (enabled(flag::SHORT_STACKS) && control.scripts[word] & mask != 0);
+    if needs_stack && origin == origin::SOURCE && sample.user_skip == 0 {
         sample.count.key.stack = sample.turns as u32 | 1 << 31;
         stacks::send_whole(
             &sample.count,

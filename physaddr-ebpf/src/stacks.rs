@@ -43,8 +43,8 @@ pub fn copy<const WORDS: usize>(
 
 #[inline(always)]
 fn send<const WORDS: usize>(count: &Count, weight: u64, registers: u64) -> Option<()> {
-    // Half of the ring is kept for counts.
-    if RING.query(u64::from(BPF_RB_AVAIL_DATA)) >= 2 * config!(wake_bytes) {
+    // Half of the ring is kept for counts, and an eighth for the misses.
+    if RING.query(u64::from(BPF_RB_AVAIL_DATA)) >= config!(wake_bytes) * 3 / 2 {
         return None;
     }
     let mut reserved = RING.reserve::<Record<WORDS>>(0)?;

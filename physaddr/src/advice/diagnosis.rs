@@ -9,13 +9,15 @@ use super::struct_change::StructChange;
 use crate::analysis::diagnoses::hotspot::Hotspot;
 use crate::analysis::diagnoses::{Cause, Diagnosis, Evidence, Kind};
 use crate::analysis::huge_pages::HugePages;
-use crate::analysis::names::data_name;
+use crate::analysis::names::{binary_of, data_name};
 use crate::analysis::placement::Remote;
 use crate::analysis::sharing::Lines;
+use crate::model::chunk::SiteId;
 use crate::model::layout::{Language, LayoutId};
 use crate::model::names::Idiom;
 use crate::profile::Profile;
 use crate::profile::line::Use;
+use crate::runtime::script::is_interpreters_binary;
 
 /// Later diagnoses get no layout, since each takes a pass over the profile.
 const MAX_PROPOSALS: usize = 10;
@@ -32,9 +34,11 @@ pub enum Fix {
     MeasurePadding,
     DoNotPad,
     FewerSystemCalls,
-    /// These three have the function to change, if that is known.
+    /// These four have the function to change, if that is known.
     BatchOrShardLock(Option<Arc<str>>),
     BorrowPointer(Option<Arc<str>>),
+    /// For a script, which cannot borrow.
+    ObjectPerThread(Option<Arc<str>>),
     CountPerThread(Option<Arc<str>>),
     SnapshotOrShardLock,
     CopyPerThread,
@@ -74,7 +78,14 @@ fn owner(profile: &Profile, hotspot: &Hotspot) -> Owner {
 /// `new` is what all diagnoses together ask of this one's struct, if it asks anything.
 fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, new: Option<&NewStruct>) -> Vec<Fix> {
     let hotspot = &cause.hotspot;
-    let function: Option<Arc<str>> = hotspot.code.first().and_then(|frame| frame.function.clone());
+    let site: Option<SiteId> = hotspot.busiest.map(|key| key.site);
+    let is_interpreted: bool =
+        site.is_some_and(|site| is_interpreters_binary(&binary_of(profile, site).path));
+    // The user cannot change a function of the interpreter.
+    let is_users: bool =
+        !is_interpreted || site.is_some_and(|site| profile.tables.site_names[site].is_script);
+    let function: Option<Arc<str>> =
+        if is_users { hotspot.code.first().and_then(|frame| frame.function.clone()) } else { None };
     let mut fixes: Vec<Fix> = Vec::new();
     match &cause.evidence {
         Evidence::FalseSharing => {
@@ -103,9 +114,11 @@ fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, new: Option<&NewSt
             fixes.push(Fix::BatchOrShardLock(if lock.callers.is_empty() { None } else { function }));
             fixes.extend((!profile.run.times_waits).then_some(Fix::MeasureWaits));
         }
-        Evidence::HotCounter(counter) if counter.is_reference_count => {
-            fixes.push(Fix::BorrowPointer(function))
-        }
+        Evidence::HotCounter(counter) if counter.is_reference_count => fixes.push(if is_interpreted {
+            Fix::ObjectPerThread(function)
+        } else {
+            Fix::BorrowPointer(function)
+        }),
         Evidence::HotCounter(_) => fixes.extend([Fix::DoNotPad, Fix::CountPerThread(function)]),
         Evidence::TrueSharing(_) if owner(profile, hotspot) == Owner::Library => {
             fixes.push(Fix::RunLessOften(function))

@@ -1,7 +1,7 @@
 //! Whose type some data has. Only the user's own can be padded or laid out anew.
 
 use crate::analysis::backing::kind_of;
-use crate::analysis::names::binary_of;
+use crate::analysis::names::is_in_runtime;
 use crate::model::chunk::BackingKind;
 use crate::model::layout::Layout;
 use crate::profile::Profile;
@@ -20,7 +20,7 @@ pub enum Owner {
 pub fn owner_of(profile: &Profile, key: &Use, name: &str, layout: Option<&Layout>) -> Owner {
     if kind_of(profile, key) == Some(BackingKind::Kernel) {
         Owner::Kernel
-    } else if is_runtime_type(name, layout, binary_of(profile, key.site)) {
+    } else if is_runtime_type(name, layout) || is_in_runtime(profile, key.site) {
         Owner::Library
     } else {
         Owner::User

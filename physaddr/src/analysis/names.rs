@@ -7,7 +7,7 @@ use crate::model::data_name::DataName;
 use crate::model::names::Frame;
 use crate::profile::Profile;
 use crate::profile::line::Use;
-use crate::runtime::{is_library, is_library_binary};
+use crate::runtime::{is_library, is_library_binary, is_runtime_code};
 
 /// The global at other bytes of the use's line.
 pub fn variable_at_offset(profile: &Profile, key: &Use, offset: u8) -> Option<Location> {
@@ -19,7 +19,18 @@ pub fn data_name<'a>(profile: &'a Profile, key: &Use) -> Option<&'a Arc<DataName
     let tables = &profile.tables;
     let variable = tables.mappings[key.mapping].variable_at(key.virt);
     let global = variable.and_then(|variable| tables.variable_names.get(&variable));
-    global.or(tables.object_names.get(&key.object)).or(tables.site_names[key.site].data.as_ref())
+    let own = global.or(tables.object_names.get(&key.object)).or(tables.site_names[key.site].data.as_ref());
+    own.or_else(|| name_of_wait(profile, key))
+}
+
+/// Only the stack of a wait reaches the call that says which lock it is for. All that were seen at the word must agree.
+fn name_of_wait<'a>(profile: &'a Profile, key: &Use) -> Option<&'a Arc<DataName>> {
+    if !profile.waits.contains_key(key) {
+        return None;
+    }
+    let stacks = profile.stacks_at(key).iter();
+    let mut names = stacks.filter_map(|(site, _)| profile.tables.site_names[*site].data.as_ref());
+    names.next().filter(|first| names.all(|name| name == *first))
 }
 
 /// The use's name, unless that is only a library's parameter, such as `*futex`.
@@ -33,7 +44,16 @@ pub fn binary_of(profile: &Profile, site: SiteId) -> &Binary {
 
 /// In a standard library or the C library.
 pub fn is_in_library(profile: &Profile, site: SiteId) -> bool {
-    is_library(&profile.tables.site_names[site].frame) || is_library_binary(binary_of(profile, site))
+    let name = &profile.tables.site_names[site];
+    !name.is_script && (is_library(&name.frame) || is_library_binary(binary_of(profile, site)))
+}
+
+/// In a runtime's own code for its own data.
+pub fn is_in_runtime(profile: &Profile, site: SiteId) -> bool {
+    let name = &profile.tables.site_names[site];
+    let native: &Frame =
+        if name.is_script { name.inlined.last().unwrap_or(&name.frame) } else { &name.frame };
+    is_runtime_code(binary_of(profile, site), native.function.as_deref())
 }
 
 /// For an access that a library makes, the caller in its commonest stack.

@@ -163,14 +163,23 @@ impl FileInput {
 fn better(old: SiteName, new: SiteName) -> SiteName {
     let detail =
         |frame: Option<&Frame>| frame.map(|frame| (frame.source_line.is_some(), frame.function.is_some()));
-    let is_frame_better = detail(Some(&new.frame)) > detail(Some(&old.frame));
+    let is_frame_better = !old.is_script && detail(Some(&new.frame)) > detail(Some(&old.frame));
     let is_stack_better = is_frame_better && new.stack.len() > old.stack.len()
         || detail(new.stack.first()) > detail(old.stack.first());
-    let stack = if is_stack_better { new.stack } else { old.stack };
+    let stack = if is_stack_better && !old.is_script { new.stack } else { old.stack };
     let idiom = if is_frame_better { new.idiom } else { old.idiom.or(new.idiom) };
     let why_unnamed = if old.data.is_none() { new.why_unnamed } else { None };
     let (frame, inlined, hint) =
         if is_frame_better { (new.frame, new.inlined, new.hint) } else { (old.frame, old.inlined, old.hint) };
     let hint = if new.data.is_none() { hint } else { None };
-    SiteName { frame, inlined, hint, stack, why_unnamed, data: new.data.or(old.data), idiom }
+    SiteName {
+        frame,
+        inlined,
+        hint,
+        stack,
+        why_unnamed,
+        data: new.data.or(old.data),
+        idiom,
+        is_script: old.is_script,
+    }
 }

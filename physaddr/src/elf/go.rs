@@ -10,6 +10,9 @@ use crate::model::address::VirtAddr;
 use crate::model::names::Frame;
 
 const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
+const SECTIONS: [&str; 2] = [".gopclntab", ".data.rel.ro.gopclntab"];
+/// Where `moduledata` has the start of the code.
+const TEXT_WORD: usize = 22;
 const MAX_FUNCTIONS: usize = 4 << 20;
 const MAX_VALUE_TABLE_BYTES: usize = 1 << 20;
 
@@ -31,19 +34,33 @@ pub struct Table {
     function_data: Option<Bytes>,
 }
 
+/// A word of the runtime's `moduledata`, which starts with the addresses of the table and of its `names`.
+fn module_word(elf: &Elf, names: usize, index: usize) -> Option<u64> {
+    let table: u64 = SECTIONS.iter().find_map(|name| elf.section_address(name))?;
+    // Go 1.26 gave it a section of its own.
+    let (_, data) = elf.section(".go.module").or_else(|| elf.section(".noptrdata"))?;
+    let words: &[[u8; 8]] = data.as_chunks().0;
+    let first: [[u8; 8]; 2] = [table, table.wrapping_add(names as u64)].map(u64::to_le_bytes);
+    let start: usize = words.windows(2).position(|pair| pair == first)?;
+    Some(u64::from_le_bytes(*words.get(start + index)?))
+}
+
 impl Table {
     pub fn read(elf: &Elf) -> Option<Self> {
-        let (_, bytes) = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"))?;
+        let (_, bytes) = SECTIONS.iter().find_map(|name| elf.section(name))?;
         let header: [u64; 9] = zerocopy::FromBytes::read_from_prefix(&bytes).ok()?.0;
         if !MAGICS.contains(&(header[0] as u32)) || header[0] >> 56 != 8 {
             return None;
         }
         let [_, function_count, _, _, names, units, files, values, functions] =
             header.map(|word| word as u32 as usize);
-        // Where the loader fills in the start of the code, it is `runtime.text`: C code may come before it.
+        // Go 1.26 keeps the start of the code in `moduledata` alone, and in a position-independent binary the loader
+        // may fill it in. It is not the start of `.text` if C code comes first.
+        let in_module = || module_word(elf, names, TEXT_WORD);
         let symbol = || elf.symbols().named("runtime.text").map(|address| address.0);
         let only_go = || elf.section_address(".text").filter(|_| elf.section_address(".eh_frame").is_none());
-        let text = Some(header[3]).filter(|text| *text != 0).or_else(symbol).or_else(only_go)?;
+        let text =
+            Some(header[3]).filter(|text| *text != 0).or_else(in_module).or_else(symbol).or_else(only_go)?;
         let function_count = function_count.min(bytes.len() / 8).min(MAX_FUNCTIONS);
         let is_since_1_20 = header[0] as u32 == MAGICS[1];
         Some(Self {
@@ -67,12 +84,7 @@ impl Table {
     }
 
     fn find_function_data(&self, elf: &Elf) -> Option<Bytes> {
-        let table = elf.section_address(".gopclntab")?;
-        let (_, data) = elf.section(".noptrdata")?;
-        let words: Vec<u64> = data.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
-        let module = &words
-            [words.windows(2).position(|pair| pair == [table, table.wrapping_add(self.names as u64)])?..];
-        let address = VirtAddr(*module.get(if self.is_since_1_20 { 40 } else { 38 })?);
+        let address = VirtAddr(module_word(elf, self.names, if self.is_since_1_20 { 40 } else { 38 })?);
         Some(elf.bytes.slice_ref(elf.bytes_at(address)?))
     }
 

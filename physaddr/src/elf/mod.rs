@@ -2,6 +2,7 @@
 
 pub mod debug_files;
 mod file;
+mod frameless;
 mod functions;
 pub mod go;
 mod imports;
@@ -25,7 +26,7 @@ pub use self::functions::{Function, ReturnAddress, UnwindRow};
 pub use self::probe_sites::{ProbeSites, WantedFunction};
 use self::segments::Segment;
 pub use self::segments::Segments;
-pub use self::symbols::{Symbol, Symbols, demangle};
+pub use self::symbols::{Symbol, Symbols, demangle, function_name};
 use crate::isa::{self, Isa};
 use crate::model::address::{FileOffset, VirtAddr};
 

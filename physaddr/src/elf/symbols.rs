@@ -5,8 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use object::read::elf::ElfSymbol64;
 use object::{
-    LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, Relocation, RelocationFlags, RelocationTarget,
-    SymbolKind, elf,
+    LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, Relocation, RelocationFlags,
+    RelocationTarget, SymbolKind, elf,
 };
 
 use rustc_hash::FxHashMap;
@@ -44,6 +44,8 @@ pub struct Symbols {
     imports: Vec<(VirtAddr, Bytes)>,
     /// The slots that lead to its own thread-locals, with the offset in their block.
     thread_slots: FxHashMap<VirtAddr, u64>,
+    /// The slots that lead to its own functions and data. Nothing changes them once they are loaded.
+    own_slots: FxHashMap<VirtAddr, VirtAddr>,
 }
 
 impl Symbols {
@@ -80,6 +82,8 @@ impl Symbols {
                 (symbol.addresses.start, std::cmp::Reverse((underscores, symbol.raw_name.len())))
             });
         }
+        let table =
+            parsed.section_by_name(".got").map(|own| own.address()..own.address().saturating_add(own.size()));
         for (slot, relocation) in parsed.dynamic_relocations().into_iter().flatten().take(MAX_SYMBOLS) {
             if let RelocationTarget::Symbol(index) = relocation.target()
                 && let Some(Ok(symbol)) =
@@ -87,6 +91,12 @@ impl Symbols {
                 && let Some(name) = name_of(&symbol)
             {
                 symbols.imports.push((VirtAddr(slot), elf.bytes.slice_ref(name)));
+            }
+            if let RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE | elf::R_AARCH64_RELATIVE } =
+                relocation.flags()
+                && table.as_ref().is_some_and(|table| table.contains(&slot))
+            {
+                symbols.own_slots.insert(VirtAddr(slot), VirtAddr(relocation.addend() as u64));
             }
             if let Some(offset) = thread_offset(elf, &parsed, slot, &relocation) {
                 symbols.thread_slots.insert(VirtAddr(slot), offset);
@@ -108,12 +118,20 @@ impl Symbols {
         Some(self.placed.iter().find(is_it)?.addresses.start)
     }
 
+    pub fn starting_at(&self, address: VirtAddr) -> &[Symbol] {
+        let rest = &self.all()[self.all().partition_point(|symbol| symbol.addresses.start < address)..];
+        &rest[..rest.partition_point(|symbol| symbol.addresses.start == address)]
+    }
+
     /// Whether exactly one symbol starts there.
     pub fn is_sole_name(&self, address: VirtAddr) -> bool {
-        let rest = &self.all()[self.all().partition_point(|symbol| symbol.addresses.start < address)..];
-        let mut names =
-            rest.iter().take_while(|symbol| symbol.addresses.start == address).map(|symbol| &symbol.raw_name);
+        let mut names = self.starting_at(address).iter().map(|symbol| &symbol.raw_name);
         names.next().is_some_and(|first| names.all(|name| name == first))
+    }
+
+    /// The address in this file that the loader puts in a slot of the global offset table.
+    pub fn own_address_in(&self, slot: VirtAddr) -> Option<VirtAddr> {
+        self.own_slots.get(&slot).copied()
     }
 
     pub fn thread_local_at(&self, offset: u64) -> Option<&Symbol> {
@@ -167,6 +185,32 @@ pub fn demangle(name: &str) -> String {
         _ => None,
     };
     plain.as_deref().unwrap_or(name).chars().take(MAX_NAME_CHARS).collect()
+}
+
+/// Without what a compiler appends to the copies and the parts that it makes of a function, as in `parse.isra.0`.
+pub fn function_name(symbol: &str) -> &str {
+    const MARKS: [&str; 9] = [
+        ".cold",
+        ".constprop.",
+        ".isra.",
+        ".llvm.",
+        ".localalias",
+        ".lto_priv.",
+        ".part.",
+        ".__uniq.",
+        " [clone ",
+    ];
+    let is_mark = |at: usize| {
+        // Go has dots in its names.
+        let rest: &str = &symbol[at..];
+        let ends_word = |after: &str| !after.starts_with(|letter: char| letter.is_alphabetic());
+        MARKS.iter().any(|mark| rest.strip_prefix(mark).is_some_and(ends_word))
+    };
+    symbol
+        .match_indices(['.', ' '])
+        .map(|(at, _)| at)
+        .find(|at| is_mark(*at))
+        .map_or(symbol, |at| &symbol[..at])
 }
 
 /// Back-references let a short mangled name expand exponentially.

@@ -51,6 +51,11 @@ impl Isa for A64 {
         align.max(16) as i64
     }
 
+    /// `svc #0`.
+    fn system_call(&self) -> &'static [u8] {
+        &[0x01, 0, 0, 0xd4]
+    }
+
     fn is_return(&self, code: &[u8]) -> bool {
         code.starts_with(&0xd65f_03c0_u32.to_le_bytes())
     }

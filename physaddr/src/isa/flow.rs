@@ -123,13 +123,20 @@ impl Listing {
         let mut outlines = isa.outline(before, part.address);
         // A decode that runs into the known boundary was out of step, for nobody knows how long.
         let is_in_step = outlines.last().is_none_or(|last| last.end() == sampled && !last.is_doubtful);
+        let following: Vec<Outline> = isa.outline(after, sampled);
+        // The code that follows the sample is certain up to its first jump, and so are the targets of its branches.
+        let run: usize = following.iter().take_while(|outline| outline.flow.falls_through()).count();
+        let targets: Vec<u64> =
+            following.iter().take(run + 1).filter_map(|own| own.flow.jump_target()).collect();
+        let mut is_early: bool = true;
         for outline in &mut outlines {
-            let is_early = outline.address.wrapping_sub(part.address) < isa.resync_bytes();
+            is_early &= outline.address.wrapping_sub(part.address) < isa.resync_bytes()
+                && !targets.contains(&outline.address);
             if is_early || (!is_in_step && sampled.wrapping_sub(outline.address) <= isa.resync_bytes()) {
                 *outline = Outline::doubtful(outline.address, outline.length);
             }
         }
-        outlines.extend(isa.outline(after, sampled));
+        outlines.extend(following);
         let start = part.address;
         let mut listing = Self::new(isa, vec![part], outlines);
         listing.entries.insert(start, Entry::Unknown);

@@ -280,6 +280,8 @@ pub trait Isa {
     fn tls_start(&self, size: u64, align: u64) -> i64;
     /// A watchpoint's sample has the address of the next instruction, not of the accessing one.
     fn traps_after_access(&self) -> bool;
+    /// The bytes of the instruction that enters the kernel.
+    fn system_call(&self) -> &'static [u8];
     /// Whether the code starts with a plain return, which a uprobe can be put on.
     fn is_return(&self, code: &[u8]) -> bool;
     /// Whether every kernel emulates the first instruction of the code when a uprobe is on it.

@@ -91,6 +91,10 @@ impl Isa for X86 {
         true
     }
 
+    fn system_call(&self) -> &'static [u8] {
+        &[0x0f, 0x05]
+    }
+
     fn is_return(&self, code: &[u8]) -> bool {
         matches!(code, [0xc3, ..] | [0xf3, 0xc3, ..])
     }

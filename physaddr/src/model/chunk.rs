@@ -134,6 +134,9 @@ pub struct Binary {
     pub build_id: Option<String>,
 }
 
+/// The path of the binary that stands for all of a process's JIT code.
+pub const JIT_PATH: &str = "[jit]";
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
@@ -149,8 +152,18 @@ pub struct Location {
 pub struct Site {
     pub code: Location,
     pub callers: Vec<Location>,
-    /// What a JIT's own tables called the code at the time.
+    /// What a JIT's own tables, or its perf map, called the code at the time.
     pub method: Option<Arc<str>>,
+    pub script: Option<ScriptCaller>,
+}
+
+/// What is known of the script's function on whose behalf an interpreter ran some code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ScriptCaller {
+    /// Its entry in the perf map.
+    Listed(Arc<str>),
+    /// The process writes no perf map. This hint says how to have it write one.
+    NoMap(Arc<str>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -34,7 +34,7 @@ pub enum Idiom {
 pub struct SiteName {
     /// The innermost frame that is not a standard library's, where there is one.
     pub frame: Frame,
-    /// The standard library's frames that are inlined in it, innermost first.
+    /// The standard library's frames that are inlined in it, innermost first. In a script, those that made the access.
     pub inlined: Vec<Frame>,
     pub stack: Vec<Frame>,
     /// The data, as the type of the instruction's pointer names it.
@@ -44,6 +44,8 @@ pub struct SiteName {
     pub why_unnamed: Option<Arc<str>>,
     /// What would give a better name.
     pub hint: Option<Arc<str>>,
+    /// `frame` is the Python or JavaScript function on whose behalf the code ran.
+    pub is_script: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

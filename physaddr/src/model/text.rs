@@ -40,6 +40,7 @@ pub fn place(frame: &Frame) -> String {
         (Some(function), Some(file), Some(line)) => {
             format!("{} {}:{line}", short_function(function), file_name(file))
         }
+        (Some(function), Some(file), None) => format!("{} {}", short_function(function), file_name(file)),
         (Some(function), ..) => short_function(function),
         (None, ..) => frame.code.to_string(),
     }

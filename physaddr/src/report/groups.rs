@@ -1,6 +1,7 @@
 //! The views that only add uses up by one key.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::rows::{Key, LockRow, Row};
 use crate::advice::pages::{self, PageAdvice};
@@ -10,9 +11,9 @@ use crate::analysis::names::{allocating_frame, binary_of};
 use crate::analysis::placement::{MappingKey, PageUsage};
 use crate::analysis::sharing::{JudgedLine, Lines, Uses};
 use crate::model::address::PageSize;
-use crate::model::chunk::{Process, SiteId};
+use crate::model::chunk::{JIT_PATH, Process, SiteId};
 use crate::model::facts::AddressSpace;
-use crate::model::names::Frame;
+use crate::model::names::{Frame, SiteName};
 use crate::profile::Profile;
 use crate::profile::coverage::Time;
 use crate::profile::line::{LineId, Tally, Use};
@@ -43,8 +44,10 @@ fn by_placement<K: Ord>(
 /// With `has_all_samples`, those with no address count too, and a function that used no memory has a row.
 pub fn functions(profile: &Profile, uses: &Uses<'_>, has_all_samples: bool) -> Vec<Row> {
     let key_of = |site: SiteId| {
-        let frame = &profile.tables.site_names[site].frame;
-        (frame.function.clone(), frame.file.clone(), binary_of(profile, site).path.clone())
+        let SiteName { frame, is_script, .. } = &profile.tables.site_names[site];
+        let binary: Arc<str> =
+            if *is_script { JIT_PATH.into() } else { binary_of(profile, site).path.clone() };
+        (frame.function.clone(), frame.file.clone(), binary)
     };
     let mut groups = BTreeMap::<_, (Tally, Time, u64)>::new();
     for (key, tally) in uses.iter().filter(|(_, tally)| tally.samples > 0) {

@@ -6,9 +6,9 @@ use super::rows::{Access, Confirmation, FieldRow, Hardware, Key, LineRow, Row};
 use crate::advice::line::LineAdvice;
 use crate::analysis::backing::{Backing, kind_of};
 use crate::analysis::fields::Field;
-use crate::analysis::names::{allocating_frame, data_name, is_in_library, library_caller};
+use crate::analysis::names::{allocating_frame, binary_of, data_name, is_in_library, library_caller};
 use crate::analysis::sharing::{JudgedLine, Lines, Uses, summary};
-use crate::model::chunk::op_name;
+use crate::model::chunk::{BinaryKind, op_name};
 use crate::model::facts::Input;
 use crate::profile::Profile;
 use crate::profile::line::{Tally, Use};
@@ -48,7 +48,10 @@ pub fn accesses(profile: &Profile, uses: &Uses<'_>) -> Vec<Access> {
                 _ => name.stack.clone(),
             },
             allocation: allocating_frame(profile, key.allocation).cloned(),
-            is_foreign: name.frame.file.is_none() || is_in_library(profile, key.site),
+            is_foreign: name.frame.file.is_none()
+                || name.is_script
+                || binary_of(profile, key.site).kind == BinaryKind::Jit
+                || is_in_library(profile, key.site),
         }
     };
     let mut accesses: Vec<Access> = merged.into_values().map(describe).collect();

@@ -1,6 +1,9 @@
-//! CPython. Only its types are known.
+//! CPython. From 3.12 on, `-X perf` has it call each function through a stub that its perf map lists.
 
+use super::script::Interpreter;
 use super::{Runtime, contains_any, starts_with_any};
+use crate::model::chunk::file_name;
+use crate::model::names::Frame;
 
 pub const CPYTHON: Runtime = Runtime {
     is_own_binary: |name| name == "python" || starts_with_any(name, &["python2", "python3", "libpython"]),
@@ -9,5 +12,26 @@ pub const CPYTHON: Runtime = Runtime {
         let headers = ["/include/python3", "/Include/object.h", "/Include/cpython/", "/Include/internal/"];
         layout.file.as_deref().is_some_and(|file| contains_any(file, &headers))
     },
+    interpreter: Some(Interpreter {
+        hint: "to see your own Python functions, run Python 3.12 or later with -X perf, or set PYTHONPERFSUPPORT=1",
+        function,
+        is_standard_source,
+        package_folders: &["/site-packages/", "/dist-packages/", "/lib-dynload/"],
+        opaque_entries: &[],
+        // In 3.12 and early 3.13, the stub on x86-64 only aligns the stack.
+        stub_frame_bytes: Some(16),
+    }),
     ..Runtime::NONE
 };
+
+/// `perf_trampoline.c` writes `py::NAME:FILE`.
+fn function(entry: &str) -> Option<Frame> {
+    let (name, file) = entry.strip_prefix("py::")?.split_once(':')?;
+    Some(Frame { function: Some(name.into()), file: Some(file.into()), ..Frame::default() })
+}
+
+/// An installed program's launcher counts too, since all that it does is to call a package.
+fn is_standard_source(file: &str) -> bool {
+    let is_launcher: bool = !file_name(file).contains('.') && file.contains("/bin/");
+    file.starts_with("<frozen ") || contains_any(file, &["/lib/python3.", "/lib64/python3."]) || is_launcher
+}

@@ -47,6 +47,24 @@ pub const GLIBC: Runtime = Runtime {
         "pthread_rwlock_timedrd",
         "pthread_rwlock_clockrd",
     ],
+    // A wait for a condition is missing: it sleeps on its mutex too.
+    sleeps_on_argument: &[
+        "pthread_mutex_lock",
+        "pthread_mutex_timedlock",
+        "pthread_mutex_clocklock",
+        "pthread_rwlock_rdlock",
+        "pthread_rwlock_timedrdlock",
+        "pthread_rwlock_clockrdlock",
+        "pthread_rwlock_wrlock",
+        "pthread_rwlock_timedwrlock",
+        "pthread_rwlock_clockwrlock",
+        "pthread_barrier_wait",
+        "mtx_lock",
+        "mtx_timedlock",
+        "sem_wait",
+        "sem_timedwait",
+        "sem_clockwait",
+    ],
     malloc_prefixes: &[""],
     ..Runtime::NONE
 };

@@ -1,7 +1,7 @@
 //! Go's runtime and standard library.
 
 use super::library_types::Types;
-use super::{HugePageSetting, Runtime, contains_any};
+use super::{HugePageSetting, Runtime, is_library};
 use crate::model::layout::{Language, Layout};
 use crate::model::names::SiteName;
 
@@ -12,18 +12,38 @@ const STANDARD_PACKAGES: &str = "archive bufio bytes compress container context 
     expvar flag fmt go hash html image index internal io iter log math mime net os path reflect regexp runtime sort \
     strconv strings sync syscall testing text time unicode unique vendor weak";
 
+/// How the functions of the runtime and of the locks start. Their files' paths depend on where Go is installed, and on
+/// `-trimpath`. Go 1.24 moved the mutex and the maps into `internal`.
+const PACKAGES: &[&str] = &["runtime.", "runtime/", "sync.", "sync/", "internal/"];
+
 pub const GO: Runtime = Runtime {
-    is_library_source: |file| is_source(file) && contains_any(file, &["/src/sync/", "/src/runtime/"]),
+    // The runtime's assembly, some of whose functions have no package in their names.
+    is_library_source: |file| file.ends_with(".s") && PACKAGES.iter().any(|package| is_in(file, package)),
+    function_prefixes: PACKAGES,
     is_own_type,
     own_names: &["runtime.", "runtime/", "sync/", "internal/"],
     read_locks: &["RWMutex).RLock", "RWMutex).TryRLock", "RWMutex).RUnlock"],
     types: Types {
-        prefixes: &["sync.", "sync/atomic.", "internal/sync.", "[]"],
+        prefixes: &[
+            "sync.",
+            "sync/atomic.",
+            "internal/sync.",
+            "internal/runtime/",
+            "[]",
+            "noalg.",
+            "map<",
+            "table<",
+            "groupReference<",
+        ],
         names: &["string"],
         ..Types::NONE
     },
     ..Runtime::NONE
 };
+
+fn is_in(file: &str, package: &str) -> bool {
+    file.rsplit_once("/src/").map_or(file, |(_, within)| within).starts_with(package)
+}
 
 pub fn is_source(file: &str) -> bool {
     file.ends_with(".go")
@@ -31,8 +51,7 @@ pub fn is_source(file: &str) -> bool {
 
 /// Go gives the atomic of an inlined `RLock` to its caller. It never inlines a writer's functions.
 pub fn may_be_inlined_reader(name: &SiteName) -> bool {
-    let is_users = |file: &str| is_source(file) && !(GO.is_library_source)(file);
-    name.inlined.is_empty() && name.frame.file.as_deref().is_some_and(is_users)
+    name.inlined.is_empty() && name.frame.file.as_deref().is_some_and(is_source) && !is_library(&name.frame)
 }
 
 /// A type's name starts with its package's path, as in `net/http.conn`. A module's path may start with a host instead,

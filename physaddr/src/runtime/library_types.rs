@@ -1,6 +1,6 @@
 //! Gives a standard library's inner types the names that its users know: containers, reference counts and locks.
 
-use super::{ALL, Words, starts_with_any};
+use super::{ALL, Words, is_library_namespace, starts_with_any};
 use crate::model::data_name::{DataName, Step};
 
 /// How the names of some inner types start, and the name that a user knows them by.
@@ -78,20 +78,31 @@ pub fn is_count(step: &Step) -> bool {
     all().flat_map(|types| types.members).any(|(.., name)| *name == &**field && *name != "lock")
 }
 
-/// Without the scopes that it is in, and without its own arguments or theirs.
+/// Without the scopes that it is in. It keeps an argument of its own only if it is a library's container or pointer.
 fn first_argument(arguments: &str) -> String {
-    let (mut path, mut depth) = (String::new(), 0u32);
-    for letter in arguments.chars() {
+    let (mut path, mut depth, mut inner) = (String::new(), 0u32, None::<&str>);
+    for (at, letter) in arguments.char_indices() {
         match (letter, depth) {
             (',' | '>' | ')', 0) => break,
-            ('<' | '(', _) => depth += 1,
+            ('<' | '(', _) => {
+                inner = if (letter, depth) == ('<', 0) { Some(&arguments[at + 1..]) } else { inner };
+                depth += 1;
+            }
             ('>' | ')', _) => depth -= 1,
+            (':', 0) => (path, inner) = (String::new(), None),
             (_, 0) => path.push(letter),
             _ => {}
         }
     }
-    let name = path.rsplit("::").next().unwrap_or_default();
-    name.trim_start_matches("const ").trim_end_matches(['*', ' ']).trim_end_matches(" const").to_owned()
+    let name: &str =
+        path.trim_start_matches("const ").trim_end_matches(['*', ' ']).trim_end_matches(" const");
+    let is_librarys: bool =
+        arguments.trim_start_matches("const ").split("::").next().is_some_and(is_library_namespace);
+    match inner {
+        _ if name == "basic_string" => "string".to_owned(),
+        Some(inner) if is_librarys => format!("{name}<{}>", first_argument(inner)),
+        _ => name.to_owned(),
+    }
 }
 
 #[cfg(test)]
@@ -123,5 +134,7 @@ mod tests {
         assert_eq!(name("_Rb_tree<int, int, std::_Identity<int> >"), "set<int>");
         assert_eq!(name("RawTable<(alloc::string::String, u64), alloc::alloc::Global>"), "HashMap<String>");
         assert_eq!(name("vector<(anonymous namespace)::Order*, std::allocator<Order*> >"), "vector<Order>");
+        assert_eq!(name("vector<std::vector<db::Row, std::allocator<db::Row> > >"), "vector<vector<Row>>");
+        assert_eq!(name("vector<std::__cxx11::basic_string<char> >"), "vector<string>");
     }
 }

@@ -10,6 +10,7 @@ pub mod library_types;
 pub mod live;
 mod node;
 mod rust;
+pub mod script;
 pub mod vocabulary;
 
 pub use self::hotspot::contended;
@@ -39,11 +40,14 @@ pub struct Runtime {
     allocator: Option<Allocator>,
     /// Whether a binary with this file name is the runtime itself, and so holds none of the user's types.
     is_own_binary: fn(&str) -> bool,
+    /// How the names of that binary's functions start, if they work on the user's data all the same.
+    works_on_user_data: Words,
     /// How the names of its shared libraries start, if their callers matter more than their own lines.
     libraries: Words,
-    /// Whether a source file is its library's. Code with no source file is told by its function's name.
+    /// Whether a source file is its library's. Code with no source file is told by its function's namespace.
     is_library_source: fn(&str) -> bool,
     namespaces: Words,
+    /// How the names of its library's functions start, whatever their source file.
     function_prefixes: Words,
     /// Whether a struct or class is its own, judged by its name and by where it is declared.
     is_own_type: fn(&Layout) -> bool,
@@ -56,11 +60,12 @@ pub struct Runtime {
     reference_counts: Words,
     /// Parts of the names of the functions that take or release a lock for reading.
     read_locks: Words,
+    /// The functions that sleep on no word but one of their first argument's, without their outer namespaces.
+    sleeps_on_argument: Words,
     huge_pages: Option<HugePageSetting>,
     /// What it puts before `malloc`, `free` and the like.
     pub malloc_prefixes: Words,
-    /// How to have it write `/tmp/perf-PID.map`.
-    pub perf_map: Option<&'static str>,
+    interpreter: Option<script::Interpreter>,
     pub live_names: Option<LiveNames>,
 }
 
@@ -69,6 +74,7 @@ impl Runtime {
     const NONE: Self = Self {
         allocator: None,
         is_own_binary: |_| false,
+        works_on_user_data: &[],
         libraries: &[],
         is_library_source: |_| false,
         namespaces: &[],
@@ -80,9 +86,10 @@ impl Runtime {
         counters: &[],
         reference_counts: &[],
         read_locks: &[],
+        sleeps_on_argument: &[],
         huge_pages: None,
         malloc_prefixes: &[],
-        perf_map: None,
+        interpreter: None,
         live_names: None,
     };
 }
@@ -137,26 +144,49 @@ pub fn is_library_namespace(name: &str) -> bool {
 
 /// Whether the frame is in a language's standard library or in parking_lot, where a user would not look for a bug.
 pub fn is_library(frame: &Frame) -> bool {
-    match (&frame.file, &frame.function) {
-        (Some(file), _) => ALL.iter().any(|runtime| (runtime.is_library_source)(file)),
-        (None, Some(function)) => {
-            function.split_once("::").is_some_and(|(root, _)| is_library_namespace(root))
-                || ALL.iter().any(|runtime| starts_with_any(function, runtime.function_prefixes))
+    let function: &str = frame.function.as_deref().unwrap_or_default();
+    ALL.iter().any(|runtime| starts_with_any(function, runtime.function_prefixes))
+        || match &frame.file {
+            Some(file) => ALL.iter().any(|runtime| (runtime.is_library_source)(file)),
+            None => outermost_namespace(function).is_some_and(is_library_namespace),
         }
-        (None, None) => false,
+}
+
+/// Rust writes a method as `<Type as Trait>::name`. It belongs to the type's crate, or for a built-in type to the trait's.
+fn outermost_namespace(function: &str) -> Option<&str> {
+    match function.split_once("::")? {
+        (start, _) if start.starts_with('<') => start.rsplit([' ', '<', '&', '[', '(']).next(),
+        (root, _) => Some(root),
     }
 }
 
+/// Whether the binary is a runtime itself, and the function is one that works only on the runtime's own data.
+pub fn is_runtime_code(binary: &Binary, function: Option<&str>) -> bool {
+    ALL.iter().any(|runtime| {
+        (runtime.is_own_binary)(file_name(&binary.path))
+            && !function.is_some_and(|name| starts_with_any(name, runtime.works_on_user_data))
+    })
+}
+
+/// Whether a thread that sleeps within the function does so on a word of its first argument, as on a mutex.
+pub fn sleeps_on_argument(function: &str) -> bool {
+    // Rust's newer mangling writes a method as `<Type>::name`.
+    let function: String = function.replace('>', "");
+    let is_it = |name: &&str| {
+        let scope: Option<&str> = function.trim_start_matches('_').strip_suffix(name);
+        scope.is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
+    };
+    ALL.iter().flat_map(|runtime| runtime.sleeps_on_argument).any(is_it)
+}
+
 /// Whether some data's type belongs to a runtime or a standard library. `name` is the type's, or where no layout is known,
-/// the root of the data's name. `accessor` is the binary of some code that uses it.
-pub fn is_runtime_type(name: &str, layout: Option<&Layout>, accessor: &Binary) -> bool {
+/// the root of the data's name.
+pub fn is_runtime_type(name: &str, layout: Option<&Layout>) -> bool {
     let owns = |runtime: &Runtime| {
         let declares = |layout: &Layout| {
             (runtime.is_own_type)(layout) || layout.file.as_deref().is_some_and(runtime.is_library_source)
         };
-        (runtime.is_own_binary)(file_name(&accessor.path))
-            || starts_with_any(name, runtime.own_names)
-            || layout.is_some_and(declares)
+        starts_with_any(name, runtime.own_names) || layout.is_some_and(declares)
     };
     let is_in_namespace = name.split_once("::").is_some_and(|(root, _)| is_library_namespace(root));
     is_in_namespace || (layout.is_some() && library_types::is_library_type(name)) || ALL.iter().any(owns)

@@ -1,12 +1,54 @@
 //! Node.js, and the V8 within it.
 
+use super::script::Interpreter;
 use super::{HugePageSetting, Runtime};
 use crate::model::chunk::Allocator;
+use crate::model::names::Frame;
 
 pub const NODE: Runtime = Runtime {
     allocator: Some(Allocator::Node),
     is_own_binary: |name| name == "node" || name.starts_with("libnode.so"),
+    // The only data of a script that its threads can share is a `SharedArrayBuffer`, which these builtins work on.
+    works_on_user_data: &["Builtins_"],
     huge_pages: Some(HugePageSetting::KernelOnly),
-    perf_map: Some("node with --perf-basic-prof"),
+    interpreter: Some(Interpreter {
+        hint: "to see your own JavaScript functions, run node with --perf-basic-prof",
+        function,
+        is_standard_source: |file| file.starts_with("node:"),
+        package_folders: &["/node_modules/"],
+        opaque_entries: &["Builtin:InterpreterEntryTrampoline"],
+        stub_frame_bytes: None,
+    }),
     ..Runtime::NONE
 };
+
+/// V8's `log.cc` writes `TAG:MARKS NAME FILE:LINE:COLUMN`, with no space after the marks of the compiler's tier. The
+/// name may be empty, and WebAssembly has nothing after it.
+fn function(entry: &str) -> Option<Frame> {
+    const TIERS: [char; 4] = ['~', '^', '+', '*'];
+    let (tag, rest) = entry.split_once(':')?;
+    let unnamed: &str = match tag {
+        "JS" | "LazyCompile" | "Function" => "<anonymous>",
+        "Eval" | "Script" => "<top level>",
+        _ => return None,
+    };
+    // An `o` before the tier marks code that is entered in the middle of a loop.
+    let rest: &str = rest.strip_prefix('o').filter(|rest| rest.starts_with(TIERS)).unwrap_or(rest);
+    let rest: &str = rest.trim_start_matches(TIERS).trim_start_matches('\'');
+    let Some((name, file, line)) = split_place(rest) else {
+        return Some(Frame { function: Some(rest.into()), ..Frame::default() });
+    };
+    Some(Frame {
+        function: Some(if name.is_empty() { unnamed } else { name }.into()),
+        file: Some(file.trim_start_matches("file://").into()),
+        source_line: Some(line),
+        ..Frame::default()
+    })
+}
+
+/// Both the name and the file may have spaces.
+fn split_place(text: &str) -> Option<(&str, &str, u32)> {
+    let (rest, line) = text.rsplit_once(':')?.0.rsplit_once(':')?;
+    let space: usize = rest.find(" file:").or_else(|| rest.find(" /")).or_else(|| rest.rfind(' '))?;
+    Some((&rest[..space], &rest[space + 1..], line.parse().ok()?))
+}

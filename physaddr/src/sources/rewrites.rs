@@ -122,9 +122,13 @@ impl Rewrites {
     }
 
     /// `None` unless the location is in a page that is followed, and was sampled.
-    pub fn sample_at(&self, location: Location) -> Option<JitSample> {
+    pub fn first_sample_at(&self, location: Location) -> Option<JitSample> {
+        self.sample_at(location, *self.pages.get(&page_of(location))?.sampled_ns.get(&offset_of(location))?)
+    }
+
+    /// `None` unless the location is in a page that is followed.
+    pub fn sample_at(&self, location: Location, first_ns: u64) -> Option<JitSample> {
         let history = self.pages.get(&page_of(location))?;
-        let first_ns = *history.sampled_ns.get(&offset_of(location))?;
         let stretch = offset_of(location) / STRETCH_BYTES;
         Some(JitSample {
             first_ns,

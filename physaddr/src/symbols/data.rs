@@ -1,50 +1,144 @@
 //! Names data from a binary's DWARF and symbols. A name must be certain: in doubt, give the reason instead.
 
+use std::rc::Rc;
+
 use super::dwarf::GlobalAddress;
-use super::pointers::{Origin, Value};
+use super::merged::Merged;
+use super::pointers::{Fit, Origin, Value};
 use super::program::Program;
 use super::reader::Naming;
 use crate::elf::Symbol;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{Location, Site};
 use crate::model::data_name::{DataName, Step};
+use crate::runtime::sleeps_on_argument;
 
 /// The error says why there is no name. `-v` prints it.
 type Named = Result<DataName, &'static str>;
 
-/// Names the data of an access from its code alone, so the name holds for every address that it uses. The error says
-/// what was tried, and why each failed.
-pub fn name_access(naming: &mut Naming<'_>, site: &Site) -> Result<DataName, String> {
-    let program = naming.program(site.code.binary).ok_or("the code has no binary that could be read")?;
-    let code: VirtAddr = site.code.address;
-    let pointer = program.pointer_at(code, true).ok_or("the instruction has no single traceable address");
-    let own = match &pointer {
-        Ok(pointer) => name_pointee(&program, pointer, code),
-        Err(reason) => Err([*reason; 2]),
+const MERGED: &str = "the code may be that of several functions, and no caller shows which";
+
+/// What the code of an access says, which holds for every address that it uses.
+pub struct AccessName {
+    /// The error says what was tried, and why each failed.
+    pub data: Result<DataName, String>,
+    pub merged: Option<Merged>,
+}
+
+/// An argument, as the nearest caller that has a name for it knows it.
+struct Passed {
+    program: Rc<Program>,
+    argument: Value,
+    /// Of the accessed bytes.
+    name: DataName,
+}
+
+/// A function's own declared type decides. Its caller may add what that is a part of, or stand in where the function
+/// has no type for it, as in a library.
+pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> AccessName {
+    let Some(program) = naming.program(site.code.binary) else {
+        return AccessName { data: Err("the code has no binary that could be read".into()), merged: None };
     };
-    match (by_caller(naming, &program, site), own) {
+    let code: VirtAddr = site.code.address;
+    let (pointer, untyped) = (program.pointer_at(code, true), program.pointer_at(code, false));
+    let passed = match program.is_after_system_call(code) {
+        true => lock_waited_for(naming, &site.callers),
+        false => by_caller(naming, &program, site, untyped.as_ref()),
+    };
+    let fit: Fit = match (&passed, &pointer, &untyped) {
+        (Ok(passed), Some(pointer), Some(untyped)) if !is_library => passed.fit(&program, pointer, untyped),
+        _ => Fit::Undeclared,
+    };
+    let merged: Option<Merged> = program.merged_at(code, pointer.as_ref(), fit);
+    let own = match &pointer {
+        None => Err(["the instruction has no single traceable address"; 2]),
+        Some(pointer) if merged.is_some() && !pointer.is_global() && fit != Fit::Holds => Err([MERGED; 2]),
+        Some(pointer) => name_pointee(&program, pointer, code),
+    };
+    let passed: Named = match fit {
+        Fit::Unrelated | Fit::Unclear if merged.is_none() => Err("it passed another type than is declared"),
+        _ => passed.map(|passed| passed.name),
+    };
+    let data = match (passed, own) {
         // A bare `*pointer` says less than the callee's own types may.
         (Ok(name), _) if name.has_field() => Ok(name),
         (_, Ok(name)) | (Ok(name), _) => Ok(name),
         (Err(caller), Err([dwarf, symbols])) => {
             Err(format!("the caller: {caller}; DWARF: {dwarf}; thread-local symbols: {symbols}"))
         }
+    };
+    AccessName { data, merged }
+}
+
+impl Passed {
+    /// `pointer` and `untyped` are the callee's address, by its own types and in terms of the argument.
+    fn fit(&self, callee: &Program, pointer: &Value, untyped: &Value) -> Fit {
+        let (Some(own), Some(callers)) = (callee.types(), self.program.types()) else {
+            return Fit::Undeclared;
+        };
+        own.fit(pointer, &callers, &self.argument.moved(untyped.offset.wrapping_sub(pointer.offset), 0))
     }
 }
 
 /// Where an instruction uses one of its function's arguments, the caller knows what that is a part of.
-fn by_caller(naming: &mut Naming<'_>, callee: &Program, site: &Site) -> Named {
-    let (caller, code) = (site.callers.first().ok_or("it is not known")?, site.code.address);
-    let Some(Value { origin: Origin::Argument(index), offset, stride }) = callee.pointer_at(code, false)
-    else {
+fn by_caller(
+    naming: &mut Naming<'_>,
+    callee: &Program,
+    site: &Site,
+    untyped: Option<&Value>,
+) -> Result<Passed, &'static str> {
+    let caller: &Location = site.callers.first().ok_or("it is not known")?;
+    let Some(&Value { origin: Origin::Argument(index), offset, stride }) = untyped else {
         return Err("the address does not come from an argument");
     };
     let calling = naming.program(caller.binary).ok_or("it has no binary that could be read")?;
-    let argument = calling
-        .argument(caller.address, index, callee, code)
-        .ok_or("it did not call this function directly")?;
-    let pointer = argument.moved(offset, stride);
-    name_pointee(&calling, &pointer, caller.address).or(Err("its argument has no name there"))
+    if !calling.calls(caller.address, callee, site.code.address, index) {
+        return Err("it did not call this function directly");
+    }
+    name_argument(naming, &site.callers, index, (offset, stride))
+}
+
+/// A thread that sleeps within a call such as `pthread_mutex_lock` does so on the lock that was passed.
+fn lock_waited_for(naming: &mut Naming<'_>, callers: &[Location]) -> Result<Passed, &'static str> {
+    let takes_lock = |caller: &Location| {
+        let callee: Option<String> =
+            naming.program(caller.binary).and_then(|own| own.callee_name(caller.address));
+        callee.is_some_and(|name| sleeps_on_argument(&name))
+    };
+    let position: usize = callers.iter().position(takes_lock).ok_or("none is seen to wait for a lock")?;
+    name_argument(naming, &callers[position..], 0, (0, 0))
+}
+
+/// Names the bytes at an offset and a stride from an argument of the first call. A caller that only hands its own
+/// argument on, and has no field for it, leaves that to the next.
+fn name_argument(
+    naming: &mut Naming<'_>,
+    callers: &[Location],
+    index: usize,
+    (offset, stride): (i64, u64),
+) -> Result<Passed, &'static str> {
+    const UNNAMED: &str = "its argument has no name there";
+    let [Location { binary, address }, outer @ ..] = callers else { return Err(UNNAMED) };
+    let program: Rc<Program> = naming.program(*binary).ok_or(UNNAMED)?;
+    let argument: Value = program.argument(*address, index, true).ok_or(UNNAMED)?;
+    let pointer: Value = argument.moved(offset, stride);
+    let is_certain =
+        pointer.is_global() || program.merged_at(*address - 1, Some(&pointer), Fit::Undeclared).is_none();
+    let name: Option<DataName> =
+        if is_certain { name_pointee(&program, &pointer, *address).ok() } else { None };
+    if !name.as_ref().is_some_and(DataName::has_field)
+        && let Some(next) = outer.first()
+        && let Some(handed @ Value { origin: Origin::Argument(own), .. }) =
+            program.argument(*address, index, false)
+        && naming
+            .program(next.binary)
+            .is_some_and(|calling| calling.calls(next.address, &program, *address - 1, own))
+        && let Value { offset: whole, stride, .. } = handed.moved(offset, stride)
+        && let Ok(passed) = name_argument(naming, outer, own, (whole, stride))
+    {
+        return Ok(Passed { argument: passed.argument.moved(handed.offset, handed.stride), ..passed });
+    }
+    Ok(Passed { program, argument, name: name.ok_or(UNNAMED)? })
 }
 
 /// Names what a pointer points at, given what the flow of values knows of it at `code`. The error has DWARF's reason,

@@ -13,8 +13,8 @@ use super::BinaryFiles;
 use super::dwarf::{Debug, GlobalAddress};
 use super::pointers::{Pointers, Types, Value};
 use crate::elf::debug_files::DebugSearch;
-use crate::elf::{Elf, Symbol, demangle, go};
-use crate::isa::{Flow, MemoryAccess, idioms};
+use crate::elf::{Elf, Symbol, demangle, function_name, go};
+use crate::isa::{Flow, Instruction, MemoryAccess, idioms};
 use crate::model::address::VirtAddr;
 use crate::model::names::{Frame, Idiom};
 use crate::sys::worker::Cause;
@@ -131,7 +131,7 @@ impl Program {
         if let Some(last) = frames.last_mut()
             && last.function.as_deref().is_none_or(|own| own.starts_with("__"))
         {
-            last.function = Some(name);
+            last.function = Some(function_name(&name).into());
         }
         frames
     }
@@ -140,7 +140,7 @@ impl Program {
         Some(Types { code: &self.elf, elf: self.full_elf(), debug: self.debug.as_ref()? })
     }
 
-    fn pointers(&self, address: VirtAddr, use_types: bool) -> Option<Rc<Pointers>> {
+    pub(super) fn pointers(&self, address: VirtAddr, use_types: bool) -> Option<Rc<Pointers>> {
         let (function, types) = (self.elf.function_at(address)?, self.types().filter(|_| use_types));
         let mut cache = self.pointers.borrow_mut();
         if cache.len() > MAX_CACHED_FUNCTIONS {
@@ -154,12 +154,11 @@ impl Program {
     pub fn pointer_at(&self, address: VirtAddr, use_types: bool) -> Option<Value> {
         let pointers = self.pointers(address, use_types)?;
         let position = pointers.listing.position(address.0)?;
-        match pointers.values.get(&position)?.as_slice() {
-            [only] if !pointers.listing[position].accesses.iter().any(MemoryAccess::is_nil_check) => {
-                Some(only.clone())
-            }
-            _ => None,
-        }
+        let [only] = pointers.values.get(&position)?.as_slice() else { return None };
+        let is_misfit =
+            |access: &MemoryAccess| self.types().is_some_and(|types| types.is_misfit(only, access));
+        let mut accesses = pointers.listing[position].accesses.iter();
+        (!accesses.any(|access| access.is_nil_check() || is_misfit(access))).then(|| only.clone())
     }
 
     pub fn idiom_at(&self, address: VirtAddr) -> Option<Idiom> {
@@ -167,33 +166,72 @@ impl Program {
         idioms::at(listing, listing.position(address.0)?)
     }
 
-    /// An argument of the call that returns to `return_address`, if that call went straight to the function
-    /// at `callee_address`. After a tail call in between, the arguments could be any others.
-    pub fn argument(
+    /// Whether a thread that sleeps in the kernel would return to this instruction, which itself uses no data.
+    pub fn is_after_system_call(&self, address: VirtAddr) -> bool {
+        let before: &[u8] = self.elf.isa.system_call();
+        let Some(code) = self.elf.bytes_at(address - before.len() as u64) else { return false };
+        let mut after =
+            code.strip_prefix(before).into_iter().flat_map(|rest| self.elf.isa.decode(rest, address.0));
+        after.next().is_some_and(|instruction| !instruction.has_data_access())
+    }
+
+    /// An argument of the call that returns to `return_address`.
+    pub fn argument(&self, return_address: VirtAddr, index: usize, use_types: bool) -> Option<Value> {
+        let pointers = self.pointers(return_address - 1, use_types)?;
+        pointers.values.get(&pointers.listing.ending_at(return_address.0)?)?.get(index).cloned()
+    }
+
+    fn call_before(&self, return_address: VirtAddr) -> Option<Instruction> {
+        let listing = &self.pointers(return_address - 1, true)?.listing;
+        let instruction: &Instruction = &listing[listing.ending_at(return_address.0)?];
+        matches!(instruction.flow, Flow::Call(_)).then(|| instruction.clone())
+    }
+
+    /// The function that the call before `return_address` names.
+    pub fn callee_name(&self, return_address: VirtAddr) -> Option<String> {
+        let call: Instruction = self.call_before(return_address)?;
+        match self.target_of(&call).and_then(|target| self.symbol_at(target)) {
+            Some(symbol) => Some(symbol.name()),
+            None => Some(demangle(&String::from_utf8_lossy(self.import_of(&call)?))),
+        }
+    }
+
+    /// Within this binary. rustc calls other crates through slots of the global offset table.
+    fn target_of(&self, call: &Instruction) -> Option<VirtAddr> {
+        match call.flow {
+            Flow::Call(Some(target)) => Some(VirtAddr(target)),
+            _ => self.elf.symbols().own_address_in(self.elf.slot_used_by(call)?),
+        }
+    }
+
+    fn import_of(&self, call: &Instruction) -> Option<&[u8]> {
+        self.elf.symbols().import_in(self.elf.slot_used_by(call)?)
+    }
+
+    /// Whether the call that returns to `return_address` went straight to the function at `callee_address`, with the
+    /// argument unchanged. After a tail call in between, the arguments could be any others.
+    pub fn calls(
         &self,
         return_address: VirtAddr,
-        index: usize,
         callee: &Self,
         callee_address: VirtAddr,
-    ) -> Option<Value> {
-        let pointers = self.pointers(return_address - 1, true)?;
-        let position = pointers.listing.ending_at(return_address.0)?;
-        let call = &pointers.listing[position];
-        let start = callee.elf.function_at(callee_address)?.start;
-        let is_direct = std::ptr::eq(self, callee) && call.flow == Flow::Call(Some(start.0));
-        let is_imported = || {
-            let name = self.elf.symbols().import_in(self.elf.slot_used_by(call)?)?;
-            // The resolver of `memcpy` and its kind picks code that has no exported name.
-            let is_string_function = name.starts_with(b"mem") || name.starts_with(b"str");
-            callee.elf.symbols().all().iter().filter(|symbol| symbol.raw_name == name).find(|symbol| {
-                callee.leads_to(symbol.addresses.start, start, index)
-                    || (symbol.is_indirect && is_string_function)
-            })
+        index: usize,
+    ) -> bool {
+        let (Some(call), Some(function)) =
+            (self.call_before(return_address), callee.elf.function_at(callee_address))
+        else {
+            return false;
         };
-        if !matches!(call.flow, Flow::Call(_)) || (!is_direct && is_imported().is_none()) {
-            return None;
+        if std::ptr::eq(self, callee) && self.target_of(&call) == Some(function.start) {
+            return true;
         }
-        pointers.values.get(&position)?.get(index).cloned()
+        let Some(name) = self.import_of(&call) else { return false };
+        // The resolver of `memcpy` and its kind picks code that has no exported name.
+        let is_string_function = name.starts_with(b"mem") || name.starts_with(b"str");
+        callee.elf.symbols().all().iter().filter(|symbol| symbol.raw_name == name).any(|symbol| {
+            callee.leads_to(symbol.addresses.start, function.start, index)
+                || (symbol.is_indirect && is_string_function)
+        })
     }
 
     /// Whether the function at `entry` is the one at `start`, or only jumps there with the argument unchanged.

@@ -8,18 +8,19 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use super::data::AccessName;
 use super::namer::{CREDIT, SHARED_CREDIT};
 use super::program::{Depth, Program, Restriction};
 use super::symbol_lists::{ListFile, ListFiles};
 use super::{BinaryFiles, ListSource, Request, data};
 use crate::elf::debug_files::DebugSearch;
 use crate::model::address::VirtAddr;
-use crate::model::chunk::{BinaryId, BinaryKind, Location, Site, file_name};
+use crate::model::chunk::{Binary, BinaryId, BinaryKind, Location, ScriptCaller, Site, file_name};
 use crate::model::layout::LayoutId;
 use crate::model::names::{Frame, Idiom, Names, SiteName};
 use crate::model::object::Object;
 use crate::runtime::vocabulary::is_lock_function;
-use crate::runtime::{self, is_library, is_library_binary};
+use crate::runtime::{is_library, is_library_binary, script};
 use crate::sys::worker::{Cause, Service, note_subject};
 
 #[derive(Serialize, Deserialize)]
@@ -144,7 +145,7 @@ impl<'a> Naming<'a> {
         }
         let (name, offset) = list.symbols.at(inside)?;
         let code = format!("{name}+{offset:#x}").into();
-        Some(Frame { function: Some(name.into()), code, ..Frame::default() })
+        Some(Frame { code, ..script::frame_of(name) })
     }
 
     /// Innermost first, and never empty.
@@ -164,19 +165,58 @@ impl<'a> Naming<'a> {
         frames
     }
 
-    fn site(&mut self, site: &Site) -> SiteName {
-        let mut inlined = self.frames(site.code, false);
-        if let (Some(method), Some(frame @ Frame { function: None, .. })) = (&site.method, inlined.last_mut())
-        {
-            frame.function = Some(method.clone());
-            frame.code = format!("{method} at {}", site.code.address).into();
+    /// The frames of the site's own instruction, innermost first, and never none.
+    fn own_frames(&mut self, site: &Site) -> Vec<Frame> {
+        match &site.method {
+            Some(method) => {
+                let frame: Frame = script::frame_of(method);
+                let code =
+                    format!("{} at {}", frame.function.as_deref().unwrap_or(method), site.code.address);
+                vec![Frame { code: code.into(), ..frame }]
+            }
+            None => self.frames(site.code, false),
         }
+    }
+
+    fn site(&mut self, site: &Site) -> SiteName {
+        let mut name: SiteName = self.native_site(site);
+        let binary: &Binary = &self.files(site.code.binary).definition;
+        // The user's own extension module has source lines, and so needs no function of the script.
+        let is_users: bool = binary.kind == BinaryKind::Elf
+            && name.frame.file.is_some()
+            && !(is_library(&name.frame)
+                || is_library_binary(binary)
+                || script::is_interpreters_binary(&binary.path));
+        match &site.script {
+            Some(ScriptCaller::Listed(entry)) if site.method.as_ref() != Some(entry) => {
+                let frame: Frame = script::frame_of(entry);
+                let caller = Frame { code: frame.function.clone().unwrap_or_default(), ..frame };
+                if is_users || binary.kind == BinaryKind::Kernel {
+                    name.stack.extend(name.stack.is_empty().then_some(caller));
+                } else {
+                    // With `-g`, the frames up to the script's own are within it too.
+                    let position = name.stack.iter().position(|own| own.function == caller.function);
+                    name.stack.drain(..position.map_or(name.stack.len(), |position| position + 1));
+                    name.inlined.push(std::mem::replace(&mut name.frame, caller));
+                    (name.is_script, name.hint) = (true, None);
+                }
+            }
+            Some(ScriptCaller::NoMap(hint)) if !is_users && binary.kind != BinaryKind::Kernel => {
+                name.hint = Some(hint.clone())
+            }
+            _ => {}
+        }
+        name
+    }
+
+    fn native_site(&mut self, site: &Site) -> SiteName {
+        let mut inlined: Vec<Frame> = self.own_frames(site);
         // With its debug package, the C library has inlined frames of its own.
         let is_runtime = is_library_binary(&self.files(site.code.binary).definition);
         let own =
             inlined.iter().position(|frame| !is_runtime && !is_library(frame)).unwrap_or(inlined.len() - 1);
         let mut stack = inlined.split_off(own);
-        let frame = stack.remove(0);
+        let mut frame = stack.remove(0);
         let mut callers: Vec<(bool, Frame)> = Vec::new();
         for caller in &site.callers {
             // The C library's frames are in the way only of the call that entered it.
@@ -197,8 +237,18 @@ impl<'a> Naming<'a> {
         } else {
             self.program(site.code.binary).and_then(|program| program.idiom_at(site.code.address))
         };
+        let AccessName { data, merged } =
+            data::name_access(self, site, is_runtime || is_library(stack.last().unwrap_or(&frame)));
+        // A library's functions are not shown, or have aliases that nobody needs to see.
+        if let Some(merged) = merged
+            && !is_runtime
+            && !is_library(&frame)
+        {
+            frame = merged.frame(stack.last().unwrap_or(&frame));
+            stack.clear();
+        }
         stack.extend(callers.drain(first_own.unwrap_or(0)..).map(|(_, frame)| frame));
-        let (data, why_unnamed) = match data::name_access(self, site) {
+        let (data, why_unnamed) = match data {
             Ok(name) => (Some(Arc::new(name)), None),
             Err(reasons) => (None, Some(reasons.into())),
         };
@@ -208,7 +258,16 @@ impl<'a> Naming<'a> {
                 hint = self.hint(code.binary, frame.function.is_some()).or(hint);
             }
         }
-        SiteName { frame, inlined, stack, data, idiom, why_unnamed, hint: hint.map(Arc::from) }
+        SiteName {
+            frame,
+            inlined,
+            stack,
+            data,
+            idiom,
+            why_unnamed,
+            hint: hint.map(Arc::from),
+            is_script: false,
+        }
     }
 
     fn hint(&mut self, id: BinaryId, has_function: bool) -> Option<String> {
@@ -238,10 +297,9 @@ impl<'a> Naming<'a> {
             BinaryKind::Unread if path.starts_with('/') => Some(format!(
                 "{path} could not be read, or is not the file that ran; with its build id, --debug-dir can name it"
             )),
-            BinaryKind::Jit if !has_function && !self.files(id).names_itself => {
-                let ways: Vec<&str> = runtime::ALL.iter().filter_map(|runtime| runtime.perf_map).collect();
-                Some(format!("JIT code is named by /tmp/perf-PID.map: run {}", ways.join(", or ")))
-            }
+            BinaryKind::Jit if !has_function && !self.files(id).names_itself && self.list(id).is_none() => Some(
+                "JIT code is named by /tmp/perf-PID.map: have the runtime write it, as `jcmd PID Compiler.perfmap` does".into(),
+            ),
             BinaryKind::Kernel if self.list(id).is_some_and(|list| list.symbols.is_empty()) => {
                 Some("kernel functions are named only with CAP_SYSLOG".into())
             }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::perf_map::PerfMap;
 use crate::elf::ElfFile;
 use crate::model::chunk::{Binary, BinaryId, Location, ObjectId, Site, SiteId};
 use crate::model::object::Object;
@@ -69,12 +70,7 @@ pub struct BinaryFiles {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum ListSource {
     Kallsyms,
-    /// The pid as the process sees it, its user, and its start in seconds of the Unix epoch.
-    PerfMap {
-        pid: u32,
-        uid: u32,
-        started: i64,
-    },
+    PerfMap(PerfMap),
 }
 
 /// What has happened to a JIT's code at a sampled address.

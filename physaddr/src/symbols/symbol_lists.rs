@@ -7,10 +7,11 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::ListSource;
+use super::perf_map::{PerfMap, hex, parse_entry};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::BinaryId;
 use crate::sys::monotonic_ns_at;
-use crate::sys::target_files::{FileRoot, Handle, Version};
+use crate::sys::target_files::{FileRoot, Version};
 
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_SYMBOLS: usize = 1 << 20;
@@ -51,13 +52,12 @@ impl ListFiles {
                 log::info!("/proc/kallsyms: {} symbols with an address", symbols.symbols.len());
                 Some(Rc::new(ListFile { symbols, ..ListFile::default() }))
             }),
-            ListSource::PerfMap { pid, uid, started } => {
-                let path = format!("/tmp/perf-{pid}.map");
-                let read = self.perf_map(&path, root, (uid, started), known);
+            ListSource::PerfMap(map) => {
+                let read = self.perf_map(root, map, known);
                 if checked == 0
                     && let Err(objection) = &read
                 {
-                    log::info!("{path} {objection}");
+                    log::info!("{} {objection}", map.path());
                 }
                 read.ok()
             }
@@ -68,20 +68,11 @@ impl ListFiles {
 
     fn perf_map(
         &mut self,
-        path: &str,
         root: Option<&FileRoot>,
-        (uid, started): (u32, i64),
+        map: PerfMap,
         known: Option<Rc<ListFile>>,
     ) -> Result<Rc<ListFile>, &'static str> {
-        const ABSENT: &str = "is absent or empty, or is no regular file";
-        let handle = root.map_or_else(|| Handle::at(path), |root| root.find(path.as_ref())).ok_or(ABSENT)?;
-        let (status, version) = handle.status().zip(handle.version()).ok_or(ABSENT)?;
-        // Anyone can write to `/tmp`, and an earlier process with this pid may have left its map there.
-        if ![0, uid].contains(&status.st_uid) {
-            return Err("belongs to another user");
-        } else if status.st_mtime < started - 1 {
-            return Err("is older than the process");
-        }
+        let (handle, version) = map.find(root)?;
         if let Some(known) = known.filter(|known| known.version == version) {
             return Ok(known);
         }
@@ -90,7 +81,7 @@ impl ListFiles {
             self.0.clear();
         }
         let symbols = SymbolList::perf_map(handle.open().ok_or("cannot be opened")?);
-        log::info!("{path}: {} symbols", symbols.symbols.len());
+        log::info!("{}: {} symbols", map.path(), symbols.symbols.len());
         Ok(Rc::new(ListFile { symbols, version }))
     }
 }
@@ -101,10 +92,6 @@ pub struct SymbolList {
     /// Addresses, and the name's place in `text`; by address.
     symbols: Vec<(Range<VirtAddr>, Range<usize>)>,
     longest: u64,
-}
-
-fn hex(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }
 
 impl SymbolList {
@@ -126,11 +113,7 @@ impl SymbolList {
     }
 
     pub fn perf_map(input: impl Read) -> Self {
-        Self::read(input, |line| {
-            let mut fields = line.splitn(3, ' ');
-            let (start, size) = (hex(fields.next()?)?, hex(fields.next()?)?);
-            Some((VirtAddr(start)..VirtAddr(start.checked_add(size.min(16 << 20))?), fields.next()?))
-        })
+        Self::read(input, parse_entry)
     }
 
     pub fn of_running_kernel() -> Self {
@@ -162,7 +145,7 @@ impl SymbolList {
         self.symbols.is_empty()
     }
 
-    /// The name and the offset into it. A JIT reuses addresses, and its map has no times to choose by.
+    /// The name and the offset into it. A JIT reuses addresses, and a map that is read this late has no times to choose by.
     pub fn at(&self, address: VirtAddr) -> Option<(&str, u64)> {
         let after = self.symbols.partition_point(|(addresses, _)| addresses.start <= address);
         let near = self.symbols[..after]

@@ -72,6 +72,12 @@ pub struct Space {
 }
 
 impl Space {
+    /// The names of the files whose code it has mapped.
+    pub fn loaded_files(&self) -> Vec<&str> {
+        const MAX_FILES: usize = 1024;
+        self.maps.code().take(MAX_FILES).filter_map(|code| code.region.path().file_name()?.to_str()).collect()
+    }
+
     pub fn is_alive(&self) -> bool {
         self.ended_ns.is_none()
     }

@@ -12,7 +12,7 @@ use crate::analysis::backing::Backing;
 use crate::analysis::diagnoses::{Cause, Diagnosis, Evidence, Kind};
 use crate::model::names::Idiom;
 use crate::report::{DiagnosisRow, LineRow, Report, Rows};
-use crate::runtime::contended::{ANNOTATION, FLAG, PACKAGE};
+use crate::runtime::contended::{COMPILER_FLAG, RUN_FLAG};
 
 const MAX_NAMES: usize = 4;
 const MAX_ACCESSES: usize = 8;
@@ -117,13 +117,14 @@ fn fix(fix: &Fix) -> String {
     match fix {
         Fix::Separate(line) => advice::for_line(line).unwrap_or_default(),
         Fix::AllocateAligned => "On the heap that takes aligned_alloc, since malloc aligns only to 16 bytes.".into(),
-        Fix::EnableContended => format!("{ANNOTATION} is in {PACKAGE}, and needs {FLAG}."),
+        Fix::EnableContended => format!("For @Contended, compile with {COMPILER_FLAG} and without --release, and run with {RUN_FLAG}."),
         Fix::SeeEarlierLayout => "An earlier diagnosis has a layout for this struct that serves both.".into(),
         Fix::MeasurePadding => "The share is where time lands, not a cost: padding may gain nothing, so measure it.".into(),
         Fix::DoNotPad => "Padding will not help.".into(),
         Fix::FewerSystemCalls => advice::FEWER_SYSTEM_CALLS.into(),
         Fix::BatchOrShardLock(function) => format!("Take it less often{}, by doing a batch of work each time; or split its data into shards with a lock each.", within(function)),
         Fix::BorrowPointer(function) => format!("Each copy of the pointer writes this count. Borrow it{} in place of a copy, or give each thread an object of its own.", within(function)),
+        Fix::ObjectPerThread(function) => format!("Each new reference to the object writes this count, even if only to read it. Give each thread an object of its own{}, or read it once outside the loop.", within(function)),
         Fix::CountPerThread(function) => format!("Give each thread a counter of its own, and sum them to read; or count locally{}, and add in batches.", within(function)),
         Fix::SnapshotOrShardLock => "Publish a snapshot of its data through an atomic pointer, so that readers take no lock; or shard the lock, so that each thread reads under its own.".into(),
         Fix::CopyPerThread => "Give each thread a copy of its own, or write it less often.".into(),

@@ -52,13 +52,12 @@ pub fn lines(proposal: &Proposal) -> Vec<(String, bool)> {
     let mut lines: Vec<(String, bool)> = above.into_iter().chain([first]).map(|line| (line, true)).collect();
     for (number, placed) in proposal.members.iter().enumerate() {
         lines.extend(placed.padding.map(|bytes| padding(bytes, number)));
-        let prefix: String = match (layout.language, placed.group) {
-            (Language::Java, Some(first)) => format!("    {ANNOTATION}(\"{}\") ", layout.members[first].name),
-            (Language::Go, _) => "\t".into(),
-            _ => "    ".into(),
-        };
+        if let (Language::Java, Some(first)) = (layout.language, placed.group) {
+            lines.push((format!("    {ANNOTATION}(\"{}\")", layout.members[first].name), true));
+        }
+        let indent: &str = if is_go { "\t" } else { "    " };
         let declaration = declare(layout.language, &layout.members[placed.position], placed.align);
-        lines.push((prefix + &declaration, placed.is_moved || placed.align.is_some()));
+        lines.push((format!("{indent}{declaration}"), placed.is_moved || placed.align.is_some()));
     }
     lines.extend(proposal.padding.map(|bytes| padding(bytes, proposal.members.len())));
     lines.push((last, true));

@@ -146,7 +146,7 @@ fn fields_of(vm: Vm<'_>, class: u64, reference_bytes: u64) -> Option<Vec<Field>>
 /// The JVM's own arrays start with their length.
 const ARRAY_DATA: u64 = 4;
 
-/// Java 17 has six 16-bit words for each, and two bits of tag below the offset.
+/// Java 11 and 17 have six 16-bit words for each, and two bits of tag below the offset.
 fn from_array(vm: Vm<'_>, class: u64) -> Option<Vec<Listed>> {
     let count = u32::from(vm.field::<u16>(class, "InstanceKlass::_java_fields_count")?);
     let array = vm.pointer(class, "InstanceKlass::_fields")?;
@@ -158,7 +158,7 @@ fn from_array(vm: Vm<'_>, class: u64) -> Option<Vec<Listed>> {
     (0..count.min(MAX_FIELDS)).map(read).collect()
 }
 
-/// Java 21 packs them as numbers of one to five bytes.
+/// Java 21 and later pack them as numbers of one to five bytes.
 fn from_stream(vm: Vm<'_>, stream: u64) -> Option<Vec<Listed>> {
     /// The flags for an initial value, a generic signature and a contention group, which each add a number.
     const OPTIONAL: u32 = 1 | 1 << 2 | 1 << 4;

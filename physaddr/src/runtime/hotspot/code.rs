@@ -20,7 +20,7 @@ impl Vm<'_> {
         if !kind.ends_with("nmethod") {
             return (!kind.is_empty()).then_some((kind, 0));
         }
-        let method = self.pointer(self.pointer(blob, "CompiledMethod::_method")?, "Method::_constMethod")?;
+        let method = self.pointer(self.pointer(blob, "nmethod::_method")?, "Method::_constMethod")?;
         let pool = self.pointer(method, "ConstMethod::_constants")?;
         let class = self.class_name(self.pointer(pool, "ConstantPool::_pool_holder")?)?.replace('/', ".");
         let name_index: u16 = self.field(method, "ConstMethod::_name_index")?;

@@ -17,8 +17,8 @@ const MAX_SCAN_BYTES: u64 = 32 << 10;
 /// G1 starts a large array at the start of a region, and no region is smaller.
 const REGION_BYTES: u64 = 1 << 20;
 const MAX_REGIONS: u64 = 2048;
-/// These move objects only in pauses that they count. G1 also frees regions in other pauses, but only those that were
-/// unreachable at a counted one, so no later sample of the program is in them.
+/// These move objects only in pauses that they count. Before Java 22, G1 also frees regions in its remark pause, which
+/// it does not count. Those were unreachable at a counted one, so no later sample of the program is in them.
 const PAUSING_COLLECTORS: [&str; 4] =
     ["-XX:UseSerialGC", "-XX:UseParallelGC", "-XX:UseG1GC", "-XX:UseEpsilonGC"];
 
@@ -28,6 +28,7 @@ pub struct Heap {
     /// The base and the shift of compressed class pointers.
     narrow_classes: Option<(u64, u32)>,
     reference_bytes: u64,
+    has_biased_locks: bool,
     classes: FxHashMap<u64, Rc<Class>>,
     /// Those that were found by their region.
     large_arrays: Vec<Found>,
@@ -45,9 +46,7 @@ impl Vm<'_> {
     /// How many collections there have been. `None` during one, and where objects move at any time.
     pub fn collections(&self) -> Option<u32> {
         let heap = self.pointer(0, "Universe::_collectedHeap")?;
-        let flag = |name: &str| self.field::<u8>(heap, name);
-        let is_collecting =
-            flag("CollectedHeap::_is_gc_active").or_else(|| flag("CollectedHeap::_is_stw_gc_active"))? != 0;
+        let is_collecting: bool = self.field::<u8>(heap, "CollectedHeap::_is_stw_gc_active")? != 0;
         if is_collecting || !PAUSING_COLLECTORS.iter().any(|collector| self.is_set(collector)) {
             return None;
         }
@@ -57,18 +56,21 @@ impl Vm<'_> {
 
 impl Heap {
     pub fn read(vm: Vm<'_>) -> Option<Self> {
+        // A compact header has its class in 22 bits, and two small `int`s often look like one.
+        if vm.is_set("-XX:UseCompactObjectHeaders") {
+            return None;
+        }
         let heap = vm.pointer(0, "Universe::_collectedHeap")?;
         let reserved = heap.wrapping_add(vm.get("CollectedHeap::_reserved")?);
         let start = vm.pointer(reserved, "MemRegion::_start")?;
         let words: u64 = vm.field(reserved, "MemRegion::_word_size")?;
-        let narrow = (
-            vm.field(0, "CompressedKlassPointers::_narrow_klass._base")?,
-            vm.field(0, "CompressedKlassPointers::_narrow_klass._shift")?,
-        );
+        let narrow =
+            (vm.field(0, "CompressedKlassPointers::_base")?, vm.field(0, "CompressedKlassPointers::_shift")?);
         Some(Self {
             addresses: start..start.checked_add(words.checked_mul(8)?)?,
             narrow_classes: vm.is_set("-XX:UseCompressedClassPointers").then_some(narrow),
             reference_bytes: if vm.is_set("-XX:UseCompressedOops") { 4 } else { 8 },
+            has_biased_locks: vm.is_set("-XX:UseBiasedLocking"),
             classes: FxHashMap::default(),
             large_arrays: Vec::new(),
             layouts: FxHashMap::default(),
@@ -88,14 +90,26 @@ impl Heap {
         CLASS_OFFSET + if self.narrow_classes.is_some() { 4 } else { 8 }
     }
 
+    /// Whether the word could start a header. `markWord.hpp` has the formats.
+    fn is_mark(&self, vm: Vm<'_>, mark: u64) -> bool {
+        let hash_end_bit: u32 = if vm.tables.version >= 24 { 42 } else { 39 };
+        let has_only_hash_and_age: bool = mark >> hash_end_bit == 0;
+        // To a lock record, a monitor or a thread, none of which is in the heap.
+        let is_pointer: bool = !has_only_hash_and_age && mark >> 56 == 0 && !self.addresses.contains(&mark);
+        match mark & 7 {
+            0b001 => has_only_hash_and_age,
+            0b101 => self.has_biased_locks && (mark >> 10 == 0 || is_pointer),
+            // A lightweight lock only clears the lowest bit. With no hash and no age that leaves 0, which is too common.
+            0b000 => is_pointer || (vm.tables.version >= 21 && has_only_hash_and_age && mark != 0),
+            0b010 => is_pointer,
+            _ => false,
+        }
+    }
+
     /// The object that starts at `start`, if one does.
     fn object_from(&mut self, vm: Vm<'_>, start: u64) -> Option<Found> {
-        const HASH_END_BIT: u32 = 39;
         let [mark, word]: [u64; 2] = vm.memory.read(start)?;
-        // It is unlocked and has at most a hash, or it points at its lock, which is outside the heap.
-        let is_locked =
-            mark & 1 == 0 && mark >> HASH_END_BIT != 0 && mark >> 56 == 0 && !self.addresses.contains(&mark);
-        if !(mark & 7 == 1 && mark >> HASH_END_BIT == 0 || is_locked) || word as u32 == 0 {
+        if !self.is_mark(vm, mark) || word as u32 == 0 {
             return None;
         }
         let widen = |(base, shift): (u64, u32)| base.wrapping_add(u64::from(word as u32).wrapping_shl(shift));

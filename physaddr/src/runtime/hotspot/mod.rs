@@ -20,9 +20,11 @@ const HEADER: &str = "<header>";
 
 /// Java cannot place a field, and has HotSpot pad around those with this annotation.
 pub mod contended {
-    pub const ANNOTATION: &str = "@Contended";
-    pub const PACKAGE: &str = "jdk.internal.vm.annotation";
-    pub const FLAG: &str = "-XX:-RestrictContended";
+    /// With its package, so that it needs no `import`.
+    pub const ANNOTATION: &str = "@jdk.internal.vm.annotation.Contended";
+    /// `javac` refuses this together with `--release`.
+    pub const COMPILER_FLAG: &str = "--add-exports java.base/jdk.internal.vm.annotation=ALL-UNNAMED";
+    pub const RUN_FLAG: &str = "-XX:-RestrictContended";
     /// HotSpot's `ContendedPaddingWidth`.
     pub const PADDING_BYTES: u64 = 128;
 }
@@ -36,7 +38,6 @@ pub const HOTSPOT: Runtime = Runtime {
     locks: &[HEADER, "AbstractQueuedSynchronizer"],
     counters: &["AtomicLong", "AtomicInteger"],
     huge_pages: Some(HugePageSetting::Flag { program: "java", flag: "-XX:+UseTransparentHugePages" }),
-    perf_map: Some("`jcmd PID Compiler.perfmap`"),
     live_names: Some(LiveNames { library: LIBRARY, attach: jvm::attach }),
     ..Runtime::NONE
 };

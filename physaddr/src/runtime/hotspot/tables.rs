@@ -6,7 +6,17 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::runtime::live::{Memory, Process};
 
 /// Fields and code are kept differently in each release, and only these have been checked.
-const VERSIONS: [i32; 2] = [17, 21];
+const VERSIONS: [i32; 7] = [11, 17, 21, 22, 23, 24, 25];
+/// Fields that some releases have under another name: that name, and the one that is used here.
+const ALIASES: [(&str, &str); 7] = [
+    ("Universe::_narrow_klass._base", "CompressedKlassPointers::_base"),
+    ("Universe::_narrow_klass._shift", "CompressedKlassPointers::_shift"),
+    ("CompressedKlassPointers::_narrow_klass._base", "CompressedKlassPointers::_base"),
+    ("CompressedKlassPointers::_narrow_klass._shift", "CompressedKlassPointers::_shift"),
+    ("GenericGrowableArray::_len", "GrowableArrayBase::_len"),
+    ("CompiledMethod::_method", "nmethod::_method"),
+    ("CollectedHeap::_is_gc_active", "CollectedHeap::_is_stw_gc_active"),
+];
 const MAX_ENTRIES: u64 = 4096;
 
 /// Each is a word in libjvm. First a table and its stride, then the offsets in an entry.
@@ -28,6 +38,7 @@ const SYMBOLS: [&str; 11] = [
 pub struct Tables {
     /// By `Type::field`: its offset, or a static one's address. By `Type`: its size. By `-XX:Flag`: its address.
     known: FxHashMap<String, u64>,
+    pub version: i32,
 }
 
 /// A JVM's memory at one moment, with the tables by which to read it.
@@ -61,6 +72,11 @@ impl Tables {
         for (entry, name) in entries_of(types, type_stride, type_name) {
             tables.known.insert(name, memory.read(entry.wrapping_add(size))?);
         }
+        for (alias, name) in ALIASES {
+            if let Some(value) = tables.known.remove(alias) {
+                tables.known.insert(name.to_owned(), value);
+            }
+        }
         let vm = tables.over(memory);
         let (first, stride) = (vm.pointer(0, "JVMFlag::flags")?, vm.get("JVMFlag")?);
         let flags: Vec<(String, u64)> = entries_of(first, stride, vm.get("JVMFlag::_name")?)
@@ -70,7 +86,7 @@ impl Tables {
         let version: i32 = vm.field(0, "Abstract_VM_Version::_vm_major_version")?;
         tables.known.extend(flags);
         log::info!("a JVM of version {version}; names are known for {VERSIONS:?}");
-        VERSIONS.contains(&version).then_some(tables)
+        VERSIONS.contains(&version).then_some(Self { version, ..tables })
     }
 
     pub fn over<'a>(&'a self, memory: &'a dyn Memory) -> Vm<'a> {

@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Context, Defined};
 use crate::model::address::{FileOffset, VirtAddr};
 use crate::model::chunk::{
-    BackingKind, Chunk, FileId, Image, Location, Mapping, MappingId, ObjectId, Process, Site, SiteId, Thread,
-    ThreadId, Warning,
+    BackingKind, Chunk, FileId, Image, Location, Mapping, MappingId, ObjectId, Process, ScriptCaller, Site,
+    SiteId, Thread, ThreadId, Warning,
 };
 use crate::model::data_name::DataName;
 use crate::model::event::op_from_code;
@@ -31,7 +31,6 @@ const MAX_SITES_WITH_CALLERS: usize = 100_000;
 const MAX_SITES: usize = 150_000;
 
 const MAX_OBJECTS: usize = 30_000;
-const MAX_SEARCHED_LIBRARIES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum KernelPart {
@@ -85,10 +84,7 @@ impl Catalog {
     pub(super) fn thread(&mut self, space: &mut Space, defined: &mut Defined, tid: u32) -> ThreadId {
         let comm = self.name_of(space, tid);
         if defined.allocator_searched_ns != Some(space.maps.code_changed_ns) {
-            let libraries = space.maps.code().take(MAX_SEARCHED_LIBRARIES);
-            let names: Vec<&str> =
-                libraries.filter_map(|code| code.region.path().file_name()?.to_str()).collect();
-            defined.allocator = detect_allocator(&names);
+            defined.allocator = detect_allocator(&space.loaded_files());
             defined.allocator_searched_ns = Some(space.maps.code_changed_ns);
         }
         let (known, allocator) = (defined.threads.get(&tid), defined.allocator);
@@ -141,7 +137,7 @@ impl Catalog {
         let callers =
             context.callers.iter().map_while(|caller| self.locate(space, *caller, context.time_ns)).collect();
         let location = code.unwrap_or(Location { address: ip, ..Location::default() });
-        let site = Site { code: location, callers, method: None };
+        let site = Site { code: location, callers, ..Site::default() };
         let mut may_change = false;
         for code in site.callers.iter().chain([&location]) {
             may_change |= self.binaries.is_jit(code.binary) || self.binaries.is_stalled(code.binary);
@@ -160,7 +156,7 @@ impl Catalog {
 
     fn define_site(&mut self, mut site: Site) -> SiteId {
         if self.sites.len() >= MAX_SITES_WITH_CALLERS && !self.sites.contains_key(&site) {
-            site.callers.clear();
+            (site.callers, site.script) = Default::default();
             if !std::mem::replace(&mut self.has_folded_sites, true) {
                 let message = "more code was sampled than is kept, so the latest lacks its callers or its names; sample for less long";
                 self.chunk.warnings.push(Warning::new("code-folded", message));
@@ -190,6 +186,11 @@ impl Catalog {
     pub fn in_method(&mut self, site: SiteId, method: Arc<str>) -> SiteId {
         let Some(plain) = self.definition_of(site) else { return site };
         self.define_site(Site { method: Some(method), ..plain.clone() })
+    }
+
+    pub fn in_script(&mut self, site: SiteId, caller: ScriptCaller) -> SiteId {
+        let Some(plain) = self.definition_of(site) else { return site };
+        self.define_site(Site { script: Some(caller), ..plain.clone() })
     }
 
     /// Without its `name`, a namer is asked for that later.

@@ -19,10 +19,11 @@ pub use self::reader::{CodeReader, Stop};
 use self::reader::{Found, Inode, Mapped, Place, Question, Reply, Request, SoleAccess};
 use super::rewrites::{self, Rewrites};
 use crate::elf::{Segments, hex};
-use crate::model::chunk::{Binary, BinaryId, BinaryKind, Location, ProcessId, SiteId};
+use crate::model::chunk::{Binary, BinaryId, BinaryKind, JIT_PATH, Location, ProcessId, SiteId};
 use crate::model::names::Wanted;
 use crate::model::tables::Tables;
 use crate::runtime::is_library_binary;
+use crate::symbols::perf_map::PerfMap;
 use crate::symbols::{self, BinaryFiles, ListSource};
 use crate::sys::monotonic_ns;
 use crate::sys::target_files::Version;
@@ -176,12 +177,11 @@ impl Binaries {
         }
         // The runtime names its map by the pid that it sees. Only a live process's map is surely its own.
         let owner = self.is_live().then(|| procfs::owner_and_start(space.pid)).flatten();
-        let list = owner.map(|(uid, started)| ListSource::PerfMap {
-            pid: procfs::status_number(space.pid, "NSpid").unwrap_or(space.pid),
-            uid,
-            started,
+        let list = owner.map(|(uid, started)| {
+            let pid: u32 = procfs::status_number(space.pid, "NSpid").unwrap_or(space.pid);
+            ListSource::PerfMap(PerfMap { pid, uid, started })
         });
-        let definition = Binary { kind: BinaryKind::Jit, path: "[jit]".into(), build_id: None };
+        let definition = Binary { kind: BinaryKind::Jit, path: JIT_PATH.into(), build_id: None };
         let root = space.root.as_deref().cloned();
         self.add(Key::Jit(space.id), BinaryFiles { definition, list, root, ..BinaryFiles::default() }, None)
     }
@@ -369,7 +369,9 @@ impl Binaries {
         let locations: Vec<Location> = request.locations().collect();
         for location in locations {
             request.binaries.entry(location.binary).or_insert_with(|| self.files_of(location.binary, tables));
-            request.jit_samples.extend(self.rewrites.sample_at(location).map(|sample| (location, sample)));
+            request
+                .jit_samples
+                .extend(self.rewrites.first_sample_at(location).map(|sample| (location, sample)));
         }
         request
     }

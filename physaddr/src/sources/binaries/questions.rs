@@ -8,6 +8,8 @@ use crate::elf::{ElfFile, ProbeSites, UnwindRow, WantedFunction};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
 use crate::recipes::Block;
+use crate::symbols::ListSource;
+use crate::symbols::perf_map::DatedEntry;
 use crate::sys::credit::Credit;
 use crate::sys::worker::Cause;
 
@@ -62,6 +64,24 @@ impl Binaries {
         let question = Question::UnwindRowAt(code.address);
         let Reply::UnwindRow(row) = self.ask(code.binary, question)? else { return None };
         Some(row)
+    }
+
+    /// The latest entry of a JIT's perf map for each address. `None` if it has no map, or if that cannot be read now.
+    pub fn map_entries(
+        &mut self,
+        jit: BinaryId,
+        addresses: Vec<VirtAddr>,
+        credit: &mut Credit,
+    ) -> Option<Vec<Option<DatedEntry>>> {
+        /// Stands for the file system of any `/tmp`.
+        const DEVICE: u64 = u64::MAX;
+        let files = &self.by_id.get(&jit)?.files;
+        let Some(ListSource::PerfMap(map)) = files.list else { return None };
+        let request = Request::MapEntries(jit, map, files.root.clone(), addresses);
+        match self.request(DEVICE, request, |used| _ = credit.charge(used)) {
+            Ok(Some(Reply::MapEntries(entries))) => Some(entries),
+            _ => None,
+        }
     }
 
     /// For a binary that no process has mapped yet.

@@ -1,4 +1,4 @@
-//! The worker that opens binaries and decodes their code, while physaddr itself goes on draining.
+//! The worker that opens binaries, decodes their code and follows perf maps, while physaddr itself goes on draining.
 
 use std::ffi::{CStr, OsString};
 use std::ops::Range;
@@ -15,10 +15,14 @@ use crate::isa::Instruction;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
 use crate::recipes::{BLOCK_BYTES, Block, Listings};
+use crate::symbols::perf_map::{DatedEntry, FollowedMap, PerfMap};
 use crate::sys::target_files::{FileRoot, Handle};
 use crate::sys::worker::Service;
 use crate::sys::{monotonic_ns_at, thread_time_ns};
 use crate::tasks::records::until_nul;
+
+/// Of all perf maps. Past it they are dropped, and read again from their start.
+const MAX_MAP_BYTES: usize = 256 << 20;
 
 /// A file that a live process has mapped.
 #[derive(Serialize, Deserialize)]
@@ -90,6 +94,8 @@ pub enum Request {
     Open(Place),
     Ask(BinaryId, ElfFile, Question),
     ProbeSites(ElfFile, Vec<WantedFunction>),
+    /// The latest entries for these addresses in a JIT's map.
+    MapEntries(BinaryId, PerfMap, Option<FileRoot>, Vec<VirtAddr>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -125,6 +131,7 @@ pub enum Reply {
     Strings(Vec<String>),
     UnwindRow(UnwindRow),
     ProbeSites(Vec<Option<ProbeSites>>),
+    MapEntries(Vec<Option<DatedEntry>>),
 }
 
 #[derive(Default)]
@@ -132,6 +139,7 @@ pub struct CodeReader {
     search: Option<DebugSearch>,
     binaries: FxHashMap<BinaryId, Option<Elf>>,
     listings: Listings,
+    maps: FxHashMap<BinaryId, FollowedMap>,
 }
 
 impl Service for CodeReader {
@@ -147,6 +155,15 @@ impl Service for CodeReader {
                 let sites = wanted.iter().map(|wanted| elf.probe_sites(wanted));
                 return Some(Reply::ProbeSites(sites.collect()));
             }
+            Request::MapEntries(binary, map, root, addresses) => {
+                if self.maps.values_mut().map(FollowedMap::heap_bytes).sum::<usize>() > MAX_MAP_BYTES {
+                    self.maps.clear();
+                }
+                let followed: &mut FollowedMap = self.maps.entry(binary).or_default();
+                followed.catch_up(map, root.as_ref())?;
+                let entries = addresses.iter().map(|address| followed.entry_at(*address).cloned());
+                return Some(Reply::MapEntries(entries.collect()));
+            }
             Request::Ask(binary, file, question) => (binary, file, question),
         };
         let elf: &Elf = self.binaries.entry(binary).or_insert_with(|| file.reopen()).as_ref()?;
@@ -161,8 +178,11 @@ impl Service for CodeReader {
                 names.iter().map(|name| elf.symbols().named(name)).collect::<Option<_>>().map(Reply::Symbols)
             }
             Question::UnwindRowAt(address) => {
-                let rows = elf.unwind_rows(elf.function_at(address)?);
-                Some(Reply::UnwindRow(*UnwindRow::at(&rows, address.0)?))
+                let row: Option<UnwindRow> = match elf.function_at(address) {
+                    Some(function) => UnwindRow::at(&elf.unwind_rows(function), address.0).copied(),
+                    None => elf.frameless_row_at(address),
+                };
+                row.map(Reply::UnwindRow)
             }
             Question::Strings(addresses) => {
                 const MAX_BYTES: usize = 256;

@@ -34,7 +34,7 @@ impl Converter {
 
     fn convert(&mut self, raw: &abi::Count, attributor: &mut Attributor) -> Event {
         let key = &raw.key;
-        let (caller, whole_stack) = (sole_caller(key), (key.stack != 0).then(|| self.stacks.callers(raw)));
+        let (caller, whole_stack) = (sole_caller(key), self.stacks.callers(raw));
         let (mut ip, mut size, mut op) = (VirtAddr(key.ip), key.size, op_from_code(key.op));
         let (is_watched, is_beside) = (key.origin == origin::WATCHPOINT, key.origin == origin::BESIDE);
         if is_watched && op == Op::Unknown {

@@ -5,6 +5,7 @@ pub mod convert;
 mod decode;
 mod health;
 mod objects;
+mod perf_maps;
 pub mod tracker;
 mod unwind;
 
@@ -19,7 +20,9 @@ use self::convert::Converter;
 use self::decode::Decoder;
 use self::health::Health;
 use self::objects::Objects;
+use self::perf_maps::PerfMaps;
 use self::tracker::Tracker;
+use self::unwind::stacks::Stacks;
 use super::attribute::Attributor;
 use super::binaries::{Binaries, Origin};
 use crate::capture::plan::{Plan, Target};
@@ -27,7 +30,7 @@ use crate::capture::{Capture, watch};
 use crate::machine::Root;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{Chunk, Watched};
-use crate::model::facts::Run;
+use crate::model::facts::{Run, Source};
 use crate::model::suspect::Suspect;
 
 const MAX_PROCESSES_READ_AT_START: usize = 1024;
@@ -41,6 +44,7 @@ pub struct Live {
     converter: Converter,
     decoder: Option<Decoder>,
     objects: Option<Objects>,
+    perf_maps: Option<PerfMaps>,
     allocations: Option<Allocations>,
     health: Health,
     watched: Vec<Watched>,
@@ -92,6 +96,8 @@ impl Live {
         let decoder = capture.recipes.take().map(Decoder::new);
         let (run, objects) =
             (run_of(&capture), capture.plan.wants_names.then(|| Objects::new(&capture.programs)));
+        let wants_stacks: bool = !matches!(run.source, Source::Faults | Source::Watch);
+        let perf_maps = capture.plan.wants_names.then(|| PerfMaps::new(wants_stacks));
         capture.begin(|pid| match &mut allocations {
             Some(allocations) => {
                 allocations.trace_command(pid, &traced_files, &mut tracker.attributor.catalog.binaries)
@@ -103,9 +109,21 @@ impl Live {
             tracker.adopt(command.pid());
         }
         let (start_ns, has_skid) = (capture.clock.start_ns, capture.events.has_skid);
-        let converter = Converter { source: run.source, start_ns, has_skid, stacks: Default::default() };
+        let converter =
+            Converter { source: run.source, start_ns, has_skid, stacks: Stacks::new(capture.plan.stacks) };
         let (health, watched) = Default::default();
-        Ok(Self { run, capture, tracker, converter, decoder, objects, allocations, health, watched })
+        Ok(Self {
+            run,
+            capture,
+            tracker,
+            converter,
+            decoder,
+            objects,
+            perf_maps,
+            allocations,
+            health,
+            watched,
+        })
     }
 
     pub fn binaries(&mut self) -> &mut Binaries {
@@ -150,6 +168,9 @@ impl Live {
         let misses = take(&mut ring.misses);
         let needs = misses.iter().map(|miss| (&miss.count.key, miss.count.first_ns, VirtAddr(miss.ip)));
         tracker.prepare(needs, since_ns);
+        if let Some(perf_maps) = &mut self.perf_maps {
+            perf_maps.notice(misses.iter().map(|miss| &miss.count), &mut tracker.attributor, programs);
+        }
         if let Some(decoder) = &mut self.decoder {
             ring.counts.extend(decoder.answer(misses, programs, &mut tracker.attributor));
         }
@@ -208,6 +229,10 @@ impl Live {
         let mut events = self.converter.convert_all(&ring.counts, &mut self.tracker, previous_ns);
         if let Some(objects) = &mut self.objects {
             objects.describe(&ring.counts, &mut events, &mut self.tracker.attributor, programs);
+        }
+        if let Some(perf_maps) = &mut self.perf_maps {
+            let attributor = &mut self.tracker.attributor;
+            perf_maps.describe(&ring.counts, &mut events, &self.converter.stacks, attributor, programs);
         }
         if let Some(allocations) = &mut self.allocations {
             allocations.finish_chunk(&ring.counts, &mut events, &mut self.tracker.attributor, is_last);

@@ -165,7 +165,7 @@ objects! {
     Image = chunk::Image { binary: BinaryId, bias: VirtAddr, };
     Binary = chunk::Binary { kind: BinaryKind, path: Text, build_id: Option<String>, };
     Location = chunk::Location { binary: BinaryId, address: VirtAddr, };
-    Site = chunk::Site { code: Location, callers: Vec<Location>, } without method;
+    Site = chunk::Site { code: Location, callers: Vec<Location>, } without method, script;
 
     #[derive(Default)]
     Names = names::Names {
@@ -196,6 +196,8 @@ objects! {
         idiom: Option<Idiom>,
         why_unnamed: Option<Text>,
         hint: Option<Text>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_script: bool,
     };
     Frame = names::Frame { function: Option<Text>, file: Option<Text>, source_line: Option<u32>, code: Text, };
 

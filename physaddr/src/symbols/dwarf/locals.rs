@@ -1,6 +1,7 @@
 //! A function's variables, and where each is at each instruction.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, Encoding, Expression, Operation, constants as dw};
@@ -32,14 +33,23 @@ pub struct Local {
     pub of_type: EntryId,
     /// Where this piece starts in the variable.
     pub piece_offset: u64,
-    /// `None` within inlined functions, whose names for it mean less to the reader.
+    /// `None` within inlined functions, whose names for it mean less to the reader, and for the compiler's own.
     pub name: Option<Arc<DataName>>,
+    scope: Rc<Scope>,
+}
+
+impl Local {
+    /// How many functions deep it is inlined, if the instruction is in its scope. Its place may be given for longer.
+    pub fn inlining_at(&self, address: u64) -> Option<usize> {
+        self.scope.code.iter().any(|code| code.contains(&address)).then_some(self.scope.inlining)
+    }
 }
 
 struct Scope {
     depth: isize,
     code: Vec<Range<u64>>,
-    is_inlined: bool,
+    inlining: usize,
+    is_library: bool,
 }
 
 impl Debug {
@@ -59,7 +69,7 @@ impl Debug {
         let frame_base = frame_base(&function);
         let is_library =
             self.is_in_library(&self.holder_of(&function, dw::DW_AT_name).unwrap_or(function.clone()));
-        let mut scopes = vec![Scope { depth: 0, code: code_of(&function), is_inlined: is_library }];
+        let mut scopes = vec![Rc::new(Scope { depth: 0, code: code_of(&function), inlining: 0, is_library })];
         let mut entries = function.unit.parsed.entries_at_offset(function.entry.offset()).ok()?;
         entries.next_dfs().ok()?;
         for _ in 0..MAX_ENTRIES {
@@ -72,8 +82,8 @@ impl Debug {
                     self.add_local(&node, scope, frame_base, locals);
                 }
                 tag @ (dw::DW_TAG_lexical_block | dw::DW_TAG_inlined_subroutine | dw::DW_TAG_subprogram) => {
-                    let is_inlined = scope.is_inlined || tag == dw::DW_TAG_inlined_subroutine;
-                    scopes.push(Scope { depth, code: code_of(&node), is_inlined });
+                    let inlining: usize = scope.inlining + usize::from(tag == dw::DW_TAG_inlined_subroutine);
+                    scopes.push(Rc::new(Scope { depth, code: code_of(&node), inlining, is_library }));
                 }
                 _ => {}
             }
@@ -81,10 +91,26 @@ impl Debug {
         None
     }
 
+    /// `None` for a variable that the compiler made, such as the `__for_end` of a C++ loop or Go's result `~r0`.
+    fn source_name(&self, node: &Node) -> Option<String> {
+        let name: String = self.name(node)?;
+        let is_made: bool =
+            node.entry.tag() == dw::DW_TAG_variable && self.holder_of(node, dw::DW_AT_artificial).is_some();
+        // Go calls a variable that has escaped to the heap `&name`.
+        (!is_made && !name.starts_with(['~', '.', '<'])).then(|| name.trim_start_matches('&').to_owned())
+    }
+
+    /// Only optimised code keeps variables in registers.
+    pub fn is_optimised_rust(&self, address: VirtAddr) -> bool {
+        let unit = self.unit_start_at(address).and_then(|start| self.sections.unit_holding(start));
+        unit.is_some_and(|unit| unit.is_written_in("Rust"))
+            && self.locals_of(address).iter().any(|local| matches!(local.home, Home::Value(..)))
+    }
+
     fn add_local(
         &self,
         node: &Node,
-        scope: &Scope,
+        scope: &Rc<Scope>,
         frame_base: Option<Home>,
         locals: &mut Vec<Local>,
     ) -> Option<()> {
@@ -99,7 +125,7 @@ impl Debug {
             }
         };
         let of_type = self.type_of(node)?;
-        let name = if scope.is_inlined { None } else { self.name(node) };
+        let name = if scope.inlining > 0 || scope.is_library { None } else { self.source_name(node) };
         let name = name.map(|name| Arc::new(DataName::new(name)));
         for (code, place) in places.into_iter().take(MAX_ENTRIES.saturating_sub(locals.len())) {
             let operations: Vec<_> = place.operations(encoding).map_while(Result::ok).take(64).collect();
@@ -121,6 +147,7 @@ impl Debug {
                         of_type,
                         piece_offset,
                         name: name.clone(),
+                        scope: scope.clone(),
                     });
                 }
                 piece_offset = piece_offset.saturating_add(bits.unwrap_or(0) / 8);

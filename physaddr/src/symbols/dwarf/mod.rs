@@ -5,6 +5,7 @@ mod frames;
 mod globals;
 mod layouts;
 mod locals;
+mod lookalikes;
 mod paths;
 mod scopes;
 mod sections;
@@ -121,6 +122,7 @@ pub struct Debug {
     globals: RefCell<globals::Index>,
     classes: OnceCell<scopes::Classes>,
     layouts: RefCell<layouts::Index>,
+    crate_structs: RefCell<lookalikes::Index>,
 }
 
 impl Debug {
@@ -133,6 +135,7 @@ impl Debug {
             globals: RefCell::default(),
             classes: OnceCell::new(),
             layouts: RefCell::default(),
+            crate_structs: RefCell::default(),
         })
     }
 

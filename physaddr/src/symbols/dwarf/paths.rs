@@ -212,6 +212,18 @@ impl Debug {
         Some(Pointer { pointee, is_descriptor, is_librarys, counts_for })
     }
 
+    /// The innermost of the user's structs that starts at `offset` in `outer`.
+    pub fn users_struct_at(&self, outer: EntryId, offset: u64) -> Option<Rc<Type>> {
+        let starting = self.path(outer, offset, &mut 0).into_iter().filter(|step| step.offset == 0);
+        starting.filter_map(|step| step.into).rfind(|found| found.is_plain_struct() && !found.is_library)
+    }
+
+    /// The innermost type at `offset` in `outer`, and the offset in that.
+    pub fn leaf_at(&self, outer: EntryId, offset: u64) -> Option<(Rc<Type>, u64)> {
+        let last: Descent = self.path(outer, offset, &mut 0).pop()?;
+        Some((last.into?, last.offset))
+    }
+
     /// Whether a value of type `inner` starts at `offset` in `outer`.
     pub fn holds(&self, outer: EntryId, offset: u64, inner: &Type) -> bool {
         let is_it = |found: Rc<Type>| found.size == inner.size && found.name == inner.name;

@@ -53,6 +53,12 @@ fn read_scopes(unit: &Unit) -> Option<Vec<Scope>> {
     Some(scopes)
 }
 
+/// The structs that the unit defines.
+pub(super) fn structs_of(unit: &Unit) -> Vec<EntryId> {
+    let defined = read_scopes(unit).unwrap_or_default().into_iter().filter(|scope| scope.size.is_some());
+    defined.map(|scope| unit.id_of(gimli::UnitOffset(scope.entries.start))).collect()
+}
+
 /// Of the last of the scopes, which the others hold.
 fn whole_name(scopes: &[&Scope]) -> Option<String> {
     scopes.last()?.name.as_ref()?;

@@ -44,6 +44,19 @@ impl Type {
         self.name.as_deref().is_some_and(|name| name.starts_with(prefix))
     }
 
+    pub fn is_scalar(&self) -> bool {
+        matches!(self.shape, Shape::Scalar | Shape::Pointer(_))
+    }
+
+    pub fn is_pointer(&self) -> bool {
+        matches!(self.shape, Shape::Pointer(_))
+    }
+
+    /// Neither a union nor an enum.
+    pub fn is_plain_struct(&self) -> bool {
+        matches!(self.shape, Shape::Struct(_))
+    }
+
     pub fn is_struct(&self) -> bool {
         matches!(self.shape, Shape::Struct(_) | Shape::Union(_))
     }

@@ -1,6 +1,7 @@
 //! Works out what each pointer of a function points at, by following values from the variables and
 //! arguments that they came from. Where two paths disagree, the answer is "unknown".
 
+mod conflicts;
 mod types;
 mod value;
 
@@ -10,13 +11,14 @@ use physaddr_common::abi::Op;
 use physaddr_common::recipe::Operation;
 use rustc_hash::FxHashMap;
 
+pub use self::conflicts::Fit;
 pub use self::types::Types;
 pub use self::value::{Origin, Value};
 use super::dwarf::Local;
 use crate::elf::{Elf, Function, UnwindRow};
 use crate::isa::flow::{Entry, Listing};
 use crate::isa::{
-    Anchor, Assignment, Convention, Flow, Formula, Instruction, Operand, REGISTERS, Register, Sum,
+    Anchor, Assignment, Convention, Flow, Formula, Instruction, Operand, Outline, REGISTERS, Register, Sum,
 };
 use crate::model::address::VirtAddr;
 
@@ -76,6 +78,8 @@ struct Analysis<'a> {
     types: Option<&'a Types<'a>>,
     /// The variables that have a place at each instruction.
     live: Vec<Vec<&'a Local>>,
+    /// At each instruction, one bit for each register to which the variables give two types.
+    contested: Vec<u32>,
 }
 
 impl Pointers {
@@ -96,7 +100,10 @@ impl Pointers {
             covered.iter_mut().filter(|others| others.len() < 256).for_each(|others| others.push(local));
         }
         let (convention, rows) = (elf.isa.convention(), elf.unwind_rows(function));
-        let analysis = Analysis { convention, listing: &listing, rows, types, live };
+        let settle =
+            |(live, at): (&mut Vec<&Local>, &Outline)| types.map_or(0, |own| own.settle(live, at.address));
+        let contested: Vec<u32> = live.iter_mut().zip(instructions).map(settle).collect();
+        let analysis = Analysis { convention, listing: &listing, rows, types, live, contested };
         let values = analysis.run().unwrap_or_default();
         Some(Self { listing, values })
     }
@@ -195,6 +202,9 @@ impl Analysis<'_> {
             for (index, stated) in self.live[position].iter().filter_map(|local| types.stated_argument(local))
             {
                 state.learn_argument(types, index, &stated);
+            }
+            for register in (0..REGISTERS).filter(|register| self.contested[position] >> register & 1 == 1) {
+                state.registers[register] = Value::UNKNOWN;
             }
         }
         let is_call = matches!(instruction.flow, Flow::Call(_));

@@ -15,10 +15,10 @@ pub struct Types<'a> {
 }
 
 /// A variable, or the target of a pointer, and a place in it.
-struct Within {
-    of_type: EntryId,
+pub(super) struct Within {
+    pub of_type: EntryId,
     name: Option<DataName>,
-    offset: u64,
+    pub offset: u64,
     stride: u64,
 }
 
@@ -27,9 +27,20 @@ impl Types<'_> {
         self.elf.isa.convention().dwarf_registers.get(usize::from(number)).copied()
     }
 
+    /// The place that is given for a number or a pointer may be a field elsewhere, which only has the same value.
+    fn is_scalar(&self, local: &Local) -> bool {
+        self.debug.resolve(local.of_type).is_none_or(|found| found.is_scalar())
+    }
+
     fn memory_home(&self, local: &Local, row: Option<&UnwindRow>) -> Option<(Register, i64)> {
         match local.home {
-            Home::Memory(number, offset) => Some((self.register(number)?, offset)),
+            Home::Memory(number, offset) => {
+                let (base, convention) = (self.register(number)?, self.elf.isa.convention());
+                let is_in_frame = [convention.stack_pointer, convention.frame_pointer].contains(&base);
+                let is_frame_kept =
+                    base != convention.frame_pointer || row.is_none_or(|row| row.frame_register == base);
+                ((is_in_frame && is_frame_kept) || !self.is_scalar(local)).then_some((base, offset))
+            }
             Home::Frame(offset) => row.map(|row| (row.frame_register, row.frame_offset.wrapping_add(offset))),
             Home::Value(..) | Home::Entry(..) | Home::Indexed(..) => None,
         }
@@ -53,7 +64,7 @@ impl Types<'_> {
         let value = match local.home {
             _ if register == convention.stack_pointer => return None,
             Home::Value(..) => self.pointee_of(local, offset.wrapping_neg())?,
-            _ if register == convention.frame_pointer => return None,
+            _ if register == convention.frame_pointer || self.is_scalar(local) => return None,
             _ => Value::at(Origin::Local(local.of_type, local.name.clone()), offset.wrapping_neg()),
         };
         Some((register, value))
@@ -103,7 +114,7 @@ impl Types<'_> {
         let Some(inner) = self.debug.resolve(stated_type) else { return false };
         let stated_start = known.moved(stated.offset.wrapping_neg(), 0);
         match self.within(&stated_start, None) {
-            _ if matches!(known.origin, Origin::Image | Origin::ThreadPointer) && known.stride == 0 => false,
+            _ if known.is_global() && known.stride == 0 => false,
             Some(outer) if self.debug.holds(outer.of_type, outer.offset, &inner) => {
                 // The same type, and now the place in it is exact.
                 outer.stride != 0
@@ -162,7 +173,7 @@ impl Types<'_> {
         Some(Value::at(Origin::Pointee(self.debug.pointer_at(result, 0, 0)?.pointee, None), 0))
     }
 
-    fn within(&self, value: &Value, code: Option<VirtAddr>) -> Option<Within> {
+    pub(super) fn within(&self, value: &Value, code: Option<VirtAddr>) -> Option<Within> {
         let Value { offset, stride, .. } = *value;
         let global = |address: GlobalAddress| {
             let Global { name, of_type, offset } = self.debug.global_at(address, code)?;

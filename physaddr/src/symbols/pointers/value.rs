@@ -44,6 +44,11 @@ impl Value {
         Self { origin, offset, stride: 0 }
     }
 
+    /// Its address names it, whatever the types of the code that uses it.
+    pub fn is_global(&self) -> bool {
+        matches!(self.origin, Origin::Image | Origin::ThreadPointer)
+    }
+
     pub fn moved(&self, offset: i64, stride: u64) -> Self {
         let (offset, stride) = (self.offset.wrapping_add(offset), common_divisor(self.stride, stride));
         Self { origin: self.origin.clone(), offset, stride }

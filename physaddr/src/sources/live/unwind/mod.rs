@@ -10,6 +10,7 @@ use crate::elf::{ReturnAddress, UnwindRow};
 use crate::isa;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{Location, ProcessId};
+use crate::runtime::script;
 use crate::sources::attribute::Catalog;
 use crate::tasks::spaces::Space;
 
@@ -26,9 +27,13 @@ pub struct StackCopy<'a> {
 #[derive(Clone, Copy)]
 pub struct Code {
     pub ip: VirtAddr,
+    /// An address in the instruction itself. For a return address, that is the call.
+    pub inside: VirtAddr,
     pub is_library: bool,
     pub is_jit: bool,
     row: Option<UnwindRow>,
+    /// See [`script::Interpreter::stub_frame_bytes`].
+    stub_frame_bytes: Option<u64>,
 }
 
 pub struct Unwound {
@@ -79,7 +84,7 @@ impl Unwinder {
                 return Unwound { frames, is_cut: false };
             };
             frames.push(Code { ip: VirtAddr(registers.ip), ..code });
-            match stack.step(code.row.as_ref(), registers) {
+            match stack.step(&code, registers) {
                 Ok(callers) => registers = callers,
                 Err(end) => return Unwound { frames, is_cut: matches!(end, End::Cut) },
             }
@@ -97,7 +102,10 @@ impl Unwinder {
         let location = if ip.is_kernel() { None } else { catalog.locate(space, ip, time_ns) }?;
         let (binaries, binary) = (&mut catalog.binaries, location.binary);
         let row = self.rows.get(&location).copied().unwrap_or_else(|| binaries.unwind_row_at(location));
-        let code = Code { ip, is_library: binaries.is_library(binary), is_jit: binaries.is_jit(binary), row };
+        let (is_library, is_jit) = (binaries.is_library(binary), binaries.is_jit(binary));
+        let interpreter = if is_jit { script::detect(&space.loaded_files()) } else { None };
+        let stub_frame_bytes: Option<u64> = interpreter.and_then(|interpreter| interpreter.stub_frame_bytes);
+        let code = Code { ip, inside: ip, is_library, is_jit, row, stub_frame_bytes };
         // A stalled file may answer later.
         if !binaries.is_stalled(binary) {
             self.rows.insert(location, row);
@@ -117,9 +125,17 @@ impl StackCopy<'_> {
     }
 
     /// The caller's registers.
-    fn step(&self, row: Option<&UnwindRow>, own: Registers) -> Result<Registers, End> {
+    fn step(&self, code: &Code, own: Registers) -> Result<Registers, End> {
         let convention = isa::of(isa::host_arch()).convention();
-        let (ip, stack_pointer, frame_pointer) = match row {
+        let (ip, stack_pointer, frame_pointer) = match &code.row {
+            // In the middle of its call, a stub that does keep a frame pointer has it at the top of the stack.
+            None if let Some(bytes) = code.stub_frame_bytes
+                && code.inside.0 != own.ip
+                && own.frame_pointer != own.stack_pointer =>
+            {
+                let frame: u64 = own.stack_pointer.wrapping_add(bytes);
+                (self.word(frame.wrapping_sub(8))?, frame, own.frame_pointer)
+            }
             None if own.frame_pointer < own.stack_pointer || !own.frame_pointer.is_multiple_of(8) => {
                 return Err(End::Outermost);
             }

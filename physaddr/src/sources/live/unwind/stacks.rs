@@ -1,10 +1,10 @@
-//! Unwinds the stacks that the kernel sends: one for each sample with `-g`, and else a short one now and then.
+//! Unwinds the stacks that the kernel sends: one for each sample with `-g` or in a script, and else a short one now and then.
 
 use physaddr_common::abi::{Count, Key};
 use physaddr_common::arch::{RETURN_ADDRESS_MASK, is_kernel};
 use rustc_hash::FxHashMap;
 
-use super::{StackCopy, Unwinder};
+use super::{Code, StackCopy, Unwinder};
 use crate::capture::ring::StackRecord;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{StackSample, Warning};
@@ -17,8 +17,10 @@ const MAX_SHORT_FRAMES: usize = 10;
 #[derive(Default)]
 pub struct Stacks {
     unwinder: Unwinder,
+    /// As with `-g`. Otherwise a whole stack serves only to find the function of a script.
+    keeps_callers: bool,
     /// By CPU and number. A count follows its stack within two drains, so the older half goes at each.
-    whole: [FxHashMap<(u16, u32), Vec<VirtAddr>>; 2],
+    whole: [FxHashMap<(u16, u32), Vec<Code>>; 2],
     pub samples: Vec<StackSample>,
     dropped: u64,
     cut: u64,
@@ -30,6 +32,10 @@ pub fn sole_caller(key: &Key) -> Option<VirtAddr> {
 }
 
 impl Stacks {
+    pub fn new(keeps_callers: bool) -> Self {
+        Self { keeps_callers, ..Self::default() }
+    }
+
     pub fn add(&mut self, StackRecord { head, words }: &StackRecord, attributor: &mut Attributor) {
         let (key, time_ns) = (&head.key, head.time_ns);
         let copy = StackCopy { top: &head.top, words, time_ns, is_after_call: false };
@@ -37,10 +43,8 @@ impl Stacks {
         let space = attributor.spaces.at(key.pid, time_ns);
         let unwound = self.unwinder.unwind(&copy, max_frames, space, &mut attributor.catalog);
         if key.stack != 0 {
-            self.cut += u64::from(unwound.is_cut);
-            // In user mode, the first frame is the interrupted instruction.
-            let above = unwound.frames.iter().skip(usize::from(!is_kernel(key.ip)));
-            self.whole[0].insert((key.cpu, key.stack), above.map(|code| code.ip).collect());
+            self.cut += u64::from(unwound.is_cut && self.keeps_callers);
+            self.whole[0].insert((key.cpu, key.stack), unwound.frames);
             return;
         }
         // A JIT's frame pointer may hold anything.
@@ -60,15 +64,27 @@ impl Stacks {
         self.samples.push(StackSample { thread, site, virt, deeper, weight });
     }
 
-    /// The return addresses above the count's access.
-    pub fn callers(&mut self, count: &Count) -> Vec<VirtAddr> {
+    fn whole_of(&self, key: &Key) -> Option<&[Code]> {
+        self.whole.iter().find_map(|stacks| stacks.get(&(key.cpu, key.stack))).map(Vec::as_slice)
+    }
+
+    /// The user frames of the count's sample, innermost first. Empty if it has no stack.
+    pub fn frames(&self, count: &Count) -> &[Code] {
+        self.whole_of(&count.key).unwrap_or_default()
+    }
+
+    /// The return addresses above the count's access, with `-g`.
+    pub fn callers(&mut self, count: &Count) -> Option<Vec<VirtAddr>> {
         let (key, sole) = (&count.key, sole_caller(&count.key));
-        let found = self.whole.iter().find_map(|stacks| stacks.get(&(key.cpu, key.stack)));
-        self.dropped += if found.is_none() { count.samples.into() } else { 0 };
-        // Where the access was the call, the interrupt was one frame further in.
-        let above: &[VirtAddr] =
-            found.and_then(|frames| frames.get(usize::from(key.callee_ip != 0)..)).unwrap_or_default();
-        [sole.as_slice(), above.strip_prefix(sole.as_slice()).unwrap_or(above)].concat()
+        if key.stack == 0 || !self.keeps_callers {
+            return None;
+        }
+        self.dropped += if self.whole_of(key).is_none() { count.samples.into() } else { 0 };
+        // In user mode, the first frame is the interrupted instruction. Where the access was the call, the interrupt
+        // was one frame further in.
+        let inner: usize = usize::from(!is_kernel(key.ip)) + usize::from(key.callee_ip != 0);
+        let above: Vec<VirtAddr> = self.frames(count).iter().skip(inner).map(|code| code.ip).collect();
+        Some([sole.as_slice(), above.strip_prefix(sole.as_slice()).unwrap_or(&above)].concat())
     }
 
     pub fn note_drain(&mut self) {

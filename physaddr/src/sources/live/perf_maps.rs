@@ -1,0 +1,212 @@
+//! Names each window's JIT code by its perf map, and charges an interpreter's samples to the functions of its script.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+use std::time::Duration;
+
+use physaddr_common::abi::{Control, Count, SCRIPT_WORDS, script_bit};
+use rustc_hash::FxHashMap;
+
+use super::unwind::stacks::Stacks;
+use crate::capture::programs::Programs;
+use crate::model::address::VirtAddr;
+use crate::model::chunk::{Location, ProcessId, ScriptCaller};
+use crate::model::event::Event;
+use crate::runtime::script::{self, Interpreter, Listing};
+use crate::sources::attribute::{Attributor, Catalog};
+use crate::symbols::perf_map::DatedEntry;
+use crate::sys::credit::Credit;
+use crate::sys::monotonic_ns;
+use crate::tasks::spaces::Space;
+
+const CREDIT: Duration = Duration::from_millis(200);
+/// An interpreter makes its map as it starts. One that has none is asked again ever more seldom.
+const MIN_RETRY_NS: u64 = 5_000_000;
+const MAX_RETRY_NS: u64 = 5_000_000_000;
+/// With no map after this long, it was started without its flag.
+const START_NS: u64 = 200_000_000;
+
+struct Process {
+    pid: u32,
+    first_seen_ns: u64,
+    /// When the code that was searched for an interpreter had last changed.
+    searched_ns: Option<u64>,
+    interpreter: Option<&'static Interpreter>,
+    has_map: bool,
+    /// Without one, when to look again.
+    retry_ns: u64,
+}
+
+pub struct PerfMaps {
+    processes: FxHashMap<ProcessId, Process>,
+    /// Faults and watchpoints come too often for a stack each.
+    wants_stacks: bool,
+    credit: Credit,
+}
+
+/// A process's entries at the end of one window.
+struct Entries(FxHashMap<VirtAddr, DatedEntry>);
+
+impl Entries {
+    /// The entry that held from `time_ns` until now, unless the code was seen to change apart from it.
+    fn held_since(&self, code: Location, time_ns: u64, catalog: &Catalog) -> Option<&Arc<str>> {
+        let entry: &DatedEntry = self.0.get(&code.address)?;
+        let history = catalog.binaries.rewrites.sample_at(code, time_ns);
+        let is_doubtful: bool = time_ns < entry.certain_since_ns
+            || history.is_some_and(|own| own.may_be_misnamed(entry.written_ns));
+        (!is_doubtful).then_some(&entry.name)
+    }
+}
+
+impl PerfMaps {
+    pub fn new(wants_stacks: bool) -> Self {
+        Self { processes: FxHashMap::default(), wants_stacks, credit: Credit::new(CREDIT) }
+    }
+
+    /// Looks for interpreters among the processes of these samples, and has the kernel send the stacks of those with a map.
+    pub fn notice<'a>(
+        &mut self,
+        counts: impl Iterator<Item = &'a Count>,
+        attributor: &mut Attributor,
+        programs: &Programs,
+    ) {
+        let now_ns: u64 = monotonic_ns();
+        for count in counts.filter(|count| count.key.tables() != 0) {
+            let space: &Space = attributor.spaces.at(count.key.pid, count.first_ns);
+            let process = self.processes.entry(space.id).or_insert(Process {
+                pid: space.pid,
+                first_seen_ns: now_ns,
+                searched_ns: None,
+                interpreter: None,
+                has_map: false,
+                retry_ns: 0,
+            });
+            if process.searched_ns.replace(space.maps.code_changed_ns) != Some(space.maps.code_changed_ns) {
+                process.interpreter = script::detect(&space.loaded_files());
+            }
+            if process.interpreter.is_none() || process.has_map || now_ns < process.retry_ns {
+                continue;
+            }
+            if self.wants_stacks && self.credit.left().is_some() {
+                process.retry_ns =
+                    now_ns + ((now_ns - process.first_seen_ns) / 2).clamp(MIN_RETRY_NS, MAX_RETRY_NS);
+                let binaries = &mut attributor.catalog.binaries;
+                let jit = binaries.jit(space).id;
+                process.has_map = binaries.map_entries(jit, Vec::new(), &mut self.credit).is_some();
+                if process.has_map {
+                    self.ask_for_stacks(programs);
+                }
+            }
+        }
+    }
+
+    fn ask_for_stacks(&self, programs: &Programs) {
+        let mut scripts: [u64; SCRIPT_WORDS] = [0; SCRIPT_WORDS];
+        for (word, mask) in self.processes.values().filter(|own| own.has_map).map(|own| script_bit(own.pid)) {
+            scripts[word] |= mask;
+        }
+        programs.control.write(offset_of!(Control, scripts), &scripts);
+    }
+
+    /// Each event was made from the count at its position.
+    pub fn describe(
+        &mut self,
+        counts: &[Count],
+        events: &mut [Event],
+        stacks: &Stacks,
+        attributor: &mut Attributor,
+        programs: &Programs,
+    ) {
+        self.notice(counts.iter(), attributor, programs);
+        let mut by_process = FxHashMap::<ProcessId, Vec<(&Count, &mut Event)>>::default();
+        for (count, event) in counts.iter().zip(events) {
+            let process: ProcessId = attributor.spaces.at(count.key.pid, count.first_ns).id;
+            by_process.entry(process).or_default().push((count, event));
+        }
+        for mut events in by_process.into_values() {
+            let (first, _) = events[0];
+            let space: &Space = attributor.spaces.at(first.key.pid, first.first_ns);
+            self.describe_process(&mut events, stacks, space, &mut attributor.catalog);
+        }
+        let ended = self.processes.extract_if(|id, process| !attributor.spaces.is_alive(process.pid, *id));
+        if ended.filter(|(_, process)| process.has_map).count() > 0 {
+            self.ask_for_stacks(programs);
+        }
+    }
+
+    fn describe_process(
+        &mut self,
+        events: &mut [(&Count, &mut Event)],
+        stacks: &Stacks,
+        space: &Space,
+        catalog: &mut Catalog,
+    ) {
+        let Some(process) = self.processes.get(&space.id) else { return };
+        if let Some(Interpreter { hint, .. }) = process.interpreter
+            && !process.has_map
+            && self.wants_stacks
+        {
+            let caller = ScriptCaller::NoMap((*hint).into());
+            for (_, event) in
+                events.iter_mut().filter(|(own, _)| own.first_ns > process.first_seen_ns + START_NS)
+            {
+                event.site = catalog.in_script(event.site, caller.clone());
+            }
+            return;
+        }
+        let interpreter: Option<&Interpreter> = process.interpreter;
+        let frames_of = |count: &Count| if interpreter.is_some() { stacks.frames(count) } else { &[] };
+        let in_jit = |event: &Event, catalog: &Catalog| {
+            catalog.code_of(event.site).filter(|code| catalog.binaries.is_jit(code.binary))
+        };
+        let mut addresses: Vec<VirtAddr> = Vec::new();
+        for (count, event) in events.iter() {
+            addresses.extend(in_jit(event, catalog).map(|code| code.address));
+            addresses.extend(frames_of(count).iter().map(|frame| frame.inside));
+        }
+        let Some(entries) = self.read(addresses, space, catalog) else { return };
+        let jit = catalog.binaries.jit(space).id;
+        for (count, event) in events {
+            let own =
+                in_jit(event, catalog).and_then(|code| entries.held_since(code, count.first_ns, catalog));
+            if let Some(entry) = own {
+                event.site = catalog.in_method(event.site, entry.clone());
+            }
+            let frames = frames_of(count).iter().map(|frame| {
+                match entries.held_since(
+                    Location { binary: jit, address: frame.inside },
+                    count.first_ns,
+                    catalog,
+                ) {
+                    Some(entry) => Listing::Entry(entry),
+                    None if frame.is_jit => Listing::Unknown,
+                    None => Listing::Native,
+                }
+            });
+            if let Some(entry) = interpreter.and_then(|interpreter| interpreter.caller(frames)) {
+                event.site = catalog.in_script(event.site, ScriptCaller::Listed(entry.into()));
+            }
+        }
+    }
+
+    fn read(
+        &mut self,
+        mut addresses: Vec<VirtAddr>,
+        space: &Space,
+        catalog: &mut Catalog,
+    ) -> Option<Entries> {
+        if addresses.is_empty() || self.credit.left().is_none() {
+            return None;
+        }
+        let jit = catalog.binaries.jit(space);
+        if jit.names_itself.get() {
+            return None;
+        }
+        addresses.sort_unstable();
+        addresses.dedup();
+        let entries = catalog.binaries.map_entries(jit.id, addresses.clone(), &mut self.credit)?;
+        Some(Entries(
+            addresses.into_iter().zip(entries).filter_map(|(at, entry)| Some((at, entry?))).collect(),
+        ))
+    }
+}
