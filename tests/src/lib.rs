@@ -12,6 +12,7 @@ pub mod evidence;
 pub mod hostile;
 pub mod process;
 pub mod suite;
+pub mod toolchains;
 
 use std::collections::BTreeSet;
 use std::io::Write;

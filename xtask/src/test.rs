@@ -61,8 +61,10 @@ fn prepare(args: &Args) -> Result<Environment> {
     // Debian 12 has both programs in the first package.
     let tool_folders: Vec<PathBuf> = tool_folders.into_iter().flatten().collect();
     let mut environment = Environment::new(&tool_folders)?;
-    if let Some(java) = tools::java_21() {
-        environment.set("PHYSADDR_JAVA_21", java);
+    for toolchain in tools::TOOLCHAINS.iter().filter(|own| args.long || !own.is_only_for_long_tests) {
+        if let Some(program) = toolchain.install() {
+            environment.set(toolchain.variable, program);
+        }
     }
     if args.long && Arch::HOST == Arch::X86_64 {
         tools::packages(&["g++-aarch64-linux-gnu"])?;

@@ -42,17 +42,47 @@ pub fn unpacked(from: impl Into<Archive>, name: &str) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Debian 12 has only Java 17. `None` without micromamba.
-pub fn java_21() -> Option<PathBuf> {
-    let environment = cache().ok()?.join("openjdk-21");
-    let java = environment.join("lib/jvm/bin/java");
-    if !java.exists() {
-        let mut conda = command("micromamba");
-        conda.args(["create", "-yq", "-c", "conda-forge", "--no-deps", "openjdk=21", "-p"]).arg(&environment);
-        conda.stdout(Stdio::null()).run().ok()?;
-    }
-    Some(java)
+/// A compiler or a runtime from conda-forge, in a version that Debian 12 lacks.
+pub struct Toolchain {
+    /// The variable that tells the tests where its program is.
+    pub variable: &'static str,
+    /// What micromamba is asked for, a version first.
+    request: &'static [&'static str],
+    program: &'static str,
+    pub is_only_for_long_tests: bool,
 }
+
+impl Toolchain {
+    const fn new(variable: &'static str, request: &'static [&'static str], program: &'static str) -> Self {
+        Self { variable, request, program, is_only_for_long_tests: false }
+    }
+
+    const fn for_long_tests(self) -> Self {
+        Self { is_only_for_long_tests: true, ..self }
+    }
+
+    /// Its program. `None` without micromamba.
+    pub fn install(&self) -> Option<PathBuf> {
+        let environment: PathBuf = cache().ok()?.join(self.request[0].replace('=', "-"));
+        let program: PathBuf = environment.join(self.program);
+        if !program.exists() {
+            let mut conda = command("micromamba");
+            conda.args(["create", "-yq", "-c", "conda-forge"]).args(self.request).arg("-p").arg(&environment);
+            conda.stdout(Stdio::null()).run().ok()?;
+        }
+        Some(program)
+    }
+}
+
+pub const TOOLCHAINS: [Toolchain; 7] = [
+    Toolchain::new("PHYSADDR_JAVA_11", &["openjdk=11", "--no-deps"], "lib/jvm/bin/java").for_long_tests(),
+    Toolchain::new("PHYSADDR_JAVA_21", &["openjdk=21", "--no-deps"], "lib/jvm/bin/java").for_long_tests(),
+    Toolchain::new("PHYSADDR_JAVA_25", &["openjdk=25", "--no-deps"], "lib/jvm/bin/java"),
+    Toolchain::new("PHYSADDR_GO", &["go=1.26", "--no-deps"], "go/bin/go"),
+    Toolchain::new("PHYSADDR_NODE", &["nodejs=26"], "bin/node"),
+    Toolchain::new("PHYSADDR_PYTHON", &["python=3.12", "numpy"], "bin/python"),
+    Toolchain::new("PHYSADDR_FREE_THREADED_PYTHON", &["python-freethreading=3.14"], "bin/python"),
+];
 
 /// The standard library's source, for the targets that have no prebuilt one.
 pub fn rust_source() -> Result<PathBuf> {

@@ -16,6 +16,7 @@ use crate::runtime::sleeps_on_argument;
 /// The error says why there is no name. `-v` prints it.
 type Named = Result<DataName, &'static str>;
 
+const NO_ARGUMENT: &str = "the address does not come from an argument";
 const MERGED: &str = "the code may be that of several functions, and no caller shows which";
 
 /// What the code of an access says, which holds for every address that it uses.
@@ -29,6 +30,8 @@ pub struct AccessName {
 struct Passed {
     program: Rc<Program>,
     argument: Value,
+    /// The caller has its type from a cast, and may have cast it again for the call.
+    is_cast: bool,
     /// Of the accessed bytes.
     name: DataName,
 }
@@ -41,23 +44,28 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
     };
     let code: VirtAddr = site.code.address;
     let (pointer, untyped) = (program.pointer_at(code, true), program.pointer_at(code, false));
-    let passed = match program.is_after_system_call(code) {
-        true => lock_waited_for(naming, &site.callers),
-        false => by_caller(naming, &program, site, untyped.as_ref()),
+    let (passed, fit) = match (&pointer, &untyped) {
+        _ if program.is_after_system_call(code) => (lock_waited_for(naming, &site.callers), Fit::Undeclared),
+        (declared, Some(untyped)) => by_caller(naming, &program, site, untyped, declared.as_ref().filter(|_| !is_library)),
+        (_, None) => (Err(NO_ARGUMENT), Fit::Undeclared),
     };
-    let fit: Fit = match (&passed, &pointer, &untyped) {
-        (Ok(passed), Some(pointer), Some(untyped)) if !is_library => passed.fit(&program, pointer, untyped),
-        _ => Fit::Undeclared,
+    // Any parameter can show which of several merged functions was called.
+    let function_fit: Fit = match program.typed_parameter(code) {
+        Some((untyped, declared)) if fit == Fit::Undeclared && !is_library => {
+            by_caller(naming, &program, site, &untyped, Some(&declared)).1
+        }
+        _ => fit,
     };
-    let merged: Option<Merged> = program.merged_at(code, pointer.as_ref(), fit);
+    let merged: Option<Merged> = program.merged_at(code, pointer.as_ref(), function_fit);
     let own = match &pointer {
         None => Err(["the instruction has no single traceable address"; 2]),
-        Some(pointer) if merged.is_some() && !pointer.is_global() && fit != Fit::Holds => Err([MERGED; 2]),
+        Some(pointer) if merged.is_some() && !pointer.is_global() && function_fit != Fit::Holds => Err([MERGED; 2]),
         Some(pointer) => name_pointee(&program, pointer, code),
     };
     let passed: Named = match fit {
-        Fit::Unrelated | Fit::Unclear if merged.is_none() => Err("it passed another type than is declared"),
-        _ => passed.map(|passed| passed.name),
+        Fit::Undeclared | Fit::Holds => passed.map(|passed| passed.name),
+        Fit::Unrelated if merged.is_some() => passed.map(|passed| passed.name),
+        Fit::Unrelated | Fit::Unclear => Err("it passed another type than is declared"),
     };
     let data = match (passed, own) {
         // A bare `*pointer` says less than the callee's own types may.
@@ -70,27 +78,28 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
     AccessName { data, merged }
 }
 
-impl Passed {
-    /// `pointer` and `untyped` are the callee's address, by its own types and in terms of the argument.
-    fn fit(&self, callee: &Program, pointer: &Value, untyped: &Value) -> Fit {
-        let (Some(own), Some(callers)) = (callee.types(), self.program.types()) else {
-            return Fit::Undeclared;
-        };
-        own.fit(pointer, &callers, &self.argument.moved(untyped.offset.wrapping_sub(pointer.offset), 0))
-    }
-}
-
-/// Where an instruction uses one of its function's arguments, the caller knows what that is a part of.
+/// Where an address comes from one of its function's arguments, the caller knows what that is a part of. `untyped` is
+/// the address in terms of the argument, and `declared` by the callee's own types.
 fn by_caller(
     naming: &mut Naming<'_>,
     callee: &Program,
     site: &Site,
-    untyped: Option<&Value>,
-) -> Result<Passed, &'static str> {
+    untyped: &Value,
+    declared: Option<&Value>,
+) -> (Result<Passed, &'static str>, Fit) {
+    let passed: Result<Passed, &str> = passed_to(naming, callee, site, untyped);
+    let (Ok(caller), Some(declared)) = (&passed, declared) else { return (passed, Fit::Undeclared) };
+    let (Some(own), Some(callers)) = (callee.types(), caller.program.types()) else { return (passed, Fit::Undeclared) };
+    let start: Value = caller.argument.moved(untyped.offset.wrapping_sub(declared.offset), 0);
+    match own.fit(declared, &callers, &start) {
+        Fit::Unrelated if caller.is_cast => (passed, Fit::Unclear),
+        fit => (passed, fit),
+    }
+}
+
+fn passed_to(naming: &mut Naming<'_>, callee: &Program, site: &Site, untyped: &Value) -> Result<Passed, &'static str> {
     let caller: &Location = site.callers.first().ok_or("it is not known")?;
-    let Some(&Value { origin: Origin::Argument(index), offset, stride }) = untyped else {
-        return Err("the address does not come from an argument");
-    };
+    let Value { origin: Origin::Argument(index), offset, stride } = *untyped else { return Err(NO_ARGUMENT) };
     let calling = naming.program(caller.binary).ok_or("it has no binary that could be read")?;
     if !calling.calls(caller.address, callee, site.code.address, index) {
         return Err("it did not call this function directly");
@@ -138,7 +147,8 @@ fn name_argument(
     {
         return Ok(Passed { argument: passed.argument.moved(handed.offset, handed.stride), ..passed });
     }
-    Ok(Passed { program, argument, name: name.ok_or(UNNAMED)? })
+    let is_cast: bool = program.is_cast(*address - 1, &argument);
+    Ok(Passed { program, argument, is_cast, name: name.ok_or(UNNAMED)? })
 }
 
 /// Names what a pointer points at, given what the flow of values knows of it at `code`. The error has DWARF's reason,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::BinaryFiles;
 use super::dwarf::{Debug, GlobalAddress};
-use super::pointers::{Pointers, Types, Value};
+use super::pointers::{Origin, Pointers, Types, Value};
 use crate::elf::debug_files::DebugSearch;
 use crate::elf::{Elf, Symbol, demangle, function_name, go};
 use crate::isa::{Flow, Instruction, MemoryAccess, idioms};
@@ -179,6 +179,19 @@ impl Program {
     pub fn argument(&self, return_address: VirtAddr, index: usize, use_types: bool) -> Option<Value> {
         let pointers = self.pointers(return_address - 1, use_types)?;
         pointers.values.get(&pointers.listing.ending_at(return_address.0)?)?.get(index).cloned()
+    }
+
+    /// The first parameter of the function at `code` that points at one of the user's structs: as an argument, and by
+    /// its type.
+    pub fn typed_parameter(&self, code: VirtAddr) -> Option<(Value, Value)> {
+        let (index, declared) = self.pointers(code, true)?.typed_parameter.clone()?;
+        Some((Value::at(Origin::Argument(index), 0), declared))
+    }
+
+    /// Whether the function at `code` casts a raw pointer or a number to the type that `pointer` has.
+    pub fn is_cast(&self, code: VirtAddr, pointer: &Value) -> bool {
+        let Origin::Pointee(of_type, _) = pointer.origin else { return false };
+        self.pointers(code, true).is_some_and(|own| own.cast_types.contains(&of_type))
     }
 
     fn call_before(&self, return_address: VirtAddr) -> Option<Instruction> {

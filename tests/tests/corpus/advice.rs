@@ -109,7 +109,11 @@ fn neighbouring_objects_are_aligned_and_their_fields_left_together() {
 #[test]
 fn c_is_told_to_align_and_java_to_use_contended() {
     assert!(says(&first_diagnosis("demo/plain")["proposal"], "source", "_Alignas(64) atomic_long errors;"));
-    assert!(says(&first_diagnosis("cases/meters")["proposal"], "source", "@Contended"));
+    assert!(says(
+        &first_diagnosis("cases/meters")["proposal"],
+        "source",
+        "@jdk.internal.vm.annotation.Contended"
+    ));
 }
 
 #[test]

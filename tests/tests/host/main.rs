@@ -26,3 +26,4 @@ mod recording;
 mod reshuffle;
 mod serve;
 mod untrusted;
+mod wrong_names;

@@ -28,6 +28,8 @@ pub enum Home {
 }
 
 pub struct Local {
+    /// The same for each of its places.
+    pub variable: EntryId,
     pub code: Range<u64>,
     pub home: Home,
     pub of_type: EntryId,
@@ -42,6 +44,12 @@ impl Local {
     /// How many functions deep it is inlined, if the instruction is in its scope. Its place may be given for longer.
     pub fn inlining_at(&self, address: u64) -> Option<usize> {
         self.scope.code.iter().any(|code| code.contains(&address)).then_some(self.scope.inlining)
+    }
+
+    /// Whether its scope is a part of the other's, and not the same.
+    pub fn is_inside_scope_of(&self, other: &Self) -> bool {
+        let start: Option<u64> = self.scope.code.first().map(|code| code.start);
+        self.scope.depth > other.scope.depth && start.is_some_and(|start| other.inlining_at(start).is_some())
     }
 }
 
@@ -142,6 +150,7 @@ impl Debug {
                         || (bits == Some(64) && !matches!(home, Home::Memory(..) | Home::Frame(_))))
                 {
                     locals.push(Local {
+                        variable: unit.id_of(node.entry.offset()),
                         code: code.clone(),
                         home,
                         of_type,

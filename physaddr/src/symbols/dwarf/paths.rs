@@ -212,6 +212,16 @@ impl Debug {
         Some(Pointer { pointee, is_descriptor, is_librarys, counts_for })
     }
 
+    /// Whether it points at plain bytes, as `void *` and `char *` do, or is the number that Rust casts pointers to.
+    pub fn is_raw_pointer(&self, of_type: EntryId) -> bool {
+        self.resolve(of_type).is_some_and(|found| match found.shape {
+            Shape::Pointer(pointee) => {
+                pointee.and_then(|id| self.resolve(id)).is_none_or(|own| own.is_scalar() && own.size <= 1)
+            }
+            _ => found.name.as_deref() == Some("usize"),
+        })
+    }
+
     /// The innermost of the user's structs that starts at `offset` in `outer`.
     pub fn users_struct_at(&self, outer: EntryId, offset: u64) -> Option<Rc<Type>> {
         let starting = self.path(outer, offset, &mut 0).into_iter().filter(|step| step.offset == 0);
@@ -226,7 +236,8 @@ impl Debug {
 
     /// Whether a value of type `inner` starts at `offset` in `outer`.
     pub fn holds(&self, outer: EntryId, offset: u64, inner: &Type) -> bool {
-        let is_it = |found: Rc<Type>| found.size == inner.size && found.name == inner.name;
+        let is_it =
+            |found: Rc<Type>| (found.size == inner.size || inner.size == 0) && found.name == inner.name;
         self.path(outer, offset, &mut 0)
             .into_iter()
             .any(|step| step.offset == 0 && step.into.is_some_and(is_it))

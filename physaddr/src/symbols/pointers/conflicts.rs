@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::{Origin, Types, Value};
-use crate::isa::{MemoryAccess, Register};
+use crate::isa::{MemoryAccess, Outline, Register};
 use crate::model::address::VirtAddr;
-use crate::symbols::dwarf::{EntryId, Local, Type};
+use crate::symbols::dwarf::{EntryId, Home, Local, Type};
 
 /// How what a caller passed agrees with the type that its callee declares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +29,14 @@ struct Claim<'a> {
     offset: i64,
 }
 
+#[derive(Default)]
+pub struct Settled {
+    /// For each instruction, one bit for each register that has no certain type.
+    pub contested: Vec<u32>,
+    /// The structs that the function casts a raw pointer to.
+    pub cast_types: FxHashSet<EntryId>,
+}
+
 impl Types<'_> {
     fn users_struct(&self, id: EntryId) -> Option<Rc<Type>> {
         self.debug.resolve(id).filter(|found| found.is_plain_struct() && !found.is_library)
@@ -35,7 +45,8 @@ impl Types<'_> {
     /// `start` is where the type of `pointer` would start, by the types of the `caller`.
     pub fn fit(&self, pointer: &Value, caller: &Types<'_>, start: &Value) -> Fit {
         let Origin::Pointee(id, _) = pointer.origin else { return Fit::Undeclared };
-        let Some(declared) = self.debug.resolve(id).filter(|found| found.size > 1) else {
+        let Some(declared) = self.debug.resolve(id).filter(|found| found.size > 1 || found.is_struct())
+        else {
             return Fit::Undeclared;
         };
         let Some(passed) = caller.within(start, None) else { return Fit::Unclear };
@@ -83,30 +94,77 @@ impl Types<'_> {
             && holds(first, second).max(holds(second, first)) == Some(false)
     }
 
+    fn claims<'a>(&self, live: &[&'a Local]) -> Vec<Claim<'a>> {
+        let claim = |local: &&'a Local| match self.stated(local)? {
+            (register, Value { origin: Origin::Pointee(of_type, _), offset, .. }) => {
+                self.users_struct(of_type).map(|_| Claim { local, register, of_type, offset })
+            }
+            _ => None,
+        };
+        live.iter().filter_map(claim).collect()
+    }
+
+    /// The variables that could hold an address with no type, as a `void *` does, each with its register.
+    fn raw_pointers<'a>(&self, live: &[&'a Local]) -> Vec<(&'a Local, Register)> {
+        let raw = |local: &&'a Local| {
+            let Home::Value(number, _) = local.home else { return None };
+            self.debug.is_raw_pointer(local.of_type).then_some((*local, self.register(number)?))
+        };
+        live.iter().filter_map(raw).collect()
+    }
+
     /// Where variables give one register two types, keeps the one of the function that the instruction is in. Gives
     /// one bit for each register that is still in doubt.
-    pub fn settle(&self, live: &mut Vec<&Local>, address: u64) -> u32 {
-        let claims: Vec<Claim<'_>> = (live.iter())
-            .filter_map(|local| match self.stated(local)? {
-                (register, Value { origin: Origin::Pointee(of_type, _), offset, .. }) => {
-                    self.users_struct(of_type).map(|_| Claim { local, register, of_type, offset })
-                }
-                _ => None,
-            })
-            .collect();
+    fn settle_rivals<'a>(&self, live: &mut Vec<&'a Local>, claims: &mut Vec<Claim<'a>>, address: u64) -> u32 {
+        let is_beaten = |claim: &Claim<'_>| {
+            let mut rivals = claims.iter().filter(|other| self.disagree(claim, other));
+            rivals.any(|other| other.local.inlining_at(address) >= claim.local.inlining_at(address))
+        };
+        let mut is_beaten = Vec::from_iter(claims.iter().map(is_beaten)).into_iter();
         let mut contested: u32 = 0;
-        for claim in &claims {
-            let rivals = claims.iter().filter(|other| self.disagree(claim, other));
-            let Some(strongest) = rivals.map(|other| other.local.inlining_at(address)).max() else {
-                continue;
-            };
-            let own: Option<usize> = claim.local.inlining_at(address);
-            if own <= strongest {
-                live.retain(|local| !std::ptr::eq(*local, claim.local));
-                contested |= 1 << claim.register;
-            }
+        for beaten in claims.extract_if(.., |_| is_beaten.next() == Some(true)) {
+            live.retain(|local| !std::ptr::eq(*local, beaten.local));
+            contested |= 1 << beaten.register;
         }
-        let remains = |claim: &&Claim<'_>| live.iter().any(|local| std::ptr::eq(*local, claim.local));
-        claims.iter().filter(remains).fold(contested, |contested, claim| contested & !(1 << claim.register))
+        claims.iter().fold(contested, |contested, claim| contested & !(1 << claim.register))
+    }
+
+    /// `live` are the variables at the function's start.
+    pub fn typed_parameter(&self, live: &[&Local]) -> Option<(usize, Value)> {
+        let claims: Vec<Claim<'_>> = self.claims(live);
+        self.elf.isa.convention().arguments.iter().enumerate().find_map(|(index, register)| {
+            let claim: &Claim<'_> = claims.iter().find(|claim| claim.register == *register)?;
+            Some((index, Value::at(Origin::Pointee(claim.of_type, None), claim.offset)))
+        })
+    }
+
+    /// Drops from each instruction's variables those whose type may not be the memory's there.
+    pub fn settle(&self, live: &mut [Vec<&Local>], instructions: &[Outline]) -> Settled {
+        // For each raw pointer, the variables of inner scopes that give it a type. That holds only within those.
+        let mut casts = FxHashMap::<EntryId, FxHashMap<EntryId, &Local>>::default();
+        let mut settled = Settled::default();
+        for (live, instruction) in live.iter_mut().zip(instructions) {
+            let (mut claims, address) = (self.claims(live), instruction.address);
+            let mut doubted: u32 = self.settle_rivals(live, &mut claims, address);
+            for (raw, register) in self.raw_pointers(live) {
+                let own = casts.entry(raw.variable).or_default();
+                let typed = claims.iter().filter(|claim| claim.register == register);
+                for Claim { local, of_type, .. } in typed.clone() {
+                    // A library's own view of the memory, as when it frees it, is no cast of the user's.
+                    if raw.name.is_some() {
+                        settled.cast_types.insert(*of_type);
+                    }
+                    if local.is_inside_scope_of(raw) {
+                        own.insert(local.variable, local);
+                    }
+                }
+                let mut known = own.values().copied().chain(typed.map(|claim| claim.local));
+                if !own.is_empty() && !known.any(|local| local.inlining_at(address).is_some()) {
+                    doubted |= 1 << register;
+                }
+            }
+            settled.contested.push(doubted);
+        }
+        settled
     }
 }

@@ -9,16 +9,17 @@ use std::collections::BTreeSet;
 
 use physaddr_common::abi::Op;
 use physaddr_common::recipe::Operation;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::conflicts::Fit;
 pub use self::types::Types;
 pub use self::value::{Origin, Value};
-use super::dwarf::Local;
+use self::conflicts::Settled;
+use super::dwarf::{EntryId, Local};
 use crate::elf::{Elf, Function, UnwindRow};
 use crate::isa::flow::{Entry, Listing};
 use crate::isa::{
-    Anchor, Assignment, Convention, Flow, Formula, Instruction, Operand, Outline, REGISTERS, Register, Sum,
+    Anchor, Assignment, Convention, Flow, Formula, Instruction, Operand, REGISTERS, Register, Sum,
 };
 use crate::model::address::VirtAddr;
 
@@ -69,6 +70,9 @@ pub struct Pointers {
     pub listing: Listing,
     /// The address of each access of an instruction; for a call, its arguments.
     pub values: FxHashMap<usize, Vec<Value>>,
+    /// The first argument that is declared to point at one of the user's structs, by its number.
+    pub typed_parameter: Option<(usize, Value)>,
+    pub cast_types: FxHashSet<EntryId>,
 }
 
 struct Analysis<'a> {
@@ -88,7 +92,7 @@ impl Pointers {
         let listing = elf.listing(function)?;
         let instructions = &listing.outlines;
         if instructions.len() > MAX_INSTRUCTIONS {
-            return Some(Self { listing, values: FxHashMap::default() });
+            return Some(Self { listing, values: FxHashMap::default(), typed_parameter: None, cast_types: FxHashSet::default() });
         }
         let locals = types.map(|types| types.debug.locals_of(function.start)).unwrap_or_default();
         let mut live: Vec<Vec<&Local>> = vec![Vec::new(); instructions.len()];
@@ -100,12 +104,11 @@ impl Pointers {
             covered.iter_mut().filter(|others| others.len() < 256).for_each(|others| others.push(local));
         }
         let (convention, rows) = (elf.isa.convention(), elf.unwind_rows(function));
-        let settle =
-            |(live, at): (&mut Vec<&Local>, &Outline)| types.map_or(0, |own| own.settle(live, at.address));
-        let contested: Vec<u32> = live.iter_mut().zip(instructions).map(settle).collect();
+        let Settled { contested, cast_types } = types.map(|types| types.settle(&mut live, instructions)).unwrap_or_default();
+        let typed_parameter = types.zip(live.first()).and_then(|(types, live)| types.typed_parameter(live));
         let analysis = Analysis { convention, listing: &listing, rows, types, live, contested };
         let values = analysis.run().unwrap_or_default();
-        Some(Self { listing, values })
+        Some(Self { listing, values, typed_parameter, cast_types })
     }
 }
 

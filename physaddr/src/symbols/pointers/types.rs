@@ -23,7 +23,7 @@ pub(super) struct Within {
 }
 
 impl Types<'_> {
-    fn register(&self, number: u16) -> Option<Register> {
+    pub(super) fn register(&self, number: u16) -> Option<Register> {
         self.elf.isa.convention().dwarf_registers.get(usize::from(number)).copied()
     }
 
@@ -120,7 +120,10 @@ impl Types<'_> {
                 outer.stride != 0
                     && self.debug.resolve(outer.of_type).is_some_and(|outer| outer.size == inner.size)
             }
-            None if !matches!(known.origin, Origin::Element(..)) => inner.size > 0,
+            // A struct that is only declared names nothing, but says that the memory is no other struct.
+            None if !matches!(known.origin, Origin::Element(..)) => {
+                inner.size > 0 || (inner.is_struct() && !inner.is_library)
+            }
             // A container's own view of its memory says less than the container's name.
             _ => inner.is_struct() && !inner.is_library,
         }
