@@ -70,6 +70,8 @@ pub fn compile_with(compiler: Option<&str>, source: &str, flags: &[&str]) -> Str
             .args(files)
             .current_dir(&folder)
             .env("GOCACHE", folder.with_file_name("go-cache"))
+            // conda-forge's Go asks for a C compiler of its own.
+            .env("CC", "cc")
             .status();
         assert!(status.is_ok_and(|status| status.success()), "{compiler:?} failed");
     }

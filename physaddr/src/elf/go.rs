@@ -34,15 +34,15 @@ pub struct Table {
     function_data: Option<Bytes>,
 }
 
-/// A word of the runtime's `moduledata`, which starts with the addresses of the table and of its `names`.
-fn module_word(elf: &Elf, names: usize, index: usize) -> Option<u64> {
+/// The first words of the runtime's `moduledata`, which starts with the addresses of the table and of its `names`.
+fn module_words(elf: &Elf, names: usize) -> Option<[u64; 48]> {
     let table: u64 = SECTIONS.iter().find_map(|name| elf.section_address(name))?;
     // Go 1.26 gave it a section of its own.
     let (_, data) = elf.section(".go.module").or_else(|| elf.section(".noptrdata"))?;
     let words: &[[u8; 8]] = data.as_chunks().0;
     let first: [[u8; 8]; 2] = [table, table.wrapping_add(names as u64)].map(u64::to_le_bytes);
     let start: usize = words.windows(2).position(|pair| pair == first)?;
-    Some(u64::from_le_bytes(*words.get(start + index)?))
+    Some(words[start..].first_chunk()?.map(u64::from_le_bytes))
 }
 
 impl Table {
@@ -56,7 +56,7 @@ impl Table {
             header.map(|word| word as u32 as usize);
         // Go 1.26 keeps the start of the code in `moduledata` alone, and in a position-independent binary the loader
         // may fill it in. It is not the start of `.text` if C code comes first.
-        let in_module = || module_word(elf, names, TEXT_WORD);
+        let in_module = || Some(module_words(elf, names)?[TEXT_WORD]);
         let symbol = || elf.symbols().named("runtime.text").map(|address| address.0);
         let only_go = || elf.section_address(".text").filter(|_| elf.section_address(".eh_frame").is_none());
         let text =
@@ -84,7 +84,13 @@ impl Table {
     }
 
     fn find_function_data(&self, elf: &Elf) -> Option<Bytes> {
-        let address = VirtAddr(module_word(elf, self.names, if self.is_since_1_20 { 40 } else { 38 })?);
+        let words: [u64; 48] = module_words(elf, self.names)?;
+        // Its place varies. From Go 1.26 on the data is the last part of the table, and the table's end follows it.
+        let table = words[0]..words[0].saturating_add(self.bytes.len() as u64);
+        let in_table =
+            words[TEXT_WORD..].windows(2).find(|pair| table.contains(&pair[0]) && pair[1] == table.end);
+        let address =
+            VirtAddr(in_table.map_or(words[if self.is_since_1_20 { 40 } else { 38 }], |pair| pair[0]));
         Some(elf.bytes.slice_ref(elf.bytes_at(address)?))
     }
 

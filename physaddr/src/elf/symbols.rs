@@ -176,7 +176,8 @@ pub fn demangle(name: &str) -> String {
     let cpp = || {
         let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
         let mut text = Bounded(String::new());
-        cpp_demangle::Symbol::new(name).ok()?.structured_demangle(&mut text, &options).ok()?;
+        // The name comes before the types of the result and the parameters, which it cannot always parse.
+        cpp_demangle::Symbol::with_tail(name).ok()?.0.structured_demangle(&mut text, &options).ok()?;
         Some(text.0)
     };
     let plain = match rustc_demangle::try_demangle(name) {
@@ -220,5 +221,25 @@ impl std::fmt::Write for Bounded {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
         if self.0.len() > 16 * MAX_NAME_CHARS { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_goes_by_the_name_in_its_source() {
+        for (symbol, name) in [
+            (
+                "_ZSt9__fill_a1IPiiEN9__gnu_cxx11__enable_ifIXsrSt11__is_scalarIT0_E7__valueEvE6__typeET_S8_RKS4_",
+                "std::__fill_a1<int*, int>",
+            ),
+            ("_ZL5parsePKc.constprop.0", "parse"),
+            ("parse.isra.0.cold", "parse"),
+            ("main.coldStart", "main.coldStart"),
+        ] {
+            assert_eq!(function_name(&demangle(symbol)), name);
+        }
     }
 }

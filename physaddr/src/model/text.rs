@@ -46,7 +46,7 @@ pub fn place(frame: &Frame) -> String {
     }
 }
 
-/// Without generic arguments, which can run to pages.
+/// Without generic arguments, which can run to pages. A closure is `λ`, whatever its compiler calls it.
 pub fn short_function(name: &str) -> String {
     let mut depth = 0;
     let mut short = String::new();
@@ -60,7 +60,21 @@ pub fn short_function(name: &str) -> String {
             _ => {}
         }
     }
-    short.replace("::{{closure}}", "::λ")
+    let parts: Vec<&str> = short.trim_end_matches(" const").split("::").collect();
+    let mut named: Vec<&str> = Vec::new();
+    let mut rest = parts.iter();
+    while let Some(part) = rest.next() {
+        if part.starts_with("{lambda(") && !part.ends_with('}') {
+            // Its parameters have scopes of their own.
+            rest.find(|later| later.ends_with('}'));
+        }
+        if ["{{closure}}", "{closure#", "{lambda(", "$_"].iter().any(|start| part.starts_with(start)) {
+            named.push("λ");
+        } else if *part != "operator()" || named.last() != Some(&"λ") {
+            named.push(part);
+        }
+    }
+    named.join("::")
 }
 
 #[cfg(test)]
@@ -76,5 +90,12 @@ mod tests {
     fn generic_arguments_go_and_operators_stay() {
         assert_eq!(short_function("Map<K, Vec<V>>::find<Q>"), "Map::find");
         assert_eq!(short_function("Stream::operator<<"), "Stream::operator<<");
+    }
+
+    #[test]
+    fn a_closure_has_one_name() {
+        let made =
+            ["{{closure}}", "{closure#2}", "$_1::operator() const", "{lambda(db::Row&)#1}::operator()"];
+        assert_eq!(made.map(|name| short_function(&format!("main::{name}"))), ["main::λ"; 4]);
     }
 }

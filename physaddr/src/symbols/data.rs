@@ -46,7 +46,9 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
     let (pointer, untyped) = (program.pointer_at(code, true), program.pointer_at(code, false));
     let (passed, fit) = match (&pointer, &untyped) {
         _ if program.is_after_system_call(code) => (lock_waited_for(naming, &site.callers), Fit::Undeclared),
-        (declared, Some(untyped)) => by_caller(naming, &program, site, untyped, declared.as_ref().filter(|_| !is_library)),
+        (declared, Some(untyped)) => {
+            by_caller(naming, &program, site, untyped, declared.as_ref().filter(|_| !is_library))
+        }
         (_, None) => (Err(NO_ARGUMENT), Fit::Undeclared),
     };
     // Any parameter can show which of several merged functions was called.
@@ -59,7 +61,9 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
     let merged: Option<Merged> = program.merged_at(code, pointer.as_ref(), function_fit);
     let own = match &pointer {
         None => Err(["the instruction has no single traceable address"; 2]),
-        Some(pointer) if merged.is_some() && !pointer.is_global() && function_fit != Fit::Holds => Err([MERGED; 2]),
+        Some(pointer) if merged.is_some() && !pointer.is_global() && function_fit != Fit::Holds => {
+            Err([MERGED; 2])
+        }
         Some(pointer) => name_pointee(&program, pointer, code),
     };
     let passed: Named = match fit {
@@ -89,7 +93,9 @@ fn by_caller(
 ) -> (Result<Passed, &'static str>, Fit) {
     let passed: Result<Passed, &str> = passed_to(naming, callee, site, untyped);
     let (Ok(caller), Some(declared)) = (&passed, declared) else { return (passed, Fit::Undeclared) };
-    let (Some(own), Some(callers)) = (callee.types(), caller.program.types()) else { return (passed, Fit::Undeclared) };
+    let (Some(own), Some(callers)) = (callee.types(), caller.program.types()) else {
+        return (passed, Fit::Undeclared);
+    };
     let start: Value = caller.argument.moved(untyped.offset.wrapping_sub(declared.offset), 0);
     match own.fit(declared, &callers, &start) {
         Fit::Unrelated if caller.is_cast => (passed, Fit::Unclear),
@@ -97,7 +103,12 @@ fn by_caller(
     }
 }
 
-fn passed_to(naming: &mut Naming<'_>, callee: &Program, site: &Site, untyped: &Value) -> Result<Passed, &'static str> {
+fn passed_to(
+    naming: &mut Naming<'_>,
+    callee: &Program,
+    site: &Site,
+    untyped: &Value,
+) -> Result<Passed, &'static str> {
     let caller: &Location = site.callers.first().ok_or("it is not known")?;
     let Value { origin: Origin::Argument(index), offset, stride } = *untyped else { return Err(NO_ARGUMENT) };
     let calling = naming.program(caller.binary).ok_or("it has no binary that could be read")?;

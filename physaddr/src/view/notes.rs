@@ -1,5 +1,6 @@
 //! The words for warnings, hints and the gate's result.
 
+use super::text::short_function;
 use super::{advice, diagnosis};
 use crate::analysis::doubt::{Doubt, SharingDoubt};
 use crate::analysis::sharing::{Reason, Verdict};
@@ -97,7 +98,9 @@ pub fn warning(warning: &report::Warning) -> Warning {
         Omitted { share, functions, by } => {
             let percent = |share: &f64| (share * 100.0).round();
             let top = functions.iter().take(MAX_LISTED_FUNCTIONS).filter(|(_, own)| percent(own) > 0.0);
-            let listed = Vec::from_iter(top.map(|(name, own)| format!("{name} ({}%)", percent(own))));
+            let listed = Vec::from_iter(
+                top.map(|(name, own)| format!("{} ({}%)", short_function(name), percent(own))),
+            );
             let place =
                 if listed.is_empty() { "" } else { &format!(", such as those in {}", listed.join(", ")) };
             let next: &str = match by {

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use physaddr_tests::build::{Scratch, compile};
+use physaddr_tests::build::{Scratch, compile, project, text};
 use physaddr_tests::evidence::{LONG_MS, LONG_S, Profiling, top_for};
-use physaddr_tests::process::{physaddr, report};
-use physaddr_tests::{accesses, hot_fields, lacks, number};
+use physaddr_tests::process::{physaddr, report, shell};
+use physaddr_tests::toolchains::toolchain;
+use physaddr_tests::{accesses, hot_fields, number};
 use serde_json::Value;
 
-/// Makes a test of the function on Debian's Java 17, and another on Java 21.
+/// Makes a test of the function on Debian's Java 17 and on Java 25, and long ones on Java 11 and 21.
 macro_rules! on_each_jvm {
     ($check:ident $(, $attribute:meta)?) => {
         mod $check {
@@ -19,23 +20,26 @@ macro_rules! on_each_jvm {
 
             #[test]
             $(#[$attribute])?
-            fn on_21() {
-                if let Some(java) = super::java_21() {
-                    super::$check(&java);
-                }
+            fn on_25() {
+                super::toolchain("java-25").inspect(|java| super::$check(java));
+            }
+
+            #[test]
+            #[ignore = "repeats a test on older JVMs"]
+            fn on_11_and_21() {
+                ["java-11", "java-21"].into_iter().filter_map(super::toolchain).for_each(|java| super::$check(&java));
             }
         }
     };
 }
 
-fn java_21() -> Option<String> {
-    let java = std::env::var("PHYSADDR_JAVA_21").ok();
-    lacks("java-21", java.is_some());
-    java
+/// Classes that each of those can run.
+fn classes_of(source: &str) -> String {
+    compile(&format!("tests/workloads/{source}"), &["--release", "11"])
 }
 
 fn shapes(java: &str, scenario: &str, flags: &str) -> Value {
-    let classes = compile("tests/workloads/names/Shapes.java", &[]);
+    let classes = classes_of("names/Shapes.java");
     top_for(
         2400,
         &format!("--all-user {flags}"),
@@ -46,7 +50,7 @@ fn shapes(java: &str, scenario: &str, flags: &str) -> Value {
 
 on_each_jvm!(fields_and_methods_are_named_in_a_recording_with_any_size_of_pointer);
 fn fields_and_methods_are_named_in_a_recording_with_any_size_of_pointer(java: &str) {
-    let (classes, scratch) = (compile("tests/workloads/cases/Meters.java", &[]), Scratch::default());
+    let (classes, scratch) = (classes_of("cases/Meters.java"), Scratch::default());
     for pointers in ["+", "-"] {
         let [oops, class_pointers] =
             ["Oops", "ClassPointers"].map(|kind| format!("-XX:{pointers}UseCompressed{kind}"));
@@ -73,7 +77,7 @@ fn fields_and_methods_are_named_in_a_recording_with_any_size_of_pointer(java: &s
 
 #[test]
 fn the_interpreter_is_seen_to_write_only_the_fields() {
-    let classes = compile("tests/workloads/cases/Meters.java", &[]);
+    let classes = classes_of("cases/Meters.java");
     let command = ["java", "-Xint", "-XX:ObjectAlignmentInBytes=64", "-cp", &classes, "Meters", LONG_S];
     let (report, _) = top_for(2000, "--all-user -F 4000", &command);
     let written: BTreeSet<&str> = accesses(&report)
@@ -113,7 +117,7 @@ fn an_object_that_moves_keeps_its_fields_and_gets_no_others(java: &str) {
 
 #[test]
 fn code_that_has_used_one_field_does_not_lend_its_name_to_another() {
-    let classes = compile("tests/workloads/names/Updaters.java", &[]);
+    let classes = classes_of("names/Updaters.java");
     let command = ["java", "-Xmn16m", "-XX:+UseSerialGC", "-cp", &classes, "Updaters", LONG_MS];
     let mut top = physaddr("top --format json --all-user -n 0 --", &command);
     let report = Profiling::start(&mut top).once_ready().for_cpu_ms(1000).succeeded().json();
@@ -130,7 +134,7 @@ fn code_that_has_used_one_field_does_not_lend_its_name_to_another() {
 
 #[test]
 fn a_collector_that_moves_objects_at_any_time_leaves_only_the_methods_named() {
-    let classes = compile("tests/workloads/names/Shapes.java", &[]);
+    let classes = classes_of("names/Shapes.java");
     let command = ["java", "-Xmx256m", "-XX:+UseShenandoahGC", "-cp", &classes, "Shapes", "statics", LONG_MS];
     let (report, _) = top_for(2400, "--all-user", &command);
     let own = accesses(&report).filter(|(_, access)| access["function"] == "Shapes.statics");
@@ -145,4 +149,43 @@ fn the_secondary_super_cache_is_found() {
     let is_cache =
         |(_, access): &(&Value, &Value)| access["data"] == "Klass<Shapes$Stream>._secondary_super_cache";
     assert!(accesses(&report).any(|access| is_cache(&access)), "{}", report["rows"]);
+}
+
+#[test]
+fn compact_headers_leave_only_the_methods_named() {
+    let Some(java) = toolchain("java-25") else { return };
+    let classes = classes_of("names/Shapes.java");
+    let command = [&java, "-XX:+UseCompactObjectHeaders", "-cp", &classes, "Shapes", "statics", LONG_MS];
+    let (report, _) = top_for(2400, "--all-user", &command);
+    let own = accesses(&report).filter(|(_, access)| access["function"] == "Shapes.statics");
+    let names: BTreeSet<Option<&str>> = own.map(|(_, access)| access["data"].as_str()).collect();
+    assert_eq!(Vec::from_iter(names), [None]);
+}
+
+on_each_jvm!(the_proposal_compiles_and_pads_with_the_flags_in_its_advice);
+fn the_proposal_compiles_and_pads_with_the_flags_in_its_advice(java: &str) {
+    let diagnosis = &report("", &text(project("tests/corpus/cases/meters.physaddr")))["diagnoses"][0];
+    let advice: Vec<&str> = diagnosis["advice"].as_str().unwrap().split(' ').collect();
+    let flag = |start: &str| advice.iter().position(|word| word.starts_with(start)).unwrap();
+    let (to_compile, to_run) =
+        (advice[flag("--add-exports")..][..2].join(" "), advice[flag("-XX:")].trim_matches('.'));
+    let check = r#"public class Check {
+        public static void main(String[] arguments) throws Exception {
+            var field = sun.misc.Unsafe.class.getDeclaredField("theUnsafe");
+            field.setAccessible(true);
+            var unsafe = (sun.misc.Unsafe) field.get(null);
+            System.out.println(Math.abs(unsafe.objectFieldOffset(Meters.class.getDeclaredField("sent"))
+                - unsafe.objectFieldOffset(Meters.class.getDeclaredField("received"))));
+        }
+    }"#;
+    let scratch = Scratch::default();
+    std::fs::write(
+        scratch.path("Check.java"),
+        format!("{}{check}", diagnosis["proposal"]["source"].as_str().unwrap()),
+    )
+    .unwrap();
+    let script =
+        format!("cd {} && {java}c {to_compile} Check.java && {java} {to_run} Check", scratch.path(""));
+    let distance: u64 = shell(&script).succeeded().stdout.trim().parse().unwrap();
+    assert!(distance >= 64, "{distance}");
 }

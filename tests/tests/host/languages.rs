@@ -1,9 +1,13 @@
 //! Names in the user's own terms, in each compiled language.
 
+use std::collections::BTreeSet;
+
 use physaddr_tests::build::{compile, compile_with};
 use physaddr_tests::evidence::{LONG_MS, LONG_S, top_for};
 use physaddr_tests::process::top;
+use physaddr_tests::toolchains::toolchain;
 use physaddr_tests::{accesses, items, number};
+use serde_json::Value;
 
 #[track_caller]
 fn assert_fields(command: &[&str], expected: &[&str]) {
@@ -100,4 +104,63 @@ fn stripped_go_has_each_function_beside_its_own_file() {
         .collect();
     assert!(in_list.contains(&"container/list.(*Element).Next"), "{in_list:?}");
     assert!(in_list.iter().all(|function| function.starts_with("container/list.")), "{in_list:?}");
+}
+
+#[test]
+fn the_newest_go_has_its_functions_when_stripped_and_its_locks_are_charged_to_the_user() {
+    let Some(go) = toolchain("go") else { return };
+    // The system's linker puts C code before Go's.
+    let builds: [&[&str]; 4] =
+        [&[], &["-trimpath"], &["-trimpath", "-ldflags=-s -w"], &["-ldflags=-s -w -linkmode=external"]];
+    for flags in builds {
+        let program = compile_with(Some(&go), "tests/workloads/names/maps.go", flags);
+        let (report, _) = top_for(800, "--all-user -F 1999 -n 0", &[&program]);
+        let is_own =
+            |access: &&Value| access["op"] == "atomic" && access["code"].to_string().contains("deposit+");
+        let own: Vec<&Value> = accesses(&report).map(|(_, access)| access).filter(is_own).collect();
+        assert!(!own.is_empty(), "{flags:?}");
+        for access in own {
+            assert_eq!(access["function"], "main.(*ledger).deposit", "{flags:?} {access}");
+            assert!(access["file"].as_str().unwrap().ends_with("maps.go"), "{flags:?} {access}");
+            assert!(access["inlined"].to_string().contains("internal/sync."), "{flags:?} {access}");
+        }
+    }
+}
+
+#[test]
+fn a_function_that_rustc_merged_is_told_from_the_one_that_was_kept() {
+    let (report, _) =
+        top_for(600, "--all-user -n 1", &[&compile("tests/workloads/names/merged.rs", &["-O"])]);
+    let access = &report["rows"][0]["accesses"][0];
+    assert_eq!(access["data"], "Misses.reads");
+    assert_eq!(access["function"], "a function merged with merged::Hits::count");
+    assert!(access["file"].is_null() && access["stack"].to_string().contains("merged::main"), "{access}");
+}
+
+#[test]
+fn no_name_is_mangled_or_of_the_compilers_making() {
+    for (compiler, level) in [("g++", "-O2"), ("g++", "-O0"), ("clang++", "-O2")] {
+        let program = compile_with(Some(compiler), "tests/workloads/names/ranges.cpp", &[level]);
+        let (report, _) = top_for(800, "--all-user -F 3999 -n 0", &[&program]);
+        let names = accesses(&report).flat_map(|(_, access)| [&access["function"], &access["data"]]);
+        let names: BTreeSet<&str> = names.filter_map(Value::as_str).collect();
+        let made = [
+            "_Z",
+            "__for_",
+            "__range",
+            "__begin",
+            "__end",
+            "__closure",
+            "_vptr",
+            "<vector>",
+            ".isra",
+            ".constprop",
+        ];
+        assert_eq!(
+            names.iter().find(|name| made.iter().any(|part| name.contains(part))),
+            None,
+            "{compiler} {level}"
+        );
+        assert!(names.contains("Shape.<vtable>"), "{compiler} {level}: {names:?}");
+    }
 }

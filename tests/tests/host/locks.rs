@@ -63,3 +63,32 @@ fn whole_stacks_need_no_frame_pointers() {
     }
     assert!(all > 0 && whole * 10 >= all * 8, "{whole} of {all}: {}", report["rows"][0]);
 }
+
+#[test]
+fn a_lock_that_threads_only_sleep_on_is_named_by_the_argument_of_its_call() {
+    let cases = [
+        ("locks/journal.cpp", &["-O2"][..], "mutex", "Journal.guard"),
+        ("locks/journal.cpp", &["-O0"], "mutex", "Journal.guard"),
+        ("locks/journal.cpp", &["-O2", "-static"], "shared", "Journal.pages"),
+        ("locks/journal.cpp", &["-O2"], "semaphore", "Journal.slots"),
+        ("locks/journal.rs", &["-O"], "", "Journal.length.lock"),
+    ];
+    for (source, flags, kind, name) in cases {
+        let (report, _) = top("--waits --by lock -n 0", &[&workload(source, flags), kind]);
+        let slept_on = items(&report["rows"]).iter().filter(|row| number(&row["waits"]) > 20);
+        let names: Vec<&Value> = slept_on.map(|row| &row["name"]).collect();
+        assert_eq!(names, [name], "{source} {flags:?} {kind}");
+    }
+}
+
+#[test]
+fn the_newer_futex_calls_are_timed_at_the_word_that_woke_them() {
+    let (report, said) = top("--waits --by lock -n 0", &[&workload("locks/futexes.c", &["-O2"])]);
+    for name in ["single", "second"] {
+        let row = items(&report["rows"]).iter().find(|row| row["name"] == name);
+        let (timed, measured) =
+            (number(&row.expect(name)["wait_ns"]) as f64, facts(&said, name)[0][0] as f64);
+        assert!((0.8..=1.0).contains(&(timed / measured)), "{name}: {timed} of {measured}");
+    }
+    assert!(items(&report["rows"]).iter().all(|row| row["name"] != "first"), "{}", report["rows"]);
+}

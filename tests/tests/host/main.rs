@@ -24,6 +24,7 @@ mod places;
 mod pressure;
 mod recording;
 mod reshuffle;
+mod scripts;
 mod serve;
 mod untrusted;
 mod wrong_names;

@@ -117,6 +117,21 @@ fn a_stripped_go_program_and_a_jit_have_function_names() {
 }
 
 #[test]
+fn an_address_that_a_perf_map_lists_again_has_the_name_of_its_time() {
+    let (report, _) = top("--all-user -n 0", &[&compile("tests/workloads/names/code_cache.c", &["-O2"])]);
+    let (mut named, mut all) = ([0; 4], [0; 4]);
+    for (_, access) in accesses(&report).filter(|(_, access)| access["op"] == "atomic") {
+        let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", access["pid"]));
+        let own = number(&access["virt"]) as usize % 4096 / 64;
+        assert!(access["function"].is_null() || access["function"] == format!("method_{own}"), "{access}");
+        all[own] += number(&access["samples"]);
+        named[own] += if access["function"].is_null() { 0 } else { number(&access["samples"]) };
+    }
+    assert!(named.iter().zip(all).all(|(named, all)| all > 100 && named * 2 > all), "{named:?} of {all:?}");
+    assert!(!report["hints"].to_string().contains("perf-PID"), "{}", report["hints"]);
+}
+
+#[test]
 fn a_process_that_lives_50_ms_keeps_its_names() {
     let (report, _) = top("--source faults -n 0", &["sh", "-c", "$0 hot 20; true", &probe()]);
     assert!(accesses(&report).any(|(row, access)| access["function"] == "hot"

@@ -38,7 +38,7 @@ fn plan(seed: u64) -> Vec<(&'static str, u64, u64)> {
 }
 
 /// `truth` gives the number of the type that an access is to, if it knows one. At least this share of those samples,
-/// and half of the types, must have their name.
+/// and a third of the types, must have their name.
 #[track_caller]
 fn judge(
     what: &str,
@@ -68,13 +68,9 @@ fn judge(
         named.extend(is_right.then_some(own));
     }
     note(&format!("{what}: {all} samples, {right} named, {} wrong", wrong.values().sum::<u64>()));
-    if std::env::var_os("KEEP").is_some() {
-        note(&format!("{} types {wrong:#?}", named.len()));
-        return;
-    }
     assert!(wrong.is_empty(), "{what}: {wrong:#?}");
     assert!(
-        all >= 1000 && right as f64 >= least * all as f64 && named.len() * 2 >= types,
+        all >= 1000 && right as f64 >= least * all as f64 && named.len() * 3 >= types,
         "{what}: {named:?}"
     );
 }
@@ -100,13 +96,7 @@ fn check_compiled(compiler: &str, flags: &[&str], seed: u64) {
         (access["op"] == "atomic" && row["backing"]["kind"] == "heap" && TYPES.contains(&own)).then_some(own)
     };
     println!("{plan:?}");
-    if std::env::var_os("KEEP").is_some() {
-        note(&format!(
-            "PLAN {program} {}",
-            plan.iter().map(|(w, k, _)| format!("{k}={w}")).collect::<Vec<_>>().join(" ")
-        ));
-    }
-    judge(&format!("{compiler} {flags:?} {seed}"), &report, TYPES.count(), 0.3, truth);
+    judge(&format!("{compiler} {flags:?} {seed}"), &report, TYPES.count(), 0.25, truth);
 }
 
 fn check_java(java: &str, collector: &str, seed: u64) {

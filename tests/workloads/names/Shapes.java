@@ -43,12 +43,9 @@ public class Shapes {
       for (Object object : new Object[] {new Stream(), new Buffer(), "", i}) total += isReadable(object) == isCloseable(object) ? 1 : 0;
     subject = new Stream();
     long[] cells = new long[args[0].equals("array") ? 1 << 22 : 0];
-    Runnable work = switch (args[0]) {
-      case "statics" -> Shapes::statics;
-      case "array" -> () -> array(cells);
-      case "moving" -> Shapes::moving;
-      default -> Shapes::interfaces;
-    };
+    Runnable work = java.util.Map.<String, Runnable>of(
+        "statics", Shapes::statics, "array", () -> array(cells), "moving", Shapes::moving, "interfaces", Shapes::interfaces)
+        .get(args[0]);
     for (int i = 0; i < 2; i++) new Thread(work).start();
     Thread.sleep(Integer.parseInt(args[1]));
     stop = true;

@@ -102,8 +102,7 @@ impl Debug {
     /// `None` for a variable that the compiler made, such as the `__for_end` of a C++ loop or Go's result `~r0`.
     fn source_name(&self, node: &Node) -> Option<String> {
         let name: String = self.name(node)?;
-        let is_made: bool =
-            node.entry.tag() == dw::DW_TAG_variable && self.holder_of(node, dw::DW_AT_artificial).is_some();
+        let is_made: bool = name != "this" && self.holder_of(node, dw::DW_AT_artificial).is_some();
         // Go calls a variable that has escaped to the heap `&name`.
         (!is_made && !name.starts_with(['~', '.', '<'])).then(|| name.trim_start_matches('&').to_owned())
     }

@@ -8,6 +8,9 @@ use crate::model::data_name::{DataName, Step};
 use crate::model::layout::Holder;
 use crate::runtime::library_types;
 
+/// The name of a C++ object's pointer to its virtual functions.
+const VTABLE: &str = "<vtable>";
+
 /// One step into a type.
 struct Descent {
     steps: Vec<Step>,
@@ -69,6 +72,7 @@ impl Debug {
         let step = member.name.as_deref().and_then(|name| match &outer.name {
             Some(library_type) if outer.is_library => library_types::member(library_type, name),
             None if outer.is_library => None,
+            _ if name.starts_with("_vptr") => Some(Step::Field(VTABLE.into())),
             _ => Some(Step::Field(tuple_index(name).unwrap_or(name).into())),
         });
         Descent::new(step.into_iter().collect(), self.resolve(member.of_type), offset - member.offset)

@@ -12,9 +12,9 @@ use physaddr_common::recipe::Operation;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::conflicts::Fit;
+use self::conflicts::Settled;
 pub use self::types::Types;
 pub use self::value::{Origin, Value};
-use self::conflicts::Settled;
 use super::dwarf::{EntryId, Local};
 use crate::elf::{Elf, Function, UnwindRow};
 use crate::isa::flow::{Entry, Listing};
@@ -92,7 +92,12 @@ impl Pointers {
         let listing = elf.listing(function)?;
         let instructions = &listing.outlines;
         if instructions.len() > MAX_INSTRUCTIONS {
-            return Some(Self { listing, values: FxHashMap::default(), typed_parameter: None, cast_types: FxHashSet::default() });
+            return Some(Self {
+                listing,
+                values: FxHashMap::default(),
+                typed_parameter: None,
+                cast_types: FxHashSet::default(),
+            });
         }
         let locals = types.map(|types| types.debug.locals_of(function.start)).unwrap_or_default();
         let mut live: Vec<Vec<&Local>> = vec![Vec::new(); instructions.len()];
@@ -104,7 +109,8 @@ impl Pointers {
             covered.iter_mut().filter(|others| others.len() < 256).for_each(|others| others.push(local));
         }
         let (convention, rows) = (elf.isa.convention(), elf.unwind_rows(function));
-        let Settled { contested, cast_types } = types.map(|types| types.settle(&mut live, instructions)).unwrap_or_default();
+        let Settled { contested, cast_types } =
+            types.map(|types| types.settle(&mut live, instructions)).unwrap_or_default();
         let typed_parameter = types.zip(live.first()).and_then(|(types, live)| types.typed_parameter(live));
         let analysis = Analysis { convention, listing: &listing, rows, types, live, contested };
         let values = analysis.run().unwrap_or_default();

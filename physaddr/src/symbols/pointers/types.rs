@@ -5,6 +5,7 @@ use crate::elf::{Elf, UnwindRow};
 use crate::isa::{Anchor, Register, Sum};
 use crate::model::address::VirtAddr;
 use crate::model::data_name::{DataName, Step, UNNAMED_IN_FRAME};
+use crate::model::text::short_function;
 use crate::symbols::dwarf::{Debug, EntryId, Global, GlobalAddress, Home, Local};
 
 pub struct Types<'a> {
@@ -219,7 +220,7 @@ impl Types<'_> {
 
     fn in_function(&self, local: DataName, code: VirtAddr) -> Option<DataName> {
         let function = self.debug.frames_at(code).pop()?.function?;
-        Some(DataName { root: format!("{function}::{}", local.root).into(), ..local })
+        Some(DataName { root: format!("{}::{}", short_function(&function), local.root).into(), ..local })
     }
 
     pub fn name(&self, address: &Value, code: VirtAddr) -> Option<DataName> {
