@@ -23,6 +23,7 @@ const BENCH_PACKAGES: &[&str] = &[
     "sqlite3",
     "xz-utils",
     "python3",
+    "nodejs",
     "stress-ng",
     "rocksdb-tools",
     "libmemcached-tools",

@@ -10,17 +10,18 @@ use rustc_hash::FxHashMap;
 use super::unwind::stacks::Stacks;
 use crate::capture::programs::Programs;
 use crate::model::address::VirtAddr;
-use crate::model::chunk::{Location, ProcessId, ScriptCaller};
+use crate::model::chunk::{BinaryId, Location, ProcessId, ScriptCaller};
 use crate::model::event::Event;
 use crate::runtime::script::{self, Interpreter, Listing};
 use crate::sources::attribute::{Attributor, Catalog};
+use crate::sources::binaries::Binaries;
 use crate::symbols::perf_map::DatedEntry;
 use crate::sys::credit::Credit;
 use crate::sys::monotonic_ns;
 use crate::tasks::spaces::Space;
 
 const CREDIT: Duration = Duration::from_millis(200);
-/// An interpreter makes its map as it starts. One that has none is asked again ever more seldom.
+/// A runtime makes its map as it starts. One that has none is asked again ever more seldom.
 const MIN_RETRY_NS: u64 = 5_000_000;
 const MAX_RETRY_NS: u64 = 5_000_000_000;
 /// With no map after this long, it was started without its flag.
@@ -37,6 +38,23 @@ struct Process {
     retry_ns: u64,
 }
 
+impl Process {
+    /// Says whether it has a map, and looks for one if that is due.
+    fn find_map(&mut self, space: &Space, binaries: &mut Binaries, credit: &mut Credit) -> bool {
+        let now_ns: u64 = monotonic_ns();
+        if !self.has_map && now_ns >= self.retry_ns && credit.left().is_some() {
+            self.retry_ns = now_ns + ((now_ns - self.first_seen_ns) / 2).clamp(MIN_RETRY_NS, MAX_RETRY_NS);
+            let jit: BinaryId = binaries.jit(space).id;
+            self.has_map = binaries.map_entries(jit, Vec::new(), credit).is_some();
+        }
+        self.has_map
+    }
+
+    fn runs_script(&self) -> bool {
+        self.interpreter.is_some() && self.has_map
+    }
+}
+
 pub struct PerfMaps {
     processes: FxHashMap<ProcessId, Process>,
     /// Faults and watchpoints come too often for a stack each.
@@ -48,6 +66,19 @@ pub struct PerfMaps {
 struct Entries(FxHashMap<VirtAddr, DatedEntry>);
 
 impl Entries {
+    fn read(
+        jit: BinaryId,
+        mut addresses: Vec<VirtAddr>,
+        binaries: &mut Binaries,
+        credit: &mut Credit,
+    ) -> Option<Self> {
+        credit.left()?;
+        addresses.sort_unstable();
+        addresses.dedup();
+        let entries = binaries.map_entries(jit, addresses.clone(), credit)?;
+        Some(Self(addresses.into_iter().zip(entries).filter_map(|(at, entry)| Some((at, entry?))).collect()))
+    }
+
     /// The entry that held from `time_ns` until now, unless the code was seen to change apart from it.
     fn held_since(&self, code: Location, time_ns: u64, catalog: &Catalog) -> Option<&Arc<str>> {
         let entry: &DatedEntry = self.0.get(&code.address)?;
@@ -81,28 +112,25 @@ impl PerfMaps {
                 has_map: false,
                 retry_ns: 0,
             });
-            if process.searched_ns.replace(space.maps.code_changed_ns) != Some(space.maps.code_changed_ns) {
+            let ran_script: bool = process.runs_script();
+            if self.wants_stacks && process.searched_ns != Some(space.maps.code_changed_ns) {
+                process.searched_ns = Some(space.maps.code_changed_ns);
                 process.interpreter = script::detect(&space.loaded_files());
             }
-            if process.interpreter.is_none() || process.has_map || now_ns < process.retry_ns {
-                continue;
+            if process.interpreter.is_some() {
+                process.find_map(space, &mut attributor.catalog.binaries, &mut self.credit);
             }
-            if self.wants_stacks && self.credit.left().is_some() {
-                process.retry_ns =
-                    now_ns + ((now_ns - process.first_seen_ns) / 2).clamp(MIN_RETRY_NS, MAX_RETRY_NS);
-                let binaries = &mut attributor.catalog.binaries;
-                let jit = binaries.jit(space).id;
-                process.has_map = binaries.map_entries(jit, Vec::new(), &mut self.credit).is_some();
-                if process.has_map {
-                    self.ask_for_stacks(programs);
-                }
+            if process.runs_script() != ran_script {
+                self.ask_for_stacks(programs);
             }
         }
     }
 
     fn ask_for_stacks(&self, programs: &Programs) {
         let mut scripts: [u64; SCRIPT_WORDS] = [0; SCRIPT_WORDS];
-        for (word, mask) in self.processes.values().filter(|own| own.has_map).map(|own| script_bit(own.pid)) {
+        for (word, mask) in
+            self.processes.values().filter(|own| own.runs_script()).map(|own| script_bit(own.pid))
+        {
             scripts[word] |= mask;
         }
         programs.control.write(offset_of!(Control, scripts), &scripts);
@@ -129,7 +157,7 @@ impl PerfMaps {
             self.describe_process(&mut events, stacks, space, &mut attributor.catalog);
         }
         let ended = self.processes.extract_if(|id, process| !attributor.spaces.is_alive(process.pid, *id));
-        if ended.filter(|(_, process)| process.has_map).count() > 0 {
+        if ended.filter(|(_, process)| process.runs_script()).count() > 0 {
             self.ask_for_stacks(programs);
         }
     }
@@ -141,10 +169,9 @@ impl PerfMaps {
         space: &Space,
         catalog: &mut Catalog,
     ) {
-        let Some(process) = self.processes.get(&space.id) else { return };
+        let Some(process) = self.processes.get_mut(&space.id) else { return };
         if let Some(Interpreter { hint, .. }) = process.interpreter
             && !process.has_map
-            && self.wants_stacks
         {
             let caller = ScriptCaller::NoMap((*hint).into());
             for (_, event) in
@@ -164,8 +191,16 @@ impl PerfMaps {
             addresses.extend(in_jit(event, catalog).map(|code| code.address));
             addresses.extend(frames_of(count).iter().map(|frame| frame.inside));
         }
-        let Some(entries) = self.read(addresses, space, catalog) else { return };
-        let jit = catalog.binaries.jit(space).id;
+        if addresses.is_empty() {
+            return;
+        }
+        let jit = catalog.binaries.jit(space);
+        if jit.names_itself.get() || !process.find_map(space, &mut catalog.binaries, &mut self.credit) {
+            return;
+        }
+        let Some(entries) = Entries::read(jit.id, addresses, &mut catalog.binaries, &mut self.credit) else {
+            return;
+        };
         for (count, event) in events {
             let own =
                 in_jit(event, catalog).and_then(|code| entries.held_since(code, count.first_ns, catalog));
@@ -173,11 +208,8 @@ impl PerfMaps {
                 event.site = catalog.in_method(event.site, entry.clone());
             }
             let frames = frames_of(count).iter().map(|frame| {
-                match entries.held_since(
-                    Location { binary: jit, address: frame.inside },
-                    count.first_ns,
-                    catalog,
-                ) {
+                let code = Location { binary: jit.id, address: frame.inside };
+                match entries.held_since(code, count.first_ns, catalog) {
                     Some(entry) => Listing::Entry(entry),
                     None if frame.is_jit => Listing::Unknown,
                     None => Listing::Native,
@@ -187,26 +219,5 @@ impl PerfMaps {
                 event.site = catalog.in_script(event.site, ScriptCaller::Listed(entry.into()));
             }
         }
-    }
-
-    fn read(
-        &mut self,
-        mut addresses: Vec<VirtAddr>,
-        space: &Space,
-        catalog: &mut Catalog,
-    ) -> Option<Entries> {
-        if addresses.is_empty() || self.credit.left().is_none() {
-            return None;
-        }
-        let jit = catalog.binaries.jit(space);
-        if jit.names_itself.get() {
-            return None;
-        }
-        addresses.sort_unstable();
-        addresses.dedup();
-        let entries = catalog.binaries.map_entries(jit.id, addresses.clone(), &mut self.credit)?;
-        Some(Entries(
-            addresses.into_iter().zip(entries).filter_map(|(at, entry)| Some((at, entry?))).collect(),
-        ))
     }
 }

@@ -101,9 +101,13 @@ fn bytes_sent(data: &str) {
 
 fn bpf_time() {
     let probe = probe();
-    let workloads: [(&str, &[&str]); 2] = [
+    const NODE: &str = "exec node --logfile=+ --no-logfile-per-isolate $0 -e \
+        'for (const all = new Map(); ;) for (let key = 0; key < 1e6; key++) all.set(key, [key])'";
+    let workloads: [(&str, &[&str]); 4] = [
         ("a contended line", &[&probe, "segment", "8", "1500"]),
         ("sqlite3", &["sqlite3", ":memory:", FILL_TABLE]),
+        ("Node", &["sh", "-c", NODE, "--no-perf-basic-prof"]),
+        ("Node with a perf map", &["sh", "-c", NODE, "--perf-basic-prof"]),
     ];
     for (name, command) in workloads {
         show([&format!("BPF time for each timer sample of {name}, in µs"), "  at 10 kHz"], 5, || {
