@@ -68,7 +68,7 @@ fn stack_at(listing: &Listing, wanted: usize) -> Option<Stack> {
 
 impl Elf {
     /// `None` where the code has a frame, or where that cannot be told.
-    pub fn frameless_row_at(&self, address: VirtAddr) -> Option<UnwindRow> {
+    pub(super) fn frameless_row_at(&self, address: VirtAddr) -> Option<UnwindRow> {
         let addresses = &self.symbols().at(address)?.addresses;
         let code: &[u8] = self
             .bytes_at(addresses.start)?

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, RegisterRule, UnwindContext, UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, Operation, RegisterRule, UnwindContext,
+    UnwindSection,
 };
 
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,17 @@ pub struct UnwindRow {
     pub return_address: Option<ReturnAddress>,
     /// Where the caller's frame pointer is, from the canonical frame address, unless it is still in its register.
     pub saved_frame_pointer: Option<i64>,
+}
+
+/// How to find the caller of some code, where more than frame pointers says so.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Unwinding {
+    Row(UnwindRow),
+    /// The function has aligned its stack, as for vectors. It keeps a frame pointer, and the canonical frame address at
+    /// this offset from that.
+    Realigned(i64),
+    /// Its table has an expression of another kind.
+    Unknown,
 }
 
 impl UnwindRow {
@@ -196,6 +208,37 @@ impl Elf {
         let mut rows = Vec::new();
         self.read_rows(function, &mut rows);
         rows
+    }
+
+    /// `None` where only frame pointers can tell.
+    pub fn unwinding_at(&self, address: VirtAddr) -> Option<Unwinding> {
+        let Some(function) = self.function_at(address) else {
+            return self.frameless_row_at(address).map(Unwinding::Row);
+        };
+        match UnwindRow::at(&self.unwind_rows(function), address.0) {
+            Some(row) => Some(Unwinding::Row(*row)),
+            None => Some(
+                self.realigned_slot(function.unwind_entry?, address)
+                    .map_or(Unwinding::Unknown, Unwinding::Realigned),
+            ),
+        }
+    }
+
+    fn realigned_slot(&self, entry: usize, address: VirtAddr) -> Option<i64> {
+        let (table, convention) = (self.function_table(), self.isa.convention());
+        let section = EhFrame::new(&table.eh_frame, LittleEndian);
+        let entry = section.fde_from_offset(&table.bases, entry.into(), EhFrame::cie_from_offset).ok()?;
+        let mut context = UnwindContext::new();
+        let state = entry.unwind_info_for_address(&section, &table.bases, &mut context, address.0).ok()?;
+        let CfaRule::Expression(expression) = state.cfa() else { return None };
+        let operations = expression.get(&section).ok()?.operations(entry.cie().encoding());
+        match operations.map_while(Result::ok).take(3).collect::<Vec<_>>()[..] {
+            [Operation::RegisterOffset { register, offset, .. }, Operation::Deref { .. }] => {
+                (convention.dwarf_registers.get(usize::from(register.0)) == Some(&convention.frame_pointer))
+                    .then_some(offset)
+            }
+            _ => None,
+        }
     }
 
     fn read_rows(&self, function: &Function, rows: &mut Vec<UnwindRow>) -> Option<()> {

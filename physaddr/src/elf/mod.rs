@@ -22,7 +22,7 @@ use object::{Architecture, LittleEndian, Object, elf};
 use physaddr_common::arch::Arch;
 
 pub use self::file::ElfFile;
-pub use self::functions::{Function, ReturnAddress, UnwindRow};
+pub use self::functions::{Function, ReturnAddress, UnwindRow, Unwinding};
 pub use self::probe_sites::{ProbeSites, WantedFunction};
 use self::segments::Segment;
 pub use self::segments::Segments;

@@ -162,8 +162,8 @@ pub struct Site {
 pub enum ScriptCaller {
     /// Its entry in the perf map.
     Listed(Arc<str>),
-    /// The process writes no perf map. This hint says how to have it write one.
-    NoMap(Arc<str>),
+    /// The process lacks a flag that would show the function. This hint gives it.
+    Hidden(Arc<str>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -48,33 +48,31 @@ pub fn place(frame: &Frame) -> String {
 
 /// Without generic arguments, which can run to pages. A closure is `λ`, whatever its compiler calls it.
 pub fn short_function(name: &str) -> String {
-    let mut depth = 0;
-    let mut short = String::new();
+    let (mut depth, mut short) = (0u32, String::new());
     for (at, letter) in name.char_indices() {
+        let is_operator: bool = short.ends_with("operator");
         match letter {
-            '<' if depth > 0 || (at > 0 && !short.ends_with("operator") && !short.ends_with('<')) => {
+            '<' if depth > 0 || (at > 0 && !is_operator && !short.ends_with(['<', '.', ' '])) => depth += 1,
+            // The parameters of the function around a closure. Go's `(*Type)` follows a dot.
+            '(' if depth > 0
+                || (!is_operator && short.ends_with(|last: char| last.is_alphanumeric() || last == ')')) =>
+            {
                 depth += 1
             }
-            '>' if depth > 0 => depth -= 1,
+            '>' | ')' if depth > 0 => depth -= 1,
             _ if depth == 0 => short.push(letter),
             _ => {}
         }
     }
-    let parts: Vec<&str> = short.trim_end_matches(" const").split("::").collect();
-    let mut named: Vec<&str> = Vec::new();
-    let mut rest = parts.iter();
-    while let Some(part) = rest.next() {
-        if part.starts_with("{lambda(") && !part.ends_with('}') {
-            // Its parameters have scopes of their own.
-            rest.find(|later| later.ends_with('}'));
-        }
-        if ["{{closure}}", "{closure#", "{lambda(", "$_"].iter().any(|start| part.starts_with(start)) {
-            named.push("λ");
-        } else if *part != "operator()" || named.last() != Some(&"λ") {
-            named.push(part);
+    let mut parts: Vec<&str> = Vec::new();
+    for part in short.split("::").map(|part| part.trim_end_matches(" const")) {
+        if ["{{closure}}", "{closure#", "{lambda", "$_"].iter().any(|start| part.starts_with(start)) {
+            parts.push("λ");
+        } else if part != "operator()" || parts.last() != Some(&"λ") {
+            parts.push(part);
         }
     }
-    named.join("::")
+    parts.join("::")
 }
 
 #[cfg(test)]
@@ -97,5 +95,7 @@ mod tests {
         let made =
             ["{{closure}}", "{closure#2}", "$_1::operator() const", "{lambda(db::Row&)#1}::operator()"];
         assert_eq!(made.map(|name| short_function(&format!("main::{name}"))), ["main::λ"; 4]);
+        assert_eq!(short_function("age(db::World&)::$_0::operator()(Row&) const::{lambda()#1}"), "age::λ::λ");
+        assert_eq!(short_function("main.(*ledger).deposit"), "main.(*ledger).deposit");
     }
 }

@@ -13,11 +13,11 @@ pub const CPYTHON: Runtime = Runtime {
         layout.file.as_deref().is_some_and(|file| contains_any(file, &headers))
     },
     interpreter: Some(Interpreter {
-        hint: "to see your own Python functions, run Python 3.12 or later with -X perf, or set PYTHONPERFSUPPORT=1",
+        hint: "to see your own Python functions, run Python 3.12 or later with -X perf, or with PYTHONPERFSUPPORT=1, which reaches its subprocesses too",
         function,
         is_standard_source,
         package_folders: &["/site-packages/", "/dist-packages/", "/lib-dynload/"],
-        opaque_entries: &[],
+        opaque_entry: None,
         // In 3.12 and early 3.13, the stub on x86-64 only aligns the stack.
         stub_frame_bytes: Some(16),
     }),

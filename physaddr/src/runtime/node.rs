@@ -1,5 +1,7 @@
 //! Node.js, and the V8 within it.
 
+use percent_encoding::percent_decode_str;
+
 use super::script::Interpreter;
 use super::{HugePageSetting, Runtime};
 use crate::model::chunk::Allocator;
@@ -12,11 +14,14 @@ pub const NODE: Runtime = Runtime {
     works_on_user_data: &["Builtins_"],
     huge_pages: Some(HugePageSetting::KernelOnly),
     interpreter: Some(Interpreter {
-        hint: "to see your own JavaScript functions, run node with --perf-basic-prof",
+        hint: "to see your own JavaScript functions, run node with --perf-basic-prof --interpreted-frames-native-stack",
         function,
         is_standard_source: |file| file.starts_with("node:"),
         package_folders: &["/node_modules/"],
-        opaque_entries: &["Builtin:InterpreterEntryTrampoline"],
+        opaque_entry: Some((
+            "Builtin:InterpreterEntryTrampoline",
+            "to see the JavaScript functions that are not compiled yet, run node with --interpreted-frames-native-stack too",
+        )),
         stub_frame_bytes: None,
     }),
     ..Runtime::NONE
@@ -38,9 +43,12 @@ fn function(entry: &str) -> Option<Frame> {
     let Some((name, file, line)) = split_place(rest) else {
         return Some(Frame { function: Some(rest.into()), ..Frame::default() });
     };
+    // A module's file is given as a URL.
+    let file =
+        file.strip_prefix("file://").map_or(file.into(), |path| percent_decode_str(path).decode_utf8_lossy());
     Some(Frame {
         function: Some(if name.is_empty() { unnamed } else { name }.into()),
-        file: Some(file.trim_start_matches("file://").into()),
+        file: Some(file.into()),
         source_line: Some(line),
         ..Frame::default()
     })

@@ -1,7 +1,7 @@
 //! Interpreters whose perf map names the functions of a script, so that an access can be charged to one of those.
 
 use super::{ALL, Words, contains_any};
-use crate::model::chunk::file_name;
+use crate::model::chunk::{ScriptCaller, file_name};
 use crate::model::names::Frame;
 
 pub struct Interpreter {
@@ -13,8 +13,8 @@ pub struct Interpreter {
     pub(super) is_standard_source: fn(&str) -> bool,
     /// The folders that hold installed packages, with their scripts and their binaries.
     pub(super) package_folders: Words,
-    /// The entries for code that runs a script's function without showing which.
-    pub(super) opaque_entries: Words,
+    /// The entry for code that runs a script's function without showing which, and a hint at how to have it shown.
+    pub(super) opaque_entry: Option<(&'static str, &'static str)>,
     /// The size of the frames of its JIT code, with the return address, where they may keep no frame pointer.
     pub stub_frame_bytes: Option<u64>,
 }
@@ -53,20 +53,23 @@ pub enum Listing<'a> {
 impl Interpreter {
     /// The entry to charge, among frames that come innermost first: the user's own function, or failing that a
     /// library's. The search ends at any frame that could be the user's and has no name.
-    pub fn caller<'a>(&self, frames: impl Iterator<Item = Listing<'a>>) -> Option<&'a str> {
-        let mut in_library: Option<&str> = None;
+    pub fn caller<'a>(&self, frames: impl Iterator<Item = Listing<'a>>) -> Option<ScriptCaller> {
+        let mut in_library: Option<ScriptCaller> = None;
         for frame in frames {
-            let entry: &str = match frame {
-                Listing::Native => continue,
-                Listing::Entry(entry) if !self.opaque_entries.contains(&entry) => entry,
-                Listing::Entry(_) | Listing::Unknown => break,
+            let entry: &str = match (frame, self.opaque_entry) {
+                (Listing::Entry(entry), Some((opaque, hint))) if entry == opaque => {
+                    return in_library.or(Some(ScriptCaller::Hidden(hint.into())));
+                }
+                (Listing::Entry(entry), _) => entry,
+                (Listing::Native, _) => continue,
+                (Listing::Unknown, _) => break,
             };
             let Some(Frame { file, .. }) = (self.function)(entry) else { continue };
             let file: &str = file.as_deref().unwrap_or_default();
             if !(self.is_standard_source)(file) && !contains_any(file, self.package_folders) {
-                return Some(entry);
+                return Some(ScriptCaller::Listed(entry.into()));
             }
-            in_library.get_or_insert(entry);
+            in_library.get_or_insert_with(|| ScriptCaller::Listed(entry.into()));
         }
         in_library
     }
@@ -83,7 +86,7 @@ mod tests {
             ("py::Cart.total:/srv/my shop/cart.py", "Cart.total cart.py"),
             ("py::<module>:<string>", "<module> <string>"),
             ("JS:*countUp /srv/tally.js:5:17", "countUp tally.js:5"),
-            ("JS:o+'get size file:///srv/my shop/cart.mjs:12:3", "get size cart.mjs:12"),
+            ("JS:o+'get size file:///srv/my%20cart.mjs:12:3", "get size my cart.mjs:12"),
             ("JS:open node:fs:1:2", "open node:fs:1"),
             ("LazyCompile:~ /srv/app.js:3:9", "<anonymous> app.js:3"),
             ("Eval:~ /srv/app.js:1:1", "<top level> app.js:1"),
@@ -99,13 +102,20 @@ mod tests {
         use Listing::{Entry, Native, Unknown};
         let (python, node) = (detect(&["python3.12"]).unwrap(), detect(&["node"]).unwrap());
         let (numpy, own) = ("py::_sum:/v/lib/python3.12/site-packages/numpy/m.py", "py::cols:/srv/np.py");
+        let listed = |entry: &str| Some(ScriptCaller::Listed(entry.into()));
         let standard = Entry("py::dumps:/usr/lib/python3.12/json/__init__.py");
-        assert_eq!(python.caller([Native, Entry(numpy), standard, Entry(own)].into_iter()), Some(own));
-        assert_eq!(python.caller([Entry(numpy), Unknown, Entry(own)].into_iter()), Some(numpy));
-        assert_eq!(python.caller([Entry(numpy), Entry("py::<module>:/v/bin/tool")].into_iter()), Some(numpy));
+        assert_eq!(python.caller([Native, Entry(numpy), standard, Entry(own)].into_iter()), listed(own));
+        assert_eq!(python.caller([Entry(numpy), Unknown, Entry(own)].into_iter()), listed(numpy));
+        assert_eq!(
+            python.caller([Entry(numpy), Entry("py::<module>:/v/bin/tool")].into_iter()),
+            listed(numpy)
+        );
         let own = "JS:^main /srv/app.js:1:1";
         let frames = |builtin| [Entry(builtin), Entry(own)].into_iter();
-        assert_eq!(node.caller(frames("Builtin:AtomicsAdd")), Some(own));
-        assert_eq!(node.caller(frames("Builtin:InterpreterEntryTrampoline")), None);
+        assert_eq!(node.caller(frames("Builtin:AtomicsAdd")), listed(own));
+        assert!(matches!(
+            node.caller(frames("Builtin:InterpreterEntryTrampoline")),
+            Some(ScriptCaller::Hidden(_))
+        ));
     }
 }

@@ -18,6 +18,7 @@ type Named = Result<DataName, &'static str>;
 
 const NO_ARGUMENT: &str = "the address does not come from an argument";
 const MERGED: &str = "the code may be that of several functions, and no caller shows which";
+const MERGED_BRANCH: &str = "the code may be that of several branches, which use different structs";
 
 /// What the code of an access says, which holds for every address that it uses.
 pub struct AccessName {
@@ -64,6 +65,7 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
         Some(pointer) if merged.is_some() && !pointer.is_global() && function_fit != Fit::Holds => {
             Err([MERGED; 2])
         }
+        Some(pointer) if program.is_in_merged_branch(code, pointer) => Err([MERGED_BRANCH; 2]),
         Some(pointer) => name_pointee(&program, pointer, code),
     };
     let passed: Named = match fit {

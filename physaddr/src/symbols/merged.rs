@@ -1,18 +1,22 @@
-//! Functions with the same code, which a compiler or a linker has merged into one. Its debug information is that of
+//! Functions or branches with the same code, which a compiler or a linker has merged into one. Its debug information is that of
 //! only one of them, whose types may not be those of the data.
+
+use std::collections::BTreeSet;
 
 use super::pointers::{Fit, Value};
 use super::program::Program;
-use crate::elf::function_name;
+use crate::elf::{Symbol, function_name};
 use crate::isa::{Anchor, Flow, Instruction};
 use crate::model::address::VirtAddr;
 use crate::model::names::Frame;
 use crate::model::text::short_function;
 
+const MAX_NAMES: usize = 256;
+
 /// rustc merges by default, and keeps no symbol or debug information of the functions that it drops.
 pub enum Merged {
-    /// These all have a symbol at the code.
-    Listed(Vec<String>),
+    /// These are all known to be at the code. Unless the list is whole, there may be more.
+    Listed { names: Vec<String>, is_whole: bool },
     /// The caller's argument shows that it called a function that was dropped.
     Dropped,
     /// Another struct's function could have the same code, and no caller shows which was called.
@@ -24,8 +28,15 @@ impl Merged {
     pub fn frame(&self, kept: &Frame) -> Frame {
         let own: String = short_function(kept.function.as_deref().unwrap_or(&kept.code));
         let function: String = match self {
-            Self::Listed(names) if names.len() <= 3 => names.join(" or "),
-            Self::Listed(names) => format!("{own} or {} others", names.len() - 1),
+            Self::Listed { names, is_whole } => {
+                let short: BTreeSet<String> = names.iter().map(|name| short_function(name)).collect();
+                match short.len() {
+                    // They are copies of one template.
+                    1 => own,
+                    2 | 3 if *is_whole => Vec::from_iter(short).join(" or "),
+                    _ => format!("{own} or one merged with it"),
+                }
+            }
             Self::Dropped => format!("a function merged with {own}"),
             Self::Possibly => format!("{own} or one merged with it"),
         };
@@ -36,41 +47,83 @@ impl Merged {
 impl Program {
     /// `pointer` is the address that the code uses, and `fit` how the caller's argument agrees with its type.
     pub fn merged_at(&self, code: VirtAddr, pointer: Option<&Value>, fit: Fit) -> Option<Merged> {
-        let names: Vec<String> = self.distinct_names_at(code);
+        // gold drops the symbol of a static function that it merges, and keeps its debug information, if it has any.
+        let is_by_gold: bool = self.elf.section_address(".note.gnu.gold-version").is_some();
+        let names: Vec<String> = self.distinct_names_at(code, is_by_gold);
         if names.len() > 1 {
-            return Some(Merged::Listed(names));
+            return Some(Merged::Listed { names, is_whole: !is_by_gold });
         }
         let types = self.types()?;
-        if fit == Fit::Holds || !types.debug.is_optimised_rust(code) {
-            None
+        if fit == Fit::Holds || !types.debug.is_rust(code) || !self.pointers(code, true)?.is_optimised {
+            return None;
         } else if fit == Fit::Unrelated {
-            Some(Merged::Dropped)
-        } else {
-            (self.could_have_a_twin(code) && types.has_lookalike(pointer?, code)).then_some(Merged::Possibly)
+            return Some(Merged::Dropped);
         }
+        let (of_type, offset) =
+            if self.could_have_a_twin(code) { types.typed_place(pointer?) } else { None }?;
+        let mut lookalikes: Vec<String> = types.debug.lookalikes(of_type, offset, code);
+        if !lookalikes.is_empty() {
+            let namesakes: Vec<String> = self.namesakes_of(code);
+            let mentions = |function: &String, name: &str| {
+                function
+                    .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+                    .any(|word| word == name)
+            };
+            lookalikes.retain(|name| !namesakes.iter().any(|function| mentions(function, name)));
+        }
+        (!lookalikes.is_empty()).then_some(Merged::Possibly)
+    }
+
+    /// Whether the instruction may serve two branches that use different structs, and `pointer` is typed by only one.
+    /// LLVM gives such an instruction no line, and GCC leaves the other branch's pointer with no place.
+    pub fn is_in_merged_branch(&self, code: VirtAddr, pointer: &Value) -> bool {
+        let (Some(types), Some(pointers)) = (self.types(), self.pointers(code, true)) else { return false };
+        let Some((of_type, offset)) = types.typed_place(pointer) else { return false };
+        let has_no_line =
+            || types.debug.frames_at(code).first().is_some_and(|frame| frame.source_line.is_none());
+        let mut rivals = pointers.vanished_rivals.iter().filter(|(kept, _)| *kept == of_type);
+        (pointers.cast_types.contains(&of_type) && has_no_line())
+            || rivals.any(|(_, rival)| types.debug.look_alike(of_type, *rival, offset))
     }
 
     /// Without mere aliases, such as `__libc_malloc` for `malloc`.
-    fn distinct_names_at(&self, code: VirtAddr) -> Vec<String> {
-        const MAX_SYMBOLS: usize = 256;
+    fn distinct_names_at(&self, code: VirtAddr, needs_dwarf: bool) -> Vec<String> {
         let symbols = self.full_elf().symbols();
-        let Some(own) = symbols.at(code) else { return Vec::new() };
+        let Some(start) = symbols.at(code).map(|own| own.addresses.start) else { return Vec::new() };
+        let described =
+            self.debug.iter().filter(|_| needs_dwarf).flat_map(|debug| debug.functions_starting_at(start));
         let mut names: Vec<String> = Vec::new();
-        for symbol in symbols.starting_at(own.addresses.start).iter().rev().take(MAX_SYMBOLS) {
-            let name: String = function_name(&symbol.name()).to_owned();
+        for name in symbols.starting_at(start).iter().rev().map(Symbol::name).chain(described).take(MAX_NAMES)
+        {
+            let name: &str = function_name(&name);
             let is_alias = |known: &String| {
                 let (longer, shorter) =
-                    if name.len() > known.len() { (&name, known) } else { (known, &name) };
-                longer
-                    .strip_suffix(shorter.as_str())
-                    .is_some_and(|start| start.is_empty() || start.starts_with('_'))
+                    if name.len() > known.len() { (name, &**known) } else { (&**known, name) };
+                let start: Option<&str> = longer.strip_suffix(shorter);
+                start.is_some_and(|start| start.is_empty() || start.starts_with('_') || start.ends_with("::"))
             };
             if !names.iter().any(is_alias) {
-                names.push(name);
+                names.push(name.to_owned());
             }
         }
-        names.sort_unstable();
         names
+    }
+
+    /// The other Rust functions with the same last name, such as a trait's other methods, with their generic arguments.
+    /// Each has code of its own, so it was not merged into this one.
+    fn namesakes_of(&self, code: VirtAddr) -> Vec<String> {
+        let (Some(debug), symbols) = (&self.debug, self.full_elf().symbols()) else { return Vec::new() };
+        let own: String = debug.plain_name_at(code).unwrap_or_default();
+        let own: &str = own.split('<').next().unwrap_or_default();
+        // Both manglings write a name after its length.
+        let mangled: String = format!("{}{own}", own.len());
+        let is_namesake = |symbol: &&Symbol| {
+            !symbol.addresses.contains(&code) && String::from_utf8_lossy(&symbol.raw_name).contains(&mangled)
+        };
+        let describe = |symbol: &Symbol| {
+            Some(format!("{} {}", symbol.name(), debug.plain_name_at(symbol.addresses.start)?))
+        };
+        symbols.all().iter().filter(is_namesake).take(MAX_NAMES).filter_map(describe).collect()
     }
 
     /// A function that refers to a constant of its own, as for the place of a panic, equals no other. The code of a

@@ -49,6 +49,11 @@ impl PerfMap {
     }
 }
 
+/// A file's time is that of the kernel's last tick before the write, and ticks come at least 100 times a second.
+pub(super) fn written_by_ns((_, seconds, nanoseconds): Version) -> u64 {
+    monotonic_ns_at(seconds, nanoseconds.into()).saturating_add(10_000_000)
+}
+
 pub(super) fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }
@@ -92,8 +97,7 @@ impl FollowedMap {
             *self = Self { restarted_ns: monotonic_ns(), ..Self::default() };
             bytes = read_from(&mut file, 0)?;
         }
-        let (_, seconds, nanoseconds) = handle.version()?;
-        let (written_ns, now_ns) = (monotonic_ns_at(seconds, nanoseconds.into()), monotonic_ns());
+        let (written_ns, now_ns) = (written_by_ns(handle.version()?), monotonic_ns());
         self.is_behind = bytes.len() as u64 == MAX_BYTES_AT_ONCE;
         // The last line may be only half written.
         bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));

@@ -129,7 +129,8 @@ impl Program {
         let code: Arc<str> = format!("{name}+{:#x}", address - start).into();
         frames.iter_mut().for_each(|frame| frame.code = code.clone());
         if let Some(last) = frames.last_mut()
-            && last.function.as_deref().is_none_or(|own| own.starts_with("__"))
+            // GCC describes a lambda only as `operator()`.
+            && last.function.as_deref().is_none_or(|own| own.starts_with("__") || own.starts_with("operator()"))
         {
             last.function = Some(function_name(&name).into());
         }

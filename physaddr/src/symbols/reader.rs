@@ -187,6 +187,10 @@ impl<'a> Naming<'a> {
             && !(is_library(&name.frame)
                 || is_library_binary(binary)
                 || script::is_interpreters_binary(&binary.path));
+        if is_users && site.script.is_some() {
+            // It can only be about the interpreter's code that called the extension.
+            name.hint = None;
+        }
         match &site.script {
             Some(ScriptCaller::Listed(entry)) if site.method.as_ref() != Some(entry) => {
                 let frame: Frame = script::frame_of(entry);
@@ -201,7 +205,7 @@ impl<'a> Naming<'a> {
                     (name.is_script, name.hint) = (true, None);
                 }
             }
-            Some(ScriptCaller::NoMap(hint)) if !is_users && binary.kind != BinaryKind::Kernel => {
+            Some(ScriptCaller::Hidden(hint)) if !is_users && binary.kind != BinaryKind::Kernel => {
                 name.hint = Some(hint.clone())
             }
             _ => {}

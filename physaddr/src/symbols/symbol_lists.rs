@@ -7,10 +7,9 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::ListSource;
-use super::perf_map::{PerfMap, hex, parse_entry};
+use super::perf_map::{PerfMap, hex, parse_entry, written_by_ns};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::BinaryId;
-use crate::sys::monotonic_ns_at;
 use crate::sys::target_files::{FileRoot, Version};
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -26,8 +25,7 @@ pub struct ListFile {
 
 impl ListFile {
     pub fn written_ns(&self) -> u64 {
-        let (_, seconds, nanoseconds) = self.version;
-        monotonic_ns_at(seconds, nanoseconds.into())
+        written_by_ns(self.version)
     }
 }
 

@@ -8,7 +8,7 @@ use physaddr_tests::toolchains::{JAVAS, toolchain};
 use physaddr_tests::{accesses, note, number};
 use serde_json::Value;
 
-const WAYS: [&str; 12] = [
+const WAYS: [&str; 13] = [
     "TYPED",
     "UNTYPED",
     "INLINE",
@@ -19,6 +19,7 @@ const WAYS: [&str; 12] = [
     "ALIAS_INLINE",
     "ALIAS_BESIDE",
     "IN_TURN",
+    "BRANCHES",
     "INDIRECT",
     "HELD",
 ];

@@ -8,7 +8,8 @@
 #define BLOCK_BYTES 256
 #define OWN __attribute__((noinline))
 #define INLINED static inline __attribute__((always_inline))
-#define ADD(word) for (int i = 0; i < 300; i++) __atomic_fetch_add(&(word), 1, __ATOMIC_SEQ_CST)
+#define ADD_ONCE(word) __atomic_fetch_add(&(word), 1, __ATOMIC_SEQ_CST)
+#define ADD(word) for (int i = 0; i < 300; i++) ADD_ONCE(word)
 #define FIELDS long f1, f2, f3, f4, f5, f6, f7, f8, f9, f10, f11, f12, f13, f14, f15, f16, f17, f18, f19, f20, f21, \
     f22, f23, f24, f25, f26, f27, f28, f29, f30, f31
 
@@ -67,6 +68,14 @@ PLAN
     void *block = arena; \
     { struct T##other *first = (struct T##other *)block; ADD(first->f##other); } \
     { struct T##k *second = (struct T##k *)block; ADD(second->f##k); }
+// The branches have the same code, which a compiler keeps once.
+#define BRANCHES(k, other) \
+    for (int i = 0; i < 300; i++) { \
+        int kind = never; \
+        if (kind == 1) { struct Cold##k *before = (struct Cold##k *)arena; ADD_ONCE(before->f##k); } \
+        else if (kind == 0) { struct T##k *own = (struct T##k *)arena; ADD_ONCE(own->f##k); } \
+        else if (kind == 7) { struct Cold##k *after = (struct Cold##k *)arena; ADD_ONCE(after->f##k); } \
+    }
 #ifdef __cplusplus
 #define INDIRECT(k, other) \
     if (never) escaped = MAKE(Cold##k, arena); \

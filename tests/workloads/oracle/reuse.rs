@@ -102,6 +102,15 @@ macro_rules! phase {
         add!(own.word());
         if black_box(false) { alias.typed() }
     }};
+    (BRANCHES $own:ident $cold:ident $other:ident $arena:ident) => {
+        for _ in 0..300 {
+            match black_box(0) {
+                1 => { let before = unsafe { &*($arena as *const $cold) }; before.word().fetch_add(1, SeqCst); }
+                0 => { let own = unsafe { &*($arena as *const $own) }; own.word().fetch_add(1, SeqCst); }
+                _ => {}
+            }
+        }
+    };
     (IN_TURN $own:ident $cold:ident $other:ident $arena:ident) => {{
         unsafe { &*($arena as *const $other) }.inlined();
         unsafe { &*($arena as *const $own) }.inlined()

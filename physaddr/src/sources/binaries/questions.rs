@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Binaries;
 use super::reader::{Place, Question, Reply, Request, SoleAccess, Stop};
-use crate::elf::{ElfFile, ProbeSites, UnwindRow, WantedFunction};
+use crate::elf::{ElfFile, ProbeSites, Unwinding, WantedFunction};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
 use crate::recipes::Block;
@@ -60,10 +60,10 @@ impl Binaries {
         }
     }
 
-    pub fn unwind_row_at(&mut self, code: Location) -> Option<UnwindRow> {
-        let question = Question::UnwindRowAt(code.address);
-        let Reply::UnwindRow(row) = self.ask(code.binary, question)? else { return None };
-        Some(row)
+    pub fn unwinding_at(&mut self, code: Location) -> Option<Unwinding> {
+        let question = Question::UnwindingAt(code.address);
+        let Reply::Unwinding(unwinding) = self.ask(code.binary, question)? else { return None };
+        Some(unwinding)
     }
 
     /// The latest entry of a JIT's perf map for each address. `None` if it has no map, or if that cannot be read now.

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::elf::debug_files::DebugSearch;
-use crate::elf::{Elf, ElfFile, ProbeSites, Segments, UnwindRow, WantedFunction};
+use crate::elf::{Elf, ElfFile, ProbeSites, Segments, Unwinding, WantedFunction};
 use crate::isa::Instruction;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
@@ -86,7 +86,7 @@ pub enum Question {
     Access(VirtAddr, Stop),
     Symbols(Vec<String>),
     Strings(Vec<VirtAddr>),
-    UnwindRowAt(VirtAddr),
+    UnwindingAt(VirtAddr),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -129,7 +129,7 @@ pub enum Reply {
     Access(SoleAccess),
     Symbols(Vec<VirtAddr>),
     Strings(Vec<String>),
-    UnwindRow(UnwindRow),
+    Unwinding(Unwinding),
     ProbeSites(Vec<Option<ProbeSites>>),
     MapEntries(Vec<Option<DatedEntry>>),
 }
@@ -177,13 +177,7 @@ impl Service for CodeReader {
             Question::Symbols(names) => {
                 names.iter().map(|name| elf.symbols().named(name)).collect::<Option<_>>().map(Reply::Symbols)
             }
-            Question::UnwindRowAt(address) => {
-                let row: Option<UnwindRow> = match elf.function_at(address) {
-                    Some(function) => UnwindRow::at(&elf.unwind_rows(function), address.0).copied(),
-                    None => elf.frameless_row_at(address),
-                };
-                row.map(Reply::UnwindRow)
-            }
+            Question::UnwindingAt(address) => elf.unwinding_at(address).map(Reply::Unwinding),
             Question::Strings(addresses) => {
                 const MAX_BYTES: usize = 256;
                 let text_at = |address: VirtAddr| {

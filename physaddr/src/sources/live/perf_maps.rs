@@ -173,7 +173,7 @@ impl PerfMaps {
         if let Some(Interpreter { hint, .. }) = process.interpreter
             && !process.has_map
         {
-            let caller = ScriptCaller::NoMap((*hint).into());
+            let caller = ScriptCaller::Hidden((*hint).into());
             for (_, event) in
                 events.iter_mut().filter(|(own, _)| own.first_ns > process.first_seen_ns + START_NS)
             {
@@ -215,8 +215,8 @@ impl PerfMaps {
                     None => Listing::Native,
                 }
             });
-            if let Some(entry) = interpreter.and_then(|interpreter| interpreter.caller(frames)) {
-                event.site = catalog.in_script(event.site, ScriptCaller::Listed(entry.into()));
+            if let Some(caller) = interpreter.and_then(|interpreter| interpreter.caller(frames)) {
+                event.site = catalog.in_script(event.site, caller);
             }
         }
     }

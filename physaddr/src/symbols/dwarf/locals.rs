@@ -25,6 +25,8 @@ pub enum Home {
     Entry(u16, i64),
     /// The variable's value is two registers, each times a factor, plus this.
     Indexed([(u16, i64); 2], i64),
+    /// The variable has no place at any instruction.
+    Nowhere,
 }
 
 pub struct Local {
@@ -46,6 +48,11 @@ impl Local {
         self.scope.code.iter().any(|code| code.contains(&address)).then_some(self.scope.inlining)
     }
 
+    /// The function, or the inlined copy of one, in one of whose inner blocks it is declared.
+    pub fn function_of_block(&self) -> Option<EntryId> {
+        self.scope.is_block.then_some(self.scope.function)
+    }
+
     /// Whether its scope is a part of the other's, and not the same.
     pub fn is_inside_scope_of(&self, other: &Self) -> bool {
         let start: Option<u64> = self.scope.code.first().map(|code| code.start);
@@ -57,6 +64,8 @@ struct Scope {
     depth: isize,
     code: Vec<Range<u64>>,
     inlining: usize,
+    function: EntryId,
+    is_block: bool,
     is_library: bool,
 }
 
@@ -77,7 +86,9 @@ impl Debug {
         let frame_base = frame_base(&function);
         let is_library =
             self.is_in_library(&self.holder_of(&function, dw::DW_AT_name).unwrap_or(function.clone()));
-        let mut scopes = vec![Rc::new(Scope { depth: 0, code: code_of(&function), inlining: 0, is_library })];
+        let (code, own) = (code_of(&function), function.unit.id_of(function.entry.offset()));
+        let mut scopes =
+            vec![Rc::new(Scope { depth: 0, code, inlining: 0, function: own, is_block: false, is_library })];
         let mut entries = function.unit.parsed.entries_at_offset(function.entry.offset()).ok()?;
         entries.next_dfs().ok()?;
         for _ in 0..MAX_ENTRIES {
@@ -91,7 +102,10 @@ impl Debug {
                 }
                 tag @ (dw::DW_TAG_lexical_block | dw::DW_TAG_inlined_subroutine | dw::DW_TAG_subprogram) => {
                     let inlining: usize = scope.inlining + usize::from(tag == dw::DW_TAG_inlined_subroutine);
-                    scopes.push(Rc::new(Scope { depth, code: code_of(&node), inlining, is_library }));
+                    let (code, is_block) = (code_of(&node), tag == dw::DW_TAG_lexical_block);
+                    let function =
+                        if is_block { scope.function } else { node.unit.id_of(node.entry.offset()) };
+                    scopes.push(Rc::new(Scope { depth, code, inlining, function, is_block, is_library }));
                 }
                 _ => {}
             }
@@ -107,13 +121,6 @@ impl Debug {
         (!is_made && !name.starts_with(['~', '.', '<'])).then(|| name.trim_start_matches('&').to_owned())
     }
 
-    /// Only optimised code keeps variables in registers.
-    pub fn is_optimised_rust(&self, address: VirtAddr) -> bool {
-        let unit = self.unit_start_at(address).and_then(|start| self.sections.unit_holding(start));
-        unit.is_some_and(|unit| unit.is_written_in("Rust"))
-            && self.locals_of(address).iter().any(|local| matches!(local.home, Home::Value(..)))
-    }
-
     fn add_local(
         &self,
         node: &Node,
@@ -122,7 +129,13 @@ impl Debug {
         locals: &mut Vec<Local>,
     ) -> Option<()> {
         let (unit, encoding) = (&node.unit, node.unit.parsed.encoding());
-        let places: Vec<(Range<u64>, Expression<Reader>)> = match node.entry.attr_value(dw::DW_AT_location)? {
+        let (variable, of_type) = (unit.id_of(node.entry.offset()), self.type_of(node)?);
+        let Some(location) = node.entry.attr_value(dw::DW_AT_location) else {
+            let (home, scope) = (Home::Nowhere, scope.clone());
+            locals.push(Local { variable, code: 0..0, home, of_type, piece_offset: 0, name: None, scope });
+            return Some(());
+        };
+        let places: Vec<(Range<u64>, Expression<Reader>)> = match location {
             AttributeValue::Exprloc(place) => {
                 scope.code.iter().map(|code| (code.clone(), place.clone())).collect()
             }
@@ -131,7 +144,6 @@ impl Debug {
                 list.take(1024).map(|entry| (entry.range.begin..entry.range.end, entry.data)).collect()
             }
         };
-        let of_type = self.type_of(node)?;
         let name = if scope.inlining > 0 || scope.is_library { None } else { self.source_name(node) };
         let name = name.map(|name| Arc::new(DataName::new(name)));
         for (code, place) in places.into_iter().take(MAX_ENTRIES.saturating_sub(locals.len())) {
@@ -149,7 +161,7 @@ impl Debug {
                         || (bits == Some(64) && !matches!(home, Home::Memory(..) | Home::Frame(_))))
                 {
                     locals.push(Local {
-                        variable: unit.id_of(node.entry.offset()),
+                        variable,
                         code: code.clone(),
                         home,
                         of_type,

@@ -1,4 +1,4 @@
-//! Finds Rust structs that could have the same code as another, so that rustc may have merged their functions.
+//! Finds structs that could have the same code as another, so that a compiler may have merged that.
 
 use std::rc::Rc;
 
@@ -8,8 +8,7 @@ use super::scopes::structs_of;
 use super::{Debug, EntryId, Type, Unit, text};
 use crate::model::address::VirtAddr;
 
-/// A crate with more is taken to have a lookalike for everything.
-const MAX_STRUCTS: usize = 256;
+const MAX_STRUCTS: usize = 4096;
 
 /// By a crate's root source file: the user's structs that it describes, one of each name.
 pub(super) type Index = FxHashMap<String, Rc<[Rc<Type>]>>;
@@ -36,30 +35,35 @@ impl Debug {
             .collect()
     }
 
-    /// Whether the crate of `code` has another struct with the same type at `offset` as the user's struct `of_type`.
-    pub fn has_lookalike(&self, of_type: EntryId, offset: u64, code: VirtAddr) -> bool {
-        let unit = self.unit_start_at(code).and_then(|start| self.sections.unit_holding(start));
-        let (Some(root), Some(own)) = (unit.and_then(|unit| crate_of(&unit)), self.resolve(of_type)) else {
-            return false;
+    pub fn is_rust(&self, code: VirtAddr) -> bool {
+        self.unit_at(code).is_some_and(|unit| unit.is_written_in("Rust"))
+    }
+
+    fn unit_at(&self, code: VirtAddr) -> Option<Rc<Unit>> {
+        self.sections.unit_holding(self.unit_start_at(code)?)
+    }
+
+    /// Whether two structs are different, and have a field of the same type at `offset`.
+    pub fn look_alike(&self, first: EntryId, second: EntryId, offset: u64) -> bool {
+        let field = |outer: EntryId, other: EntryId| {
+            let is_apart: bool =
+                offset < self.resolve(outer)?.size && !self.holds(outer, 0, &*self.resolve(other)?);
+            let (found, within) = if is_apart { self.field_type_at(outer, offset) } else { None }?;
+            Some((found.name.clone(), found.size, within))
         };
-        let Some((leaf, within)) =
-            self.leaf_at(of_type, offset).filter(|_| self.typed_name(of_type, offset, 0).is_some())
-        else {
-            return false;
-        };
+        field(second, first).is_some_and(|own| field(first, second) == Some(own))
+    }
+
+    /// The names of the structs in the Rust crate of `code` that look like `of_type` at `offset`.
+    pub fn lookalikes(&self, of_type: EntryId, offset: u64, code: VirtAddr) -> Vec<String> {
+        let Some(root) = self.unit_at(code).and_then(|unit| crate_of(&unit)) else { return Vec::new() };
         let structs: Rc<[Rc<Type>]> = self
             .crate_structs
             .borrow_mut()
             .entry(root)
             .or_insert_with_key(|root| self.read_structs(root))
             .clone();
-        let is_lookalike = |other: &Rc<Type>| {
-            let is_related: bool = self.holds(other.id, 0, &own) || self.holds(of_type, 0, other);
-            let is_same = |(found, at): (Rc<Type>, u64)| {
-                (&found.name, found.size, at) == (&leaf.name, leaf.size, within)
-            };
-            !is_related && offset < other.size && self.leaf_at(other.id, offset).is_some_and(is_same)
-        };
-        structs.len() == MAX_STRUCTS || structs.iter().any(is_lookalike)
+        let alike = structs.iter().filter(|other| self.look_alike(of_type, other.id, offset));
+        alike.filter_map(|other| Some(other.name.as_deref()?.split('<').next()?.to_owned())).collect()
     }
 }

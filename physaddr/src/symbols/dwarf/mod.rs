@@ -49,6 +49,8 @@ struct Unit {
     /// Its entries that are in a standard library's namespace.
     library_spans: OnceCell<Vec<std::ops::Range<usize>>>,
     scopes: OnceCell<Vec<scopes::Scope>>,
+    /// Those that have code, with its start.
+    functions: OnceCell<Vec<(u64, EntryId)>>,
 }
 
 impl Unit {
@@ -123,6 +125,7 @@ pub struct Debug {
     classes: OnceCell<scopes::Classes>,
     layouts: RefCell<layouts::Index>,
     crate_structs: RefCell<lookalikes::Index>,
+    unit_ranges: OnceCell<Vec<(std::ops::Range<u64>, EntryId)>>,
 }
 
 impl Debug {
@@ -136,6 +139,7 @@ impl Debug {
             classes: OnceCell::new(),
             layouts: RefCell::default(),
             crate_structs: RefCell::default(),
+            unit_ranges: OnceCell::new(),
         })
     }
 

@@ -216,14 +216,25 @@ impl Debug {
         Some(Pointer { pointee, is_descriptor, is_librarys, counts_for })
     }
 
-    /// Whether it points at plain bytes, as `void *` and `char *` do, or is the number that Rust casts pointers to.
+    /// Whether code must cast it to use what it points at: it points at plain bytes, as `void *` does, or at one of
+    /// several types, or is the number that Rust casts pointers to.
     pub fn is_raw_pointer(&self, of_type: EntryId) -> bool {
+        let is_raw = |own: Rc<Type>| {
+            (own.is_scalar() && own.size <= 1)
+                || matches!(own.shape, Shape::Union(_))
+                || own.has_prefix("variant<")
+        };
         self.resolve(of_type).is_some_and(|found| match found.shape {
-            Shape::Pointer(pointee) => {
-                pointee.and_then(|id| self.resolve(id)).is_none_or(|own| own.is_scalar() && own.size <= 1)
-            }
+            Shape::Pointer(pointee) => pointee.and_then(|id| self.resolve(id)).is_none_or(is_raw),
             _ => found.name.as_deref() == Some("usize"),
         })
+    }
+
+    /// The type of the innermost of the user's fields at `offset` in `outer`, and the offset in that.
+    pub(super) fn field_type_at(&self, outer: EntryId, offset: u64) -> Option<(Rc<Type>, u64)> {
+        let mut steps =
+            self.path(outer, offset, &mut 0).into_iter().filter_map(|step| Some((step.into?, step.offset)));
+        steps.find(|(found, _)| found.is_library || found.is_scalar())
     }
 
     /// The innermost of the user's structs that starts at `offset` in `outer`.

@@ -133,8 +133,8 @@ impl Sections {
         if let Some(skeleton) = skeleton {
             parsed.copy_relocated_attributes(&skeleton.parsed);
         }
-        let (library_spans, scopes) = Default::default();
-        Some(Rc::new(Unit { start, dwarf: dwarf.clone(), parsed, library_spans, scopes }))
+        let (library_spans, scopes, functions) = Default::default();
+        Some(Rc::new(Unit { start, dwarf: dwarf.clone(), parsed, library_spans, scopes, functions }))
     }
 
     pub fn unit_holding(&self, id: EntryId) -> Option<Rc<Unit>> {

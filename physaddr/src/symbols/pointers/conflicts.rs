@@ -6,7 +6,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Origin, Types, Value};
 use crate::isa::{MemoryAccess, Outline, Register};
-use crate::model::address::VirtAddr;
 use crate::symbols::dwarf::{EntryId, Home, Local, Type};
 
 /// How what a caller passed agrees with the type that its callee declares.
@@ -72,13 +71,31 @@ impl Types<'_> {
         })
     }
 
-    /// Whether another of the user's structs has a member of the same type where `pointer` is in its own.
-    pub fn has_lookalike(&self, pointer: &Value, code: VirtAddr) -> bool {
+    /// The struct that `pointer` is in, and the offset there, if only its type names it.
+    pub fn typed_place(&self, pointer: &Value) -> Option<(EntryId, u64)> {
         let is_by_type: bool = matches!(pointer.origin, Origin::Pointee(..) | Origin::Element(..));
-        is_by_type
-            && self
-                .within(pointer, None)
-                .is_some_and(|own| self.debug.has_lookalike(own.of_type, own.offset, code))
+        let own = if is_by_type { self.within(pointer, None) } else { None }?;
+        self.debug.typed_name(own.of_type, own.offset, 0).map(|_| (own.of_type, own.offset))
+    }
+
+    /// The structs that two blocks of one function have pointers to, where the second pointer has left no trace. A
+    /// compiler does that when it merges two branches that have the same code.
+    pub fn vanished_rivals(&self, locals: &[Local]) -> FxHashSet<(EntryId, EntryId)> {
+        let pointees = |has_vanished: bool| -> FxHashSet<(EntryId, EntryId)> {
+            let own = locals.iter().filter(|local| matches!(local.home, Home::Nowhere) == has_vanished);
+            let pointee = |local: &Local| {
+                let (function, pointee) =
+                    (local.function_of_block()?, self.debug.pointer_at(local.of_type, 0, 0)?.pointee);
+                self.users_struct(pointee).map(|_| (function, pointee))
+            };
+            own.filter_map(pointee).collect()
+        };
+        let (vanished, mut pairs) = (pointees(true), FxHashSet::default());
+        for (function, kept) in if vanished.is_empty() { FxHashSet::default() } else { pointees(false) } {
+            pairs
+                .extend(vanished.iter().filter(|(own, _)| *own == function).map(|(_, rival)| (kept, *rival)));
+        }
+        pairs
     }
 
     fn disagree(&self, first: &Claim<'_>, second: &Claim<'_>) -> bool {
@@ -160,6 +177,7 @@ impl Types<'_> {
                 }
                 let mut known = own.values().copied().chain(typed.map(|claim| claim.local));
                 if !own.is_empty() && !known.any(|local| local.inlining_at(address).is_some()) {
+                    live.retain(|local| !own.contains_key(&local.variable));
                     doubted |= 1 << register;
                 }
             }

@@ -15,7 +15,7 @@ pub use self::conflicts::Fit;
 use self::conflicts::Settled;
 pub use self::types::Types;
 pub use self::value::{Origin, Value};
-use super::dwarf::{EntryId, Local};
+use super::dwarf::{EntryId, Home, Local};
 use crate::elf::{Elf, Function, UnwindRow};
 use crate::isa::flow::{Entry, Listing};
 use crate::isa::{
@@ -73,6 +73,10 @@ pub struct Pointers {
     /// The first argument that is declared to point at one of the user's structs, by its number.
     pub typed_parameter: Option<(usize, Value)>,
     pub cast_types: FxHashSet<EntryId>,
+    /// See [`Types::vanished_rivals`].
+    pub vanished_rivals: FxHashSet<(EntryId, EntryId)>,
+    /// It keeps a variable in a register.
+    pub is_optimised: bool,
 }
 
 struct Analysis<'a> {
@@ -91,15 +95,11 @@ impl Pointers {
     pub fn of(elf: &Elf, function: &Function, types: Option<&Types<'_>>) -> Option<Self> {
         let listing = elf.listing(function)?;
         let instructions = &listing.outlines;
-        if instructions.len() > MAX_INSTRUCTIONS {
-            return Some(Self {
-                listing,
-                values: FxHashMap::default(),
-                typed_parameter: None,
-                cast_types: FxHashSet::default(),
-            });
-        }
-        let locals = types.map(|types| types.debug.locals_of(function.start)).unwrap_or_default();
+        let is_followed: bool = instructions.len() <= MAX_INSTRUCTIONS;
+        let locals = types
+            .filter(|_| is_followed)
+            .map(|types| types.debug.locals_of(function.start))
+            .unwrap_or_default();
         let mut live: Vec<Vec<&Local>> = vec![Vec::new(); instructions.len()];
         for local in &locals {
             let position =
@@ -113,8 +113,10 @@ impl Pointers {
             types.map(|types| types.settle(&mut live, instructions)).unwrap_or_default();
         let typed_parameter = types.zip(live.first()).and_then(|(types, live)| types.typed_parameter(live));
         let analysis = Analysis { convention, listing: &listing, rows, types, live, contested };
-        let values = analysis.run().unwrap_or_default();
-        Some(Self { listing, values, typed_parameter, cast_types })
+        let values = is_followed.then(|| analysis.run()).flatten().unwrap_or_default();
+        let vanished_rivals = types.map(|types| types.vanished_rivals(&locals)).unwrap_or_default();
+        let is_optimised: bool = locals.iter().any(|local| matches!(local.home, Home::Value(..)));
+        Some(Self { listing, values, typed_parameter, cast_types, vanished_rivals, is_optimised })
     }
 }
 
@@ -200,6 +202,9 @@ impl Analysis<'_> {
     fn step(&self, state: &mut State, position: usize) -> Vec<Value> {
         let instruction = &self.listing[position];
         if let Some(types) = self.types {
+            for register in (0..REGISTERS).filter(|register| self.contested[position] >> register & 1 == 1) {
+                state.registers[register] = Value::UNKNOWN;
+            }
             for (register, stated) in self.live[position].iter().filter_map(|local| types.stated(local)) {
                 let known = state.register(register);
                 if let Value { origin: Origin::Argument(index), offset, stride: 0 } = *known {
@@ -211,9 +216,6 @@ impl Analysis<'_> {
             for (index, stated) in self.live[position].iter().filter_map(|local| types.stated_argument(local))
             {
                 state.learn_argument(types, index, &stated);
-            }
-            for register in (0..REGISTERS).filter(|register| self.contested[position] >> register & 1 == 1) {
-                state.registers[register] = Value::UNKNOWN;
             }
         }
         let is_call = matches!(instruction.flow, Flow::Call(_));

@@ -43,7 +43,7 @@ impl Types<'_> {
                 ((is_in_frame && is_frame_kept) || !self.is_scalar(local)).then_some((base, offset))
             }
             Home::Frame(offset) => row.map(|row| (row.frame_register, row.frame_offset.wrapping_add(offset))),
-            Home::Value(..) | Home::Entry(..) | Home::Indexed(..) => None,
+            Home::Value(..) | Home::Entry(..) | Home::Indexed(..) | Home::Nowhere => None,
         }
     }
 
@@ -247,7 +247,11 @@ impl Types<'_> {
                     let found = self.debug.resolve(of_type)?;
                     match (address.stride == 0).then(|| address.offset.div_euclid(found.size as i64)) {
                         // What a library calls its own parameter says nothing of the user's data.
-                        Some(_) if found.is_library => None,
+                        _ if found.is_library
+                            && (address.stride == 0 || !name.as_ref().is_some_and(DataName::has_field)) =>
+                        {
+                            None
+                        }
                         Some(0) => Some(DataName { is_pointee: true, ..name?.then(path()?) }),
                         index => Some(name?.then([Step::Index(index)]).then(path()?)),
                     }

@@ -6,7 +6,7 @@ use physaddr_common::abi::StackTop;
 use physaddr_common::arch::RETURN_ADDRESS_MASK;
 use rustc_hash::FxHashMap;
 
-use crate::elf::{ReturnAddress, UnwindRow};
+use crate::elf::{ReturnAddress, Unwinding};
 use crate::isa;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{Location, ProcessId};
@@ -31,7 +31,7 @@ pub struct Code {
     pub inside: VirtAddr,
     pub is_library: bool,
     pub is_jit: bool,
-    row: Option<UnwindRow>,
+    unwinding: Option<Unwinding>,
     /// See [`script::Interpreter::stub_frame_bytes`].
     stub_frame_bytes: Option<u64>,
 }
@@ -48,7 +48,7 @@ pub struct Unwinder {
     /// By a process, the time at which its code last changed, and an address.
     by_process: FxHashMap<(ProcessId, u64, VirtAddr), Code>,
     /// Each of these takes a request to the worker, so processes share them.
-    rows: FxHashMap<Location, Option<UnwindRow>>,
+    unwindings: FxHashMap<Location, Option<Unwinding>>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ impl Unwinder {
         space: &Space,
         catalog: &mut Catalog,
     ) -> Unwound {
-        if self.by_process.len().max(self.rows.len()) > MAX_REMEMBERED {
+        if self.by_process.len().max(self.unwindings.len()) > MAX_REMEMBERED {
             *self = Self::default();
         }
         let StackTop { ip, stack_pointer, frame_pointer, link, .. } = *stack.top;
@@ -101,14 +101,15 @@ impl Unwinder {
         }
         let location = if ip.is_kernel() { None } else { catalog.locate(space, ip, time_ns) }?;
         let (binaries, binary) = (&mut catalog.binaries, location.binary);
-        let row = self.rows.get(&location).copied().unwrap_or_else(|| binaries.unwind_row_at(location));
+        let unwinding =
+            self.unwindings.get(&location).copied().unwrap_or_else(|| binaries.unwinding_at(location));
         let (is_library, is_jit) = (binaries.is_library(binary), binaries.is_jit(binary));
         let interpreter = if is_jit { script::detect(&space.loaded_files()) } else { None };
         let stub_frame_bytes: Option<u64> = interpreter.and_then(|interpreter| interpreter.stub_frame_bytes);
-        let code = Code { ip, inside: ip, is_library, is_jit, row, stub_frame_bytes };
+        let code = Code { ip, inside: ip, is_library, is_jit, unwinding, stub_frame_bytes };
         // A stalled file may answer later.
         if !binaries.is_stalled(binary) {
-            self.rows.insert(location, row);
+            self.unwindings.insert(location, unwinding);
             self.by_process.extend(is_current.then_some((key, code)));
         }
         Some(code)
@@ -127,7 +128,7 @@ impl StackCopy<'_> {
     /// The caller's registers.
     fn step(&self, code: &Code, own: Registers) -> Result<Registers, End> {
         let convention = isa::of(isa::host_arch()).convention();
-        let (ip, stack_pointer, frame_pointer) = match &code.row {
+        let (ip, stack_pointer, frame_pointer) = match &code.unwinding {
             // In the middle of its call, a stub that does keep a frame pointer has it at the top of the stack.
             None if let Some(bytes) = code.stub_frame_bytes
                 && code.inside.0 != own.ip
@@ -143,7 +144,12 @@ impl StackCopy<'_> {
                 let record = own.frame_pointer;
                 (self.word(record.wrapping_add(8))?, record.wrapping_add(16), self.word(record)?)
             }
-            Some(row) => {
+            Some(Unwinding::Unknown) => return Err(End::Cut),
+            Some(Unwinding::Realigned(slot)) => {
+                let frame: u64 = self.word(own.frame_pointer.wrapping_add_signed(*slot))?;
+                (self.word(frame.wrapping_sub(8))?, frame, self.word(own.frame_pointer)?)
+            }
+            Some(Unwinding::Row(row)) => {
                 let base = match row.frame_register {
                     register if register == convention.stack_pointer => own.stack_pointer,
                     register if register == convention.frame_pointer => own.frame_pointer,
