@@ -1,8 +1,9 @@
 //! Names for code and data.
 //!
-//! A [`Namer`] takes a [`Request`], and has a worker read the binaries that it lists. Within the worker, `reader` names
+//! A [`Namer`] takes a [`Request`], and has a worker read the binaries that it lists. Within the worker, `site` names
 //! code, and `data` names data.
 
+mod calls;
 mod data;
 mod debuginfod;
 mod dwarf;
@@ -14,6 +15,7 @@ mod pointers;
 mod program;
 mod reader;
 mod request;
+mod site;
 mod symbol_lists;
 
 pub use self::namer::Namer;

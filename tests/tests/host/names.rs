@@ -99,6 +99,23 @@ fn whole_stacks_reach_past_the_caller() {
 }
 
 #[test]
+fn whole_stacks_pass_a_function_that_realigns_its_stack() {
+    let program = compile("tests/workloads/names/realigned.c", &["-O2"]);
+    let (report, _) = top_for(600, "-g --all-user -n 1", &[&program]);
+    let (mut whole, mut all) = (0, 0);
+    for access in
+        items(&report["rows"][0]["accesses"]).iter().filter(|access| access["function"] == "aligned")
+    {
+        let mut callers: Vec<_> =
+            items(&access["stack"]).iter().filter_map(|frame| frame["function"].as_str()).collect();
+        callers.dedup();
+        all += number(&access["samples"]);
+        whole += number(&access["samples"]) * u64::from(callers.starts_with(&["middle", "outer", "main"]));
+    }
+    assert!(all > 100 && whole * 10 >= all * 9, "{whole} of {all}");
+}
+
+#[test]
 fn a_stripped_go_program_and_a_jit_have_function_names() {
     let go = top("", &[&compile("tests/workloads/spin.go", &["-ldflags=-s -w"])]).0;
     assert_eq!(distinct(&go, "function"), ["main.accumulate"]);

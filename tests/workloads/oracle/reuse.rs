@@ -62,7 +62,7 @@ fn fresh<T>() -> Box<T> {
 }
 
 macro_rules! phase {
-    (TYPED $own:ident $cold:ident $other:ident $arena:ident) => { fresh::<$own>().typed() };
+    (TYPED $own:ident $cold:ident $other:ident $arena:ident) => {{ let own = fresh::<$own>(); own.typed() }};
     (INLINE $own:ident $cold:ident $other:ident $arena:ident) => { fresh::<$own>().inlined() };
     (HELPER $own:ident $cold:ident $other:ident $arena:ident) => {{ let own = fresh::<$own>(); add_to(own.word()) }};
     (TWIN $own:ident $cold:ident $other:ident $arena:ident) => {{
