@@ -428,7 +428,8 @@ impl Key {
     }
 }
 
-/// A pid's word and mask in [`Control::scripts`]. Another pid with the same bit only sends stacks that nobody reads.
+/// A pid's word and mask in [`Control::scripts`]. Another pid with the same bit sends whole stacks, which
+/// nobody reads, in place of its short ones.
 #[inline(always)]
 pub const fn script_bit(pid: u32) -> (usize, u64) {
     (pid as usize / 64 % SCRIPT_WORDS, 1 << (pid % 64))

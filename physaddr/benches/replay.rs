@@ -95,8 +95,7 @@ fn share_of_a_core(accesses_per_sample: u32) -> anyhow::Result<f64> {
         Stream { data: vec![0; (ALL_LINES as usize + 64) * 64], pid, code, state: 1, accesses_per_sample };
     let attributor = Attributor::new(Binaries::new(Origin::Live, &[]));
     let mut tracker = Tracker::new(Sideband::open(&[], false)?, attributor);
-    let mut converter =
-        Converter { source: Source::Timer, start_ns: 0, has_skid: false, stacks: Default::default() };
+    let mut converter = Converter::new(Source::Timer, 0, false, false);
     let run = Run {
         format_version: physaddr::sources::recording::VERSION,
         source: Source::Timer,

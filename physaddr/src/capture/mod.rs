@@ -117,17 +117,17 @@ impl Capture {
     }
 
     /// Ends a chunk. If the window is over too, or sampling is, it drains the CPUs' tables and returns true.
-    pub fn end_chunk(&mut self, is_last: bool) -> bool {
+    pub fn end_chunk(&mut self, is_last: bool, has_whole_stacks: bool) -> bool {
         if is_last {
             self.rest = None;
             self.events.disable();
         }
         self.clock.chunk_ns = monotonic_ns().max(self.clock.drained_ns);
-        // With `-g` no samples merge, and only a drain frees their stacks.
+        // Samples with whole stacks do not merge, and only a drain frees their stacks.
         let is_due = is_last
             || self.clock.chunk_ns >= self.window_end_ns()
             || self.ring.is_crowded()
-            || self.plan.stacks;
+            || has_whole_stacks;
         if is_due {
             self.ring.drain(&self.programs, &self.cpus);
             self.clock.drained_ns = self.clock.chunk_ns;

@@ -1,6 +1,6 @@
 //! CPython. From 3.12 on, `-X perf` has it call each function through a stub that its perf map lists.
 
-use super::script::Interpreter;
+use super::script::{Interpreter, Stubs};
 use super::{Runtime, contains_any, starts_with_any};
 use crate::model::chunk::file_name;
 use crate::model::names::Frame;
@@ -15,11 +15,11 @@ pub const CPYTHON: Runtime = Runtime {
     interpreter: Some(Interpreter {
         hint: "to see your own Python functions, run Python 3.12 or later with -X perf, or with PYTHONPERFSUPPORT=1, which reaches its subprocesses too",
         function,
-        is_standard_source,
+        is_standard,
         package_folders: &["/site-packages/", "/dist-packages/", "/lib-dynload/"],
         opaque_entry: None,
         // In 3.12 and early 3.13, the stub on x86-64 only aligns the stack.
-        stub_frame_bytes: Some(16),
+        stubs: Some(Stubs { arena_bytes: 64 << 10, frame_bytes: 16 }),
     }),
     ..Runtime::NONE
 };
@@ -31,7 +31,8 @@ fn function(entry: &str) -> Option<Frame> {
 }
 
 /// An installed program's launcher counts too, since all that it does is to call a package.
-fn is_standard_source(file: &str) -> bool {
-    let is_launcher: bool = !file_name(file).contains('.') && file.contains("/bin/");
+fn is_standard(function: &str, file: &str) -> bool {
+    let is_launcher: bool =
+        function == "<module>" && !file_name(file).contains('.') && file.contains("/bin/");
     file.starts_with("<frozen ") || contains_any(file, &["/lib/python3.", "/lib64/python3."]) || is_launcher
 }

@@ -174,7 +174,7 @@ pub fn sleeps_on_argument(function: &str) -> bool {
     let function: String = function.replace('>', "");
     let is_it = |name: &&str| {
         let scope: Option<&str> = function.trim_start_matches('_').strip_suffix(name);
-        scope.is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
+        scope.is_some_and(|scope| scope.is_empty() || (scope.ends_with("::") && name.contains("::")))
     };
     ALL.iter().flat_map(|runtime| runtime.sleeps_on_argument).any(is_it)
 }

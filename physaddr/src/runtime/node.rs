@@ -16,13 +16,13 @@ pub const NODE: Runtime = Runtime {
     interpreter: Some(Interpreter {
         hint: "to see your own JavaScript functions, run node with --perf-basic-prof --interpreted-frames-native-stack",
         function,
-        is_standard_source: |file| file.starts_with("node:"),
+        is_standard: |_, file| file.starts_with("node:"),
         package_folders: &["/node_modules/"],
         opaque_entry: Some((
             "Builtin:InterpreterEntryTrampoline",
             "to see the JavaScript functions that are not compiled yet, run node with --interpreted-frames-native-stack too",
         )),
-        stub_frame_bytes: None,
+        stubs: None,
     }),
     ..Runtime::NONE
 };

@@ -9,14 +9,21 @@ pub struct Interpreter {
     pub hint: &'static str,
     /// The function that an entry of that map stands for, if it is one of a script's. The frame has no `code` yet.
     pub(super) function: fn(&str) -> Option<Frame>,
-    /// Whether a source file is of its standard library.
-    pub(super) is_standard_source: fn(&str) -> bool,
+    /// Whether a function with this name and source file is of its standard library.
+    pub(super) is_standard: fn(&str, &str) -> bool,
     /// The folders that hold installed packages, with their scripts and their binaries.
     pub(super) package_folders: Words,
     /// The entry for code that runs a script's function without showing which, and a hint at how to have it shown.
     pub(super) opaque_entry: Option<(&'static str, &'static str)>,
-    /// The size of the frames of its JIT code, with the return address, where they may keep no frame pointer.
-    pub stub_frame_bytes: Option<u64>,
+    pub stubs: Option<Stubs>,
+}
+
+/// Code through which an interpreter calls each function, and which may keep no frame pointer.
+pub struct Stubs {
+    /// They lie in mappings of this size, which are not writable.
+    pub arena_bytes: u64,
+    /// With the return address.
+    pub frame_bytes: u64,
 }
 
 fn all() -> impl Iterator<Item = &'static Interpreter> {
@@ -64,9 +71,11 @@ impl Interpreter {
                 (Listing::Native, _) => continue,
                 (Listing::Unknown, _) => break,
             };
-            let Some(Frame { file, .. }) = (self.function)(entry) else { continue };
+            let Some(Frame { function, file, .. }) = (self.function)(entry) else { continue };
             let file: &str = file.as_deref().unwrap_or_default();
-            if !(self.is_standard_source)(file) && !contains_any(file, self.package_folders) {
+            if !(self.is_standard)(function.as_deref().unwrap_or_default(), file)
+                && !contains_any(file, self.package_folders)
+            {
                 return Some(ScriptCaller::Listed(entry.into()));
             }
             in_library.get_or_insert_with(|| ScriptCaller::Listed(entry.into()));
@@ -110,6 +119,8 @@ mod tests {
             python.caller([Entry(numpy), Entry("py::<module>:/v/bin/tool")].into_iter()),
             listed(numpy)
         );
+        let job = "py::run:/home/dev/bin/job";
+        assert_eq!(python.caller([Entry(numpy), Entry(job)].into_iter()), listed(job));
         let own = "JS:^main /srv/app.js:1:1";
         let frames = |builtin| [Entry(builtin), Entry(own)].into_iter();
         assert_eq!(node.caller(frames("Builtin:AtomicsAdd")), listed(own));

@@ -7,13 +7,10 @@ use crate::isa::{Flow, Instruction};
 use crate::model::address::VirtAddr;
 
 impl Program {
-    /// Whether a thread that sleeps in the kernel would return to this instruction, which itself uses no data.
+    /// Whether a thread that sleeps in the kernel would return to this instruction.
     pub fn is_after_system_call(&self, address: VirtAddr) -> bool {
-        let before: &[u8] = self.elf.isa.system_call();
-        let Some(code) = self.elf.bytes_at(address - before.len() as u64) else { return false };
-        let mut after =
-            code.strip_prefix(before).into_iter().flat_map(|rest| self.elf.isa.decode(rest, address.0));
-        after.next().is_some_and(|instruction| !instruction.has_data_access())
+        let call: &[u8] = self.elf.isa.system_call();
+        self.elf.bytes_at(address - call.len() as u64).is_some_and(|code| code.starts_with(call))
     }
 
     /// An argument of the call that returns to `return_address`.

@@ -45,8 +45,14 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
     };
     let code: VirtAddr = site.code.address;
     let (pointer, untyped) = (program.pointer_at(code, true), program.pointer_at(code, false));
+    if program.is_after_system_call(code) {
+        let lock = match untyped {
+            Some(_) => Err("a wait there could not be told from the instruction's own access"),
+            None => lock_waited_for(naming, &site.callers),
+        };
+        return AccessName { data: lock.map(|passed| passed.name).map_err(str::to_owned), merged: None };
+    }
     let (passed, fit) = match (&pointer, &untyped) {
-        _ if program.is_after_system_call(code) => (lock_waited_for(naming, &site.callers), Fit::Undeclared),
         (declared, Some(untyped)) => {
             by_caller(naming, &program, site, untyped, declared.as_ref().filter(|_| !is_library))
         }
@@ -127,7 +133,8 @@ fn lock_waited_for(naming: &mut Naming<'_>, callers: &[Location]) -> Result<Pass
             naming.program(caller.binary).and_then(|own| own.callee_name(caller.address));
         callee.is_some_and(|name| sleeps_on_argument(&name))
     };
-    let position: usize = callers.iter().position(takes_lock).ok_or("none is seen to wait for a lock")?;
+    let position: usize =
+        callers.iter().position(takes_lock).ok_or("no caller is seen to wait for a lock")?;
     name_argument(naming, &callers[position..], 0, (0, 0))
 }
 

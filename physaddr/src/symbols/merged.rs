@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::pointers::{Fit, Value};
 use super::program::Program;
-use crate::elf::{Symbol, function_name};
+use crate::elf::{Symbol, demangle, function_name};
 use crate::isa::{Anchor, Flow, Instruction};
 use crate::model::address::VirtAddr;
 use crate::model::names::Frame;
@@ -31,7 +31,7 @@ impl Merged {
             Self::Listed { names, is_whole } => {
                 let short: BTreeSet<String> = names.iter().map(|name| short_function(name)).collect();
                 match short.len() {
-                    // They are copies of one template.
+                    // They are overloads, or copies of one template.
                     1 => own,
                     2 | 3 if *is_whole => Vec::from_iter(short).join(" or "),
                     _ => format!("{own} or one merged with it"),
@@ -42,6 +42,19 @@ impl Merged {
         };
         Frame { function: Some(function.into()), code: kept.code.clone(), ..Frame::default() }
     }
+}
+
+/// Whether two symbols are for one function, as `__libc_malloc` and `malloc` are, or a constructor's variants.
+fn are_aliases(first: &str, second: &str) -> bool {
+    let is_mangled = |name: &str| name.starts_with("_Z") || name.starts_with("_R");
+    if is_mangled(first) && is_mangled(second) {
+        let mut pairs = first.as_bytes().windows(2).zip(second.as_bytes().windows(2));
+        return first.len() == second.len()
+            && pairs.all(|(own, other)| own[1] == other[1] || matches!(own[0], b'C' | b'D'));
+    }
+    let (first, second) = (demangle(first), demangle(second));
+    let start: Option<&str> = first.strip_suffix(&*second).or_else(|| second.strip_suffix(&*first));
+    start.is_some_and(|start| start.is_empty() || start.starts_with('_') || start.ends_with("::"))
 }
 
 impl Program {
@@ -86,27 +99,24 @@ impl Program {
             || rivals.any(|(_, rival)| types.debug.look_alike(of_type, *rival, offset))
     }
 
-    /// Without mere aliases, such as `__libc_malloc` for `malloc`.
+    /// One name for each function, which two overloads may have in common.
     fn distinct_names_at(&self, code: VirtAddr, needs_dwarf: bool) -> Vec<String> {
         let symbols = self.full_elf().symbols();
         let Some(start) = symbols.at(code).map(|own| own.addresses.start) else { return Vec::new() };
         let described =
             self.debug.iter().filter(|_| needs_dwarf).flat_map(|debug| debug.functions_starting_at(start));
-        let mut names: Vec<String> = Vec::new();
-        for name in symbols.starting_at(start).iter().rev().map(Symbol::name).chain(described).take(MAX_NAMES)
-        {
-            let name: &str = function_name(&name);
-            let is_alias = |known: &String| {
-                let (longer, shorter) =
-                    if name.len() > known.len() { (name, &**known) } else { (&**known, name) };
-                let start: Option<&str> = longer.strip_suffix(shorter);
-                start.is_some_and(|start| start.is_empty() || start.starts_with('_') || start.ends_with("::"))
-            };
-            if !names.iter().any(is_alias) {
-                names.push(name.to_owned());
+        let listed = symbols
+            .starting_at(start)
+            .iter()
+            .rev()
+            .map(|own| String::from_utf8_lossy(&own.raw_name).into_owned());
+        let mut distinct: Vec<String> = Vec::new();
+        for name in listed.chain(described).take(MAX_NAMES) {
+            if !distinct.iter().any(|known| are_aliases(function_name(known), function_name(&name))) {
+                distinct.push(name);
             }
         }
-        names
+        distinct.iter().map(|name| function_name(&demangle(name)).to_owned()).collect()
     }
 
     /// The other Rust functions with the same last name, such as a trait's other methods, with their generic arguments.
@@ -138,5 +148,16 @@ impl Program {
             |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.contains("{closure"));
         self.pointers(code, true).is_some_and(|own| !own.listing.iter().any(uses_constant))
             && !self.frames_at(code).iter().any(is_closure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overloads_are_two_functions_and_a_constructors_variants_are_one() {
+        assert!(are_aliases("_ZN4HitsC1Ev", "_ZN4HitsC2Ev") && are_aliases("malloc", "__libc_malloc"));
+        assert!(!are_aliases("_Z3addP4Hits", "_Z3addP4Miss") && !are_aliases("add", "fetch_add"));
     }
 }

@@ -9,11 +9,14 @@ use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::address::VirtAddr;
+use crate::model::chunk::BinaryId;
 use crate::sys::target_files::{FileRoot, Handle, Version};
 use crate::sys::{monotonic_ns, monotonic_ns_at};
 
 /// Nothing drains the ring during a reading, so a long map takes several.
 const MAX_BYTES_AT_ONCE: u64 = 4 << 20;
+/// Of all maps. Past it the least recently used are dropped, and read again from their start when needed.
+const MAX_HELD_BYTES: usize = 256 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_CODE_BYTES: u64 = 16 << 20;
 /// This much of what was last read is compared with the file, to see whether that has been written anew.
@@ -74,8 +77,38 @@ pub struct DatedEntry {
     pub written_ns: u64,
 }
 
+/// The most recently used last.
 #[derive(Default)]
-pub struct FollowedMap {
+pub struct FollowedMaps(Vec<(BinaryId, FollowedMap)>);
+
+impl FollowedMaps {
+    /// Reads what has been added to a JIT's map, and gives the latest entry for each address.
+    pub fn entries(
+        &mut self,
+        jit: BinaryId,
+        map: PerfMap,
+        root: Option<&FileRoot>,
+        addresses: &[VirtAddr],
+    ) -> Option<Vec<Option<DatedEntry>>> {
+        let known: Option<usize> = self.0.iter().position(|(own, _)| *own == jit);
+        let mut followed: FollowedMap = known.map(|position| self.0.remove(position).1).unwrap_or_default();
+        let is_current: bool =
+            !followed.is_given_up && followed.catch_up(map, root).is_some() && !followed.is_behind;
+        let entries =
+            is_current.then(|| addresses.iter().map(|at| followed.entries.get(at).cloned()).collect());
+        if followed.heap_bytes() > MAX_HELD_BYTES {
+            followed = FollowedMap { is_given_up: true, ..FollowedMap::default() };
+        }
+        self.0.push((jit, followed));
+        while self.0.iter_mut().map(|(_, own)| own.heap_bytes()).sum::<usize>() > MAX_HELD_BYTES {
+            self.0.remove(0);
+        }
+        entries
+    }
+}
+
+#[derive(Default)]
+struct FollowedMap {
     entries: RangeMap<VirtAddr, DatedEntry>,
     /// How far the file has been read, and the last of those bytes.
     position: u64,
@@ -84,12 +117,14 @@ pub struct FollowedMap {
     restarted_ns: u64,
     /// What is still unread may replace any entry.
     is_behind: bool,
+    /// It is too large, or one of its lines is.
+    is_given_up: bool,
     name_bytes: usize,
 }
 
 impl FollowedMap {
     /// Reads what has been added. `None` if there is no such map.
-    pub fn catch_up(&mut self, map: PerfMap, root: Option<&FileRoot>) -> Option<()> {
+    fn catch_up(&mut self, map: PerfMap, root: Option<&FileRoot>) -> Option<()> {
         let (handle, _) = map.find(root).ok()?;
         let mut file: File = handle.open()?;
         let mut bytes: Vec<u8> = read_from(&mut file, self.position - self.last_bytes.len() as u64)?;
@@ -102,6 +137,7 @@ impl FollowedMap {
         // The last line may be only half written.
         bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
         let added: &[u8] = bytes.get(self.last_bytes.len()..)?;
+        self.is_given_up = self.is_behind && added.is_empty();
         self.add(&String::from_utf8_lossy(added), written_ns.min(now_ns), now_ns);
         self.position += added.len() as u64;
         self.last_bytes = bytes.split_off(bytes.len().saturating_sub(COMPARED_BYTES));
@@ -121,12 +157,8 @@ impl FollowedMap {
         }
     }
 
-    pub fn entry_at(&self, address: VirtAddr) -> Option<&DatedEntry> {
-        if self.is_behind { None } else { self.entries.get(&address) }
-    }
-
     /// At least what it holds.
-    pub fn heap_bytes(&mut self) -> usize {
+    fn heap_bytes(&mut self) -> usize {
         const ENTRY_BYTES: usize = 128;
         // The names of replaced entries have been freed.
         if self.name_bytes > self.entries.len() * MAX_NAME_BYTES {
@@ -153,7 +185,7 @@ mod tests {
         map.add("1000 20 first\n2000 10 stub\n3000 0 empty\n", 9, 10);
         map.add("1010 20 second one\n2000 10 stub\n1000 8 third\n", 19, 20);
         let at =
-            |address| map.entry_at(VirtAddr(address)).map(|entry| (&*entry.name, entry.certain_since_ns));
+            |address| map.entries.get(&VirtAddr(address)).map(|entry| (&*entry.name, entry.certain_since_ns));
         assert_eq!(
             [0x1000, 0x1008, 0x1024, 0x2000, 0x3000].map(at),
             [Some(("third", 20)), Some(("first", 0)), Some(("second one", 20)), Some(("stub", 0)), None]

@@ -76,7 +76,10 @@ impl Naming<'_> {
                     name.stack.extend(name.stack.is_empty().then_some(caller));
                 } else {
                     // With `-g`, the frames up to the script's own are within it too.
-                    let position = name.stack.iter().position(|own| own.function == caller.function);
+                    let position = name.stack.iter().position(|own| {
+                        (&own.function, &own.file, own.source_line)
+                            == (&caller.function, &caller.file, caller.source_line)
+                    });
                     name.stack.drain(..position.map_or(name.stack.len(), |position| position + 1));
                     name.inlined.push(std::mem::replace(&mut name.frame, caller));
                     (name.is_script, name.hint) = (true, None);

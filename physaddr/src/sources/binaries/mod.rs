@@ -171,16 +171,17 @@ impl Binaries {
         })
     }
 
+    /// The runtime names its map by the pid that it sees. Only a live process's map is surely its own.
+    fn perf_map_of(&self, space: &Space) -> Option<PerfMap> {
+        let (uid, started) = if self.is_live() { procfs::owner_and_start(space.pid) } else { None }?;
+        Some(PerfMap { pid: procfs::status_number(space.pid, "NSpid").unwrap_or(space.pid), uid, started })
+    }
+
     pub fn jit(&mut self, space: &Space) -> Rc<Opened> {
         if let Some(known) = self.known(&Key::Jit(space.id)).or_else(|| self.overflow()) {
             return known;
         }
-        // The runtime names its map by the pid that it sees. Only a live process's map is surely its own.
-        let owner = self.is_live().then(|| procfs::owner_and_start(space.pid)).flatten();
-        let list = owner.map(|(uid, started)| {
-            let pid: u32 = procfs::status_number(space.pid, "NSpid").unwrap_or(space.pid);
-            ListSource::PerfMap(PerfMap { pid, uid, started })
-        });
+        let list: Option<ListSource> = self.perf_map_of(space).map(ListSource::PerfMap);
         let definition = Binary { kind: BinaryKind::Jit, path: JIT_PATH.into(), build_id: None };
         let root = space.root.as_deref().cloned();
         self.add(Key::Jit(space.id), BinaryFiles { definition, list, root, ..BinaryFiles::default() }, None)

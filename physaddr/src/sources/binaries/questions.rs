@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::Binaries;
 use super::reader::{Place, Question, Reply, Request, SoleAccess, Stop};
+use super::{Binaries, Key};
 use crate::elf::{ElfFile, ProbeSites, Unwinding, WantedFunction};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
@@ -12,6 +12,10 @@ use crate::symbols::ListSource;
 use crate::symbols::perf_map::DatedEntry;
 use crate::sys::credit::Credit;
 use crate::sys::worker::Cause;
+use crate::tasks::spaces::Space;
+
+/// Stands for the file system of any `/tmp`.
+const TMP_DEVICE: u64 = u64::MAX;
 
 impl Binaries {
     fn ask(&mut self, binary: BinaryId, question: Question) -> Option<Reply> {
@@ -66,6 +70,18 @@ impl Binaries {
         Some(unwinding)
     }
 
+    pub fn has_perf_map(&mut self, space: &Space, credit: &mut Credit) -> bool {
+        // The process may have gone since its code was first sampled.
+        let known = self.known(&Key::Jit(space.id)).and_then(|jit| jit.files.list);
+        let Some(ListSource::PerfMap(map)) =
+            known.or_else(|| self.perf_map_of(space).map(ListSource::PerfMap))
+        else {
+            return false;
+        };
+        let request = Request::FindMap(map, space.root.as_deref().cloned());
+        matches!(self.request(TMP_DEVICE, request, |used| _ = credit.charge(used)), Ok(Some(_)))
+    }
+
     /// The latest entry of a JIT's perf map for each address. `None` if it has no map, or if that cannot be read now.
     pub fn map_entries(
         &mut self,
@@ -73,12 +89,10 @@ impl Binaries {
         addresses: Vec<VirtAddr>,
         credit: &mut Credit,
     ) -> Option<Vec<Option<DatedEntry>>> {
-        /// Stands for the file system of any `/tmp`.
-        const DEVICE: u64 = u64::MAX;
         let files = &self.by_id.get(&jit)?.files;
         let Some(ListSource::PerfMap(map)) = files.list else { return None };
         let request = Request::MapEntries(jit, map, files.root.clone(), addresses);
-        match self.request(DEVICE, request, |used| _ = credit.charge(used)) {
+        match self.request(TMP_DEVICE, request, |used| _ = credit.charge(used)) {
             Ok(Some(Reply::MapEntries(entries))) => Some(entries),
             _ => None,
         }

@@ -15,14 +15,11 @@ use crate::isa::Instruction;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
 use crate::recipes::{BLOCK_BYTES, Block, Listings};
-use crate::symbols::perf_map::{DatedEntry, FollowedMap, PerfMap};
+use crate::symbols::perf_map::{DatedEntry, FollowedMaps, PerfMap};
 use crate::sys::target_files::{FileRoot, Handle};
 use crate::sys::worker::Service;
 use crate::sys::{monotonic_ns_at, thread_time_ns};
 use crate::tasks::records::until_nul;
-
-/// Of all perf maps. Past it they are dropped, and read again from their start.
-const MAX_MAP_BYTES: usize = 256 << 20;
 
 /// A file that a live process has mapped.
 #[derive(Serialize, Deserialize)]
@@ -94,6 +91,8 @@ pub enum Request {
     Open(Place),
     Ask(BinaryId, ElfFile, Question),
     ProbeSites(ElfFile, Vec<WantedFunction>),
+    /// Has a reply, with no entries, if the map is there.
+    FindMap(PerfMap, Option<FileRoot>),
     /// The latest entries for these addresses in a JIT's map.
     MapEntries(BinaryId, PerfMap, Option<FileRoot>, Vec<VirtAddr>),
 }
@@ -139,7 +138,7 @@ pub struct CodeReader {
     search: Option<DebugSearch>,
     binaries: FxHashMap<BinaryId, Option<Elf>>,
     listings: Listings,
-    maps: FxHashMap<BinaryId, FollowedMap>,
+    maps: FollowedMaps,
 }
 
 impl Service for CodeReader {
@@ -155,14 +154,11 @@ impl Service for CodeReader {
                 let sites = wanted.iter().map(|wanted| elf.probe_sites(wanted));
                 return Some(Reply::ProbeSites(sites.collect()));
             }
+            Request::FindMap(map, root) => {
+                return map.find(root.as_ref()).ok().map(|_| Reply::MapEntries(Vec::new()));
+            }
             Request::MapEntries(binary, map, root, addresses) => {
-                if self.maps.values_mut().map(FollowedMap::heap_bytes).sum::<usize>() > MAX_MAP_BYTES {
-                    self.maps.clear();
-                }
-                let followed: &mut FollowedMap = self.maps.entry(binary).or_default();
-                followed.catch_up(map, root.as_ref())?;
-                let entries = addresses.iter().map(|address| followed.entry_at(*address).cloned());
-                return Some(Reply::MapEntries(entries.collect()));
+                return self.maps.entries(binary, map, root.as_ref(), &addresses).map(Reply::MapEntries);
             }
             Request::Ask(binary, file, question) => (binary, file, question),
         };

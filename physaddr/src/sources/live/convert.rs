@@ -13,13 +13,18 @@ use crate::sources::attribute::{Attributor, Context};
 use crate::sources::count::kind_of;
 
 pub struct Converter {
-    pub source: Source,
-    pub start_ns: u64,
-    pub has_skid: bool,
+    source: Source,
+    start_ns: u64,
+    has_skid: bool,
     pub stacks: Stacks,
 }
 
 impl Converter {
+    /// `keeps_callers` is as with `-g`.
+    pub fn new(source: Source, start_ns: u64, has_skid: bool, keeps_callers: bool) -> Self {
+        Self { source, start_ns, has_skid, stacks: Stacks::new(keeps_callers) }
+    }
+
     /// Mappings are taken to have changed no earlier than `changed_after_ns`, where no record says when.
     pub fn convert_all(
         &mut self,

@@ -22,7 +22,6 @@ use self::health::Health;
 use self::objects::Objects;
 use self::perf_maps::PerfMaps;
 use self::tracker::Tracker;
-use self::unwind::stacks::Stacks;
 use super::attribute::Attributor;
 use super::binaries::{Binaries, Origin};
 use crate::capture::plan::{Plan, Target};
@@ -109,8 +108,7 @@ impl Live {
             tracker.adopt(command.pid());
         }
         let (start_ns, has_skid) = (capture.clock.start_ns, capture.events.has_skid);
-        let converter =
-            Converter { source: run.source, start_ns, has_skid, stacks: Stacks::new(capture.plan.stacks) };
+        let converter = Converter::new(run.source, start_ns, has_skid, capture.plan.stacks);
         let (health, watched) = Default::default();
         Ok(Self {
             run,
@@ -221,7 +219,7 @@ impl Live {
 
     fn take_chunk(&mut self, is_last: bool) -> Chunk {
         let previous_ns = self.capture.clock.drained_ns;
-        let has_drained = self.capture.end_chunk(is_last);
+        let has_drained = self.capture.end_chunk(is_last, self.converter.stacks.has_whole());
         if has_drained {
             self.take_records(previous_ns);
         }
@@ -232,7 +230,7 @@ impl Live {
         }
         if let Some(perf_maps) = &mut self.perf_maps {
             let attributor = &mut self.tracker.attributor;
-            perf_maps.describe(&ring.counts, &mut events, &self.converter.stacks, attributor, programs);
+            perf_maps.describe(&ring.counts, &mut events, &mut self.converter.stacks, attributor, programs);
         }
         if let Some(allocations) = &mut self.allocations {
             allocations.finish_chunk(&ring.counts, &mut events, &mut self.tracker.attributor, is_last);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use physaddr_common::abi::{Control, Count, SCRIPT_WORDS, script_bit};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::unwind::stacks::Stacks;
 use crate::capture::programs::Programs;
 use crate::model::address::VirtAddr;
-use crate::model::chunk::{BinaryId, Location, ProcessId, ScriptCaller};
-use crate::model::event::Event;
+use crate::model::chunk::{BinaryId, Location, ProcessId, ScriptCaller, SiteId, ThreadId};
+use crate::model::event::{Event, Kind, Sample};
 use crate::runtime::script::{self, Interpreter, Listing};
 use crate::sources::attribute::{Attributor, Catalog};
 use crate::sources::binaries::Binaries;
@@ -25,7 +25,7 @@ const CREDIT: Duration = Duration::from_millis(200);
 const MIN_RETRY_NS: u64 = 5_000_000;
 const MAX_RETRY_NS: u64 = 5_000_000_000;
 /// With no map after this long, it was started without its flag.
-const START_NS: u64 = 200_000_000;
+const START_NS: u64 = 300_000_000;
 
 struct Process {
     pid: u32,
@@ -44,8 +44,7 @@ impl Process {
         let now_ns: u64 = monotonic_ns();
         if !self.has_map && now_ns >= self.retry_ns && credit.left().is_some() {
             self.retry_ns = now_ns + ((now_ns - self.first_seen_ns) / 2).clamp(MIN_RETRY_NS, MAX_RETRY_NS);
-            let jit: BinaryId = binaries.jit(space).id;
-            self.has_map = binaries.map_entries(jit, Vec::new(), credit).is_some();
+            self.has_map = binaries.has_perf_map(space, credit);
         }
         self.has_map
     }
@@ -141,7 +140,7 @@ impl PerfMaps {
         &mut self,
         counts: &[Count],
         events: &mut [Event],
-        stacks: &Stacks,
+        stacks: &mut Stacks,
         attributor: &mut Attributor,
         programs: &Programs,
     ) {
@@ -165,30 +164,23 @@ impl PerfMaps {
     fn describe_process(
         &mut self,
         events: &mut [(&Count, &mut Event)],
-        stacks: &Stacks,
+        stacks: &mut Stacks,
         space: &Space,
         catalog: &mut Catalog,
     ) {
         let Some(process) = self.processes.get_mut(&space.id) else { return };
-        if let Some(Interpreter { hint, .. }) = process.interpreter
-            && !process.has_map
-        {
-            let caller = ScriptCaller::Hidden((*hint).into());
-            for (_, event) in
-                events.iter_mut().filter(|(own, _)| own.first_ns > process.first_seen_ns + START_NS)
-            {
-                event.site = catalog.in_script(event.site, caller.clone());
+        if let (Some(interpreter), false) = (process.interpreter, process.has_map) {
+            if monotonic_ns() > process.first_seen_ns + START_NS {
+                give_hint(interpreter.hint, events, stacks, catalog);
             }
             return;
         }
         let interpreter: Option<&Interpreter> = process.interpreter;
         let frames_of = |count: &Count| if interpreter.is_some() { stacks.frames(count) } else { &[] };
-        let in_jit = |event: &Event, catalog: &Catalog| {
-            catalog.code_of(event.site).filter(|code| catalog.binaries.is_jit(code.binary))
-        };
         let mut addresses: Vec<VirtAddr> = Vec::new();
-        for (count, event) in events.iter() {
-            addresses.extend(in_jit(event, catalog).map(|code| code.address));
+        for (count, event) in events.iter_mut() {
+            addresses
+                .extend(sites_of(event).filter_map(|site| in_jit(*site, catalog)).map(|code| code.address));
             addresses.extend(frames_of(count).iter().map(|frame| frame.inside));
         }
         if addresses.is_empty() {
@@ -202,22 +194,50 @@ impl PerfMaps {
             return;
         };
         for (count, event) in events {
-            let own =
-                in_jit(event, catalog).and_then(|code| entries.held_since(code, count.first_ns, catalog));
-            if let Some(entry) = own {
-                event.site = catalog.in_method(event.site, entry.clone());
-            }
-            let frames = frames_of(count).iter().map(|frame| {
-                let code = Location { binary: jit.id, address: frame.inside };
-                match entries.held_since(code, count.first_ns, catalog) {
-                    Some(entry) => Listing::Entry(entry),
-                    None if frame.is_jit => Listing::Unknown,
-                    None => Listing::Native,
+            // The stack starts in the callee, where there is one.
+            for (depth, site) in sites_of(event).enumerate() {
+                let own =
+                    in_jit(*site, catalog).and_then(|code| entries.held_since(code, count.first_ns, catalog));
+                if let Some(entry) = own {
+                    *site = catalog.in_method(*site, entry.clone());
                 }
-            });
-            if let Some(caller) = interpreter.and_then(|interpreter| interpreter.caller(frames)) {
-                event.site = catalog.in_script(event.site, caller);
+                let frames = frames_of(count).iter().skip(depth).map(|frame| {
+                    let code = Location { binary: jit.id, address: frame.inside };
+                    match entries.held_since(code, count.first_ns, catalog) {
+                        Some(entry) => Listing::Entry(entry),
+                        None if frame.is_jit => Listing::Unknown,
+                        None => Listing::Native,
+                    }
+                });
+                if let Some(caller) = interpreter.and_then(|interpreter| interpreter.caller(frames)) {
+                    *site = catalog.in_script(*site, caller);
+                }
             }
         }
+    }
+}
+
+/// The interrupted site if the access was the call that led to it, and then the access's own.
+fn sites_of(event: &mut Event) -> impl Iterator<Item = &mut SiteId> {
+    let callee: Option<&mut SiteId> = match &mut event.kind {
+        Kind::Sample(Sample { callee, .. }) if *callee != SiteId(0) => Some(callee),
+        _ => None,
+    };
+    callee.into_iter().chain([&mut event.site])
+}
+
+fn in_jit(site: SiteId, catalog: &Catalog) -> Option<Location> {
+    catalog.code_of(site).filter(|code| catalog.binaries.is_jit(code.binary))
+}
+
+/// For the events of one process. A short stack is found by the site of its access, so that changes with them.
+fn give_hint(hint: &str, events: &mut [(&Count, &mut Event)], stacks: &mut Stacks, catalog: &mut Catalog) {
+    let caller = ScriptCaller::Hidden(hint.into());
+    let threads: FxHashSet<ThreadId> = events.iter().map(|(_, event)| event.thread).collect();
+    let samples = stacks.samples.iter_mut().filter(|sample| threads.contains(&sample.thread));
+    for site in
+        events.iter_mut().flat_map(|(_, event)| sites_of(event)).chain(samples.map(|sample| &mut sample.site))
+    {
+        *site = catalog.in_script(*site, caller.clone());
     }
 }

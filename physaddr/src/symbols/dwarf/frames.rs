@@ -65,7 +65,7 @@ impl Debug {
         self.name(&self.node(self.function_at(address)?)?)
     }
 
-    /// Each function that any unit describes as starting at the address.
+    /// The symbol of each function that any unit describes as starting at the address.
     pub fn functions_starting_at(&self, address: VirtAddr) -> Vec<String> {
         /// An inline function is described by each unit that uses it.
         const MAX_UNITS: usize = 8;
@@ -84,7 +84,7 @@ impl Debug {
         let linkage_name = |node: &Node| {
             let holder: Node = self.holder_of(node, gimli::DW_AT_linkage_name)?;
             let raw: Reader = holder.unit.string(holder.entry.attr_value(gimli::DW_AT_linkage_name)?)?;
-            Some(demangle(&raw.to_string_lossy().ok()?))
+            Some(raw.to_string_lossy().ok()?.into_owned())
         };
         functions.filter_map(|node| linkage_name(&node).or_else(|| self.name(&node))).collect()
     }

@@ -10,7 +10,7 @@ use crate::elf::{ReturnAddress, Unwinding};
 use crate::isa;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{Location, ProcessId};
-use crate::runtime::script;
+use crate::runtime::script::{self, Stubs};
 use crate::sources::attribute::Catalog;
 use crate::tasks::spaces::Space;
 
@@ -32,7 +32,7 @@ pub struct Code {
     pub is_library: bool,
     pub is_jit: bool,
     unwinding: Option<Unwinding>,
-    /// See [`script::Interpreter::stub_frame_bytes`].
+    /// The size of its frame, if it is one of an interpreter's [`Stubs`].
     stub_frame_bytes: Option<u64>,
 }
 
@@ -62,6 +62,16 @@ struct Registers {
 enum End {
     Outermost,
     Cut,
+}
+
+/// An interpreter's process may have other JITs too.
+fn stub_frame_bytes(space: &Space, ip: VirtAddr, time_ns: u64) -> Option<u64> {
+    let region = &space.maps.region_at(ip, time_ns)?.region;
+    let stubs: &Stubs =
+        if region.writable { None } else { script::detect(&space.loaded_files()) }?.stubs.as_ref()?;
+    (region.addresses.end - region.addresses.start)
+        .is_multiple_of(stubs.arena_bytes)
+        .then_some(stubs.frame_bytes)
 }
 
 impl Unwinder {
@@ -104,8 +114,7 @@ impl Unwinder {
         let unwinding =
             self.unwindings.get(&location).copied().unwrap_or_else(|| binaries.unwinding_at(location));
         let (is_library, is_jit) = (binaries.is_library(binary), binaries.is_jit(binary));
-        let interpreter = if is_jit { script::detect(&space.loaded_files()) } else { None };
-        let stub_frame_bytes: Option<u64> = interpreter.and_then(|interpreter| interpreter.stub_frame_bytes);
+        let stub_frame_bytes: Option<u64> = if is_jit { stub_frame_bytes(space, ip, time_ns) } else { None };
         let code = Code { ip, inside: ip, is_library, is_jit, unwinding, stub_frame_bytes };
         // A stalled file may answer later.
         if !binaries.is_stalled(binary) {

@@ -1,5 +1,7 @@
 //! Unwinds the stacks that the kernel sends: one for each sample with `-g` or in a script, and else a short one now and then.
 
+use std::time::{Duration, Instant};
+
 use physaddr_common::abi::{Count, Key};
 use physaddr_common::arch::{RETURN_ADDRESS_MASK, is_kernel};
 use rustc_hash::FxHashMap;
@@ -9,18 +11,30 @@ use crate::capture::ring::StackRecord;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{StackSample, Warning};
 use crate::sources::attribute::{Attributor, Context};
+use crate::sys::credit::Credit;
 
 const MAX_WHOLE_FRAMES: usize = 128;
 /// From an unoptimised atomic, through a lock's slow path and its guard, to the user's code.
 const MAX_SHORT_FRAMES: usize = 10;
 
-#[derive(Default)]
+/// For the stacks that nobody asked for, since a script decides how much new code there is to unwind through.
+const SCRIPT_CREDIT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy)]
+pub struct StackFrame {
+    ip: VirtAddr,
+    /// An address in the instruction itself. For a return address, that is the call.
+    pub inside: VirtAddr,
+    pub is_jit: bool,
+}
+
 pub struct Stacks {
     unwinder: Unwinder,
     /// As with `-g`. Otherwise a whole stack serves only to find the function of a script.
     keeps_callers: bool,
+    credit: Credit,
     /// By CPU and number. A count follows its stack within two drains, so the older half goes at each.
-    whole: [FxHashMap<(u16, u32), Vec<Code>>; 2],
+    whole: [FxHashMap<(u16, u32), Vec<StackFrame>>; 2],
     pub samples: Vec<StackSample>,
     dropped: u64,
     cut: u64,
@@ -33,18 +47,43 @@ pub fn sole_caller(key: &Key) -> Option<VirtAddr> {
 
 impl Stacks {
     pub fn new(keeps_callers: bool) -> Self {
-        Self { keeps_callers, ..Self::default() }
+        let (unwinder, whole, samples) = Default::default();
+        Self {
+            unwinder,
+            keeps_callers,
+            credit: Credit::new(SCRIPT_CREDIT),
+            whole,
+            samples,
+            dropped: 0,
+            cut: 0,
+        }
+    }
+
+    pub fn has_whole(&self) -> bool {
+        self.keeps_callers || !self.whole[0].is_empty()
     }
 
     pub fn add(&mut self, StackRecord { head, words }: &StackRecord, attributor: &mut Attributor) {
         let (key, time_ns) = (&head.key, head.time_ns);
         let copy = StackCopy { top: &head.top, words, time_ns, is_after_call: false };
         let max_frames = if key.stack == 0 { MAX_SHORT_FRAMES } else { MAX_WHOLE_FRAMES };
-        let space = attributor.spaces.at(key.pid, time_ns);
+        let is_for_script: bool = key.stack != 0 && !self.keeps_callers;
+        if is_for_script && self.credit.left().is_none() {
+            return;
+        }
+        let (space, started) = (attributor.spaces.at(key.pid, time_ns), Instant::now());
         let unwound = self.unwinder.unwind(&copy, max_frames, space, &mut attributor.catalog);
+        if is_for_script {
+            self.credit.charge(started.elapsed());
+        }
         if key.stack != 0 {
             self.cut += u64::from(unwound.is_cut && self.keeps_callers);
-            self.whole[0].insert((key.cpu, key.stack), unwound.frames);
+            let frames = unwound.frames.iter().map(|&Code { ip, inside, is_jit, .. }| StackFrame {
+                ip,
+                inside,
+                is_jit,
+            });
+            self.whole[0].insert((key.cpu, key.stack), frames.collect());
             return;
         }
         // A JIT's frame pointer may hold anything.
@@ -64,12 +103,12 @@ impl Stacks {
         self.samples.push(StackSample { thread, site, virt, deeper, weight });
     }
 
-    fn whole_of(&self, key: &Key) -> Option<&[Code]> {
+    fn whole_of(&self, key: &Key) -> Option<&[StackFrame]> {
         self.whole.iter().find_map(|stacks| stacks.get(&(key.cpu, key.stack))).map(Vec::as_slice)
     }
 
     /// The user frames of the count's sample, innermost first. Empty if it has no stack.
-    pub fn frames(&self, count: &Count) -> &[Code] {
+    pub fn frames(&self, count: &Count) -> &[StackFrame] {
         self.whole_of(&count.key).unwrap_or_default()
     }
 
