@@ -57,6 +57,10 @@ pub fn executables(arch: Arch, arguments: &[&str]) -> Result<Vec<(String, PathBu
     cargo.args(arguments).args(["--release", "--target", &triple]);
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
     flags.extend(tools::path_remapping());
+    if (arch, Arch::HOST) == (Arch::X86_64, Arch::X86_64) {
+        // There rustc links with LLD, which can keep one copy of the generic functions that have the same code.
+        flags.push("-Clink-arg=-Wl,--icf=all".to_owned());
+    }
     if arch != Arch::HOST {
         // Building the standard library changes how build scripts run, and would evict the host's build.
         cargo.args(["--target-dir", "target/cross"]);

@@ -49,6 +49,8 @@ fn the_commands_for_one_process_or_file_run() {
     let scratch = Scratch::default();
     // It ends sooner than the demo.
     scratch.copy(&compile("tests/workloads/spin.go", &[]), "my-program");
+    std::fs::write(scratch.path("app.py"), "sum(range(1000000))").unwrap();
+    std::fs::write(scratch.path("app.js"), "Array(100000).fill(1).join()").unwrap();
     scratch.copy(&text(project("physaddr/tests/fixtures/v2-x86_64.physaddr")), "run.physaddr");
     scratch.copy(&text(project("physaddr/tests/fixtures/faults.perf.data")), "perf.data");
     let target = Background::workload(&mut command(&[&compile("tests/workloads/idle_counters.c", &["-O2"])]));
