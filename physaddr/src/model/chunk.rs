@@ -162,8 +162,8 @@ pub struct Site {
 pub enum ScriptCaller {
     /// Its entry in the perf map.
     Listed(Arc<str>),
-    /// The process lacks a flag that would show the function. This hint gives it.
-    Hidden(Arc<str>),
+    /// The process lacks a flag that would show the function, which this hint gives. There is none while it starts.
+    Hidden(Option<Arc<str>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

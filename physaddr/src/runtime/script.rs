@@ -65,7 +65,7 @@ impl Interpreter {
         for frame in frames {
             let entry: &str = match (frame, self.opaque_entry) {
                 (Listing::Entry(entry), Some((opaque, hint))) if entry == opaque => {
-                    return in_library.or(Some(ScriptCaller::Hidden(hint.into())));
+                    return in_library.or(Some(ScriptCaller::Hidden(Some(hint.into()))));
                 }
                 (Listing::Entry(entry), _) => entry,
                 (Listing::Native, _) => continue,

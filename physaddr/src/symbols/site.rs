@@ -86,7 +86,7 @@ impl Naming<'_> {
                 }
             }
             Some(ScriptCaller::Hidden(hint)) if !is_users && binary.kind != BinaryKind::Kernel => {
-                name.hint = Some(hint.clone())
+                name.hint = hint.clone()
             }
             _ => {}
         }

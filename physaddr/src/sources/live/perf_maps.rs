@@ -170,10 +170,8 @@ impl PerfMaps {
     ) {
         let Some(process) = self.processes.get_mut(&space.id) else { return };
         if let (Some(interpreter), false) = (process.interpreter, process.has_map) {
-            if monotonic_ns() > process.first_seen_ns + START_NS {
-                give_hint(interpreter.hint, events, stacks, catalog);
-            }
-            return;
+            let has_started: bool = monotonic_ns() > process.first_seen_ns + START_NS;
+            return give_hint(has_started.then_some(interpreter.hint), events, stacks, catalog);
         }
         let interpreter: Option<&Interpreter> = process.interpreter;
         let frames_of = |count: &Count| if interpreter.is_some() { stacks.frames(count) } else { &[] };
@@ -231,8 +229,13 @@ fn in_jit(site: SiteId, catalog: &Catalog) -> Option<Location> {
 }
 
 /// For the events of one process. A short stack is found by the site of its access, so that changes with them.
-fn give_hint(hint: &str, events: &mut [(&Count, &mut Event)], stacks: &mut Stacks, catalog: &mut Catalog) {
-    let caller = ScriptCaller::Hidden(hint.into());
+fn give_hint(
+    hint: Option<&str>,
+    events: &mut [(&Count, &mut Event)],
+    stacks: &mut Stacks,
+    catalog: &mut Catalog,
+) {
+    let caller = ScriptCaller::Hidden(hint.map(Arc::from));
     let threads: FxHashSet<ThreadId> = events.iter().map(|(_, event)| event.thread).collect();
     let samples = stacks.samples.iter_mut().filter(|sample| threads.contains(&sample.thread));
     for site in
