@@ -73,5 +73,5 @@ fn owners_of_one_pid_keep_their_own_lines_and_names() {
         names.push(name);
     }
     names.sort_unstable();
-    assert_eq!(names, ["first", "fourth", "second", "third"]);
+    assert_eq!(names, ["first", "fourth", "second", "third"], "{}", report["rows"]);
 }
