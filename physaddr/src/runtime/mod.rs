@@ -127,10 +127,14 @@ pub fn huge_pages(process: &Process, frame: &Frame) -> HugePageSetting {
     manager.and_then(|runtime| runtime.huge_pages).unwrap_or(glibc::HUGE_PAGES)
 }
 
+/// The runtimes of a process that has loaded these files.
+fn loaded(file_names: &[&str]) -> impl Iterator<Item = &'static Runtime> {
+    ALL.iter().filter(|runtime| file_names.iter().any(|name| (runtime.is_own_binary)(name)))
+}
+
 /// What manages the heap of a process that has loaded these files, if it is not the C library.
 pub fn detect_allocator(file_names: &[&str]) -> Option<Allocator> {
-    let loaded = ALL.iter().filter(|runtime| file_names.iter().any(|name| (runtime.is_own_binary)(name)));
-    loaded.filter_map(|runtime| runtime.allocator).next()
+    loaded(file_names).find_map(|runtime| runtime.allocator)
 }
 
 /// Whether it is the C or C++ library, whose callers matter more than its own lines.

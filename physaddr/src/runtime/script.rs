@@ -1,6 +1,6 @@
 //! Interpreters whose perf map names the functions of a script, so that an access can be charged to one of those.
 
-use super::{ALL, Words, contains_any};
+use super::{ALL, Words, contains_any, loaded};
 use crate::model::chunk::{ScriptCaller, file_name};
 use crate::model::names::Frame;
 
@@ -32,8 +32,7 @@ fn all() -> impl Iterator<Item = &'static Interpreter> {
 
 /// The one in a process that has loaded these files.
 pub fn detect(file_names: &[&str]) -> Option<&'static Interpreter> {
-    let loaded = ALL.iter().filter(|runtime| file_names.iter().any(|name| (runtime.is_own_binary)(name)));
-    loaded.filter_map(|runtime| runtime.interpreter.as_ref()).next()
+    loaded(file_names).find_map(|runtime| runtime.interpreter.as_ref())
 }
 
 /// The frame for an entry of any JIT's perf map. It has no `code` yet.

@@ -44,7 +44,7 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
         return AccessName { data: Err("the code has no binary that could be read".into()), merged: None };
     };
     let code: VirtAddr = site.code.address;
-    let (pointer, untyped) = (program.pointer_at(code, true), program.pointer_at(code, false));
+    let untyped = program.pointer_at(code, false);
     if program.is_after_system_call(code) {
         let lock = match untyped {
             Some(_) => Err("a wait there could not be told from the instruction's own access"),
@@ -52,11 +52,10 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
         };
         return AccessName { data: lock.map(|passed| passed.name).map_err(str::to_owned), merged: None };
     }
-    let (passed, fit) = match (&pointer, &untyped) {
-        (declared, Some(untyped)) => {
-            by_caller(naming, &program, site, untyped, declared.as_ref().filter(|_| !is_library))
-        }
-        (_, None) => (Err(NO_ARGUMENT), Fit::Undeclared),
+    let pointer = program.pointer_at(code, true);
+    let (passed, fit) = match &untyped {
+        Some(untyped) => by_caller(naming, &program, site, untyped, pointer.as_ref().filter(|_| !is_library)),
+        None => (Err(NO_ARGUMENT), Fit::Undeclared),
     };
     // Any parameter can show which of several merged functions was called.
     let function_fit: Fit = match program.typed_parameter(code) {

@@ -61,10 +61,9 @@ impl Program {
     /// `pointer` is the address that the code uses, and `fit` how the caller's argument agrees with its type.
     pub fn merged_at(&self, code: VirtAddr, pointer: Option<&Value>, fit: Fit) -> Option<Merged> {
         // gold drops the symbol of a static function that it merges, and keeps its debug information, if it has any.
-        let is_by_gold: bool = self.elf.section_address(".note.gnu.gold-version").is_some();
-        let names: Vec<String> = self.distinct_names_at(code, is_by_gold);
+        let names: Vec<String> = self.distinct_names_at(code, self.is_by_gold);
         if names.len() > 1 {
-            return Some(Merged::Listed { names, is_whole: !is_by_gold });
+            return Some(Merged::Listed { names, is_whole: !self.is_by_gold });
         }
         let types = self.types()?;
         if fit == Fit::Holds || !types.debug.is_rust(code) || !self.pointers(code, true)?.is_optimised {

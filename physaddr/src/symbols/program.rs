@@ -55,6 +55,8 @@ pub struct Program {
     pub elf: Elf,
     /// The build id of a debug file that it needs, and that was not found.
     pub missing_id: Option<Vec<u8>>,
+    /// It was linked by gold.
+    pub(super) is_by_gold: bool,
     debug_file: Option<Elf>,
     pub debug: Option<Debug>,
     go: Option<go::Table>,
@@ -93,7 +95,8 @@ impl Program {
             if debug.is_some() { "DWARF" } else { "no DWARF" },
             if go.is_some() { ", Go's line table" } else { "" }
         );
-        Some(Self { elf, missing_id, debug_file, debug, go, pointers: RefCell::default() })
+        let is_by_gold: bool = elf.section_address(".note.gnu.gold-version").is_some();
+        Some(Self { elf, is_by_gold, missing_id, debug_file, debug, go, pointers: RefCell::default() })
     }
 
     pub fn has_lines(&self) -> bool {

@@ -132,14 +132,18 @@ fn code_that_has_used_one_field_does_not_lend_its_name_to_another() {
     assert_eq!([samples("orders", loads), samples("loads", orders)], [0, 0]);
 }
 
-#[test]
-fn a_collector_that_moves_objects_at_any_time_leaves_only_the_methods_named() {
+fn assert_only_methods_are_named(jvm: &[&str]) {
     let classes = classes_of("names/Shapes.java");
-    let command = ["java", "-Xmx256m", "-XX:+UseShenandoahGC", "-cp", &classes, "Shapes", "statics", LONG_MS];
+    let command = [jvm, &["-cp", &classes, "Shapes", "statics", LONG_MS]].concat();
     let (report, _) = top_for(2400, "--all-user", &command);
     let own = accesses(&report).filter(|(_, access)| access["function"] == "Shapes.statics");
     let names: BTreeSet<Option<&str>> = own.map(|(_, access)| access["data"].as_str()).collect();
     assert_eq!(Vec::from_iter(names), [None]);
+}
+
+#[test]
+fn a_collector_that_moves_objects_at_any_time_leaves_only_the_methods_named() {
+    assert_only_methods_are_named(&["java", "-Xmx256m", "-XX:+UseShenandoahGC"]);
 }
 
 #[test]
@@ -154,12 +158,7 @@ fn the_secondary_super_cache_is_found() {
 #[test]
 fn compact_headers_leave_only_the_methods_named() {
     let Some(java) = toolchain("java-25") else { return };
-    let classes = classes_of("names/Shapes.java");
-    let command = [&java, "-XX:+UseCompactObjectHeaders", "-cp", &classes, "Shapes", "statics", LONG_MS];
-    let (report, _) = top_for(2400, "--all-user", &command);
-    let own = accesses(&report).filter(|(_, access)| access["function"] == "Shapes.statics");
-    let names: BTreeSet<Option<&str>> = own.map(|(_, access)| access["data"].as_str()).collect();
-    assert_eq!(Vec::from_iter(names), [None]);
+    assert_only_methods_are_named(&[&java, "-XX:+UseCompactObjectHeaders"]);
 }
 
 on_each_jvm!(the_proposal_compiles_and_pads_with_the_flags_in_its_advice);

@@ -41,8 +41,11 @@ struct Process {
 impl Process {
     /// Says whether it has a map, and looks for one if that is due.
     fn find_map(&mut self, space: &Space, binaries: &mut Binaries, credit: &mut Credit) -> bool {
+        if self.has_map {
+            return true;
+        }
         let now_ns: u64 = monotonic_ns();
-        if !self.has_map && now_ns >= self.retry_ns && credit.left().is_some() {
+        if now_ns >= self.retry_ns && credit.left().is_some() {
             self.retry_ns = now_ns + ((now_ns - self.first_seen_ns) / 2).clamp(MIN_RETRY_NS, MAX_RETRY_NS);
             self.has_map = binaries.has_perf_map(space, credit);
         }

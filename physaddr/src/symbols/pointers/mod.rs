@@ -95,11 +95,18 @@ impl Pointers {
     pub fn of(elf: &Elf, function: &Function, types: Option<&Types<'_>>) -> Option<Self> {
         let listing = elf.listing(function)?;
         let instructions = &listing.outlines;
-        let is_followed: bool = instructions.len() <= MAX_INSTRUCTIONS;
-        let locals = types
-            .filter(|_| is_followed)
-            .map(|types| types.debug.locals_of(function.start))
-            .unwrap_or_default();
+        if instructions.len() > MAX_INSTRUCTIONS {
+            let (values, typed_parameter, cast_types, vanished_rivals) = Default::default();
+            return Some(Self {
+                listing,
+                values,
+                typed_parameter,
+                cast_types,
+                vanished_rivals,
+                is_optimised: false,
+            });
+        }
+        let locals = types.map(|types| types.debug.locals_of(function.start)).unwrap_or_default();
         let mut live: Vec<Vec<&Local>> = vec![Vec::new(); instructions.len()];
         for local in &locals {
             let position =
@@ -113,7 +120,7 @@ impl Pointers {
             types.map(|types| types.settle(&mut live, instructions)).unwrap_or_default();
         let typed_parameter = types.zip(live.first()).and_then(|(types, live)| types.typed_parameter(live));
         let analysis = Analysis { convention, listing: &listing, rows, types, live, contested };
-        let values = is_followed.then(|| analysis.run()).flatten().unwrap_or_default();
+        let values = analysis.run().unwrap_or_default();
         let vanished_rivals = types.map(|types| types.vanished_rivals(&locals)).unwrap_or_default();
         let is_optimised: bool = locals.iter().any(|local| matches!(local.home, Home::Value(..)));
         Some(Self { listing, values, typed_parameter, cast_types, vanished_rivals, is_optimised })
