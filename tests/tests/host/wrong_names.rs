@@ -39,12 +39,12 @@ fn plan(seed: u64) -> Vec<(&'static str, u64, u64)> {
 }
 
 /// `truth` gives the number of the type that an access is to, if it knows one. At least this share of those samples,
-/// and a third of the types, must have their name.
+/// and this many types, must have their name.
 #[track_caller]
 fn judge(
     what: &str,
     report: &Value,
-    types: usize,
+    least_types: usize,
     least: f64,
     truth: impl Fn(&Value, &Value) -> Option<u64>,
 ) {
@@ -68,10 +68,11 @@ fn judge(
         right += if is_right { samples } else { 0 };
         named.extend(is_right.then_some(own));
     }
-    note(&format!("{what}: {all} samples, {right} named, {} wrong", wrong.values().sum::<u64>()));
+    let wrong_samples: u64 = wrong.values().sum();
+    note(&format!("{what}: {all} samples, {right} named in {} types, {wrong_samples} wrong", named.len()));
     assert!(wrong.is_empty(), "{what}: {wrong:#?}");
     assert!(
-        all >= 1000 && right as f64 >= least * all as f64 && named.len() * 3 >= types,
+        all >= 1000 && right as f64 >= least * all as f64 && named.len() >= least_types,
         "{what}: {named:?}"
     );
 }
@@ -97,7 +98,7 @@ fn check_compiled(compiler: &str, flags: &[&str], seed: u64) {
         (access["op"] == "atomic" && row["backing"]["kind"] == "heap" && TYPES.contains(&own)).then_some(own)
     };
     println!("{plan:?}");
-    judge(&format!("{compiler} {flags:?} {seed}"), &report, TYPES.count(), 0.25, truth);
+    judge(&format!("{compiler} {flags:?} {seed}"), &report, TYPES.count().div_ceil(3), 0.3, truth);
 }
 
 fn check_java(java: &str, collector: &str, seed: u64) {
@@ -112,7 +113,7 @@ fn check_java(java: &str, collector: &str, seed: u64) {
         let is_others = name.starts_with("Reuse$T") && !name.starts_with(&format!("Reuse$T{own}."));
         (is_others || (is_counting && !name.ends_with("<header>"))).then_some(own)
     };
-    judge(&format!("{java} {collector} {seed}"), &report, 6, 0.1, truth);
+    judge(&format!("{java} {collector} {seed}"), &report, 3, 0.1, truth);
 }
 
 fn is_counting(method: &str) -> bool {
