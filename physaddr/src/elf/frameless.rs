@@ -9,7 +9,7 @@ use crate::model::address::VirtAddr;
 
 const MAX_BYTES: u64 = 64 << 10;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Stack {
     /// The stack pointer is this far below where it was before the call.
     Frameless(i64),

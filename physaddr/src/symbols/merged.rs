@@ -60,8 +60,7 @@ fn are_aliases(first: &str, second: &str) -> bool {
 impl Program {
     /// `pointer` is the address that the code uses, and `fit` how the caller's argument agrees with its type.
     pub fn merged_at(&self, code: VirtAddr, pointer: Option<&Value>, fit: Fit) -> Option<Merged> {
-        // gold drops the symbol of a static function that it merges, and keeps its debug information, if it has any.
-        let names: Vec<String> = self.distinct_names_at(code, self.is_by_gold);
+        let names: Vec<String> = self.distinct_names_at(code);
         if names.len() > 1 {
             return Some(Merged::Listed { names, is_whole: !self.is_by_gold });
         }
@@ -99,11 +98,15 @@ impl Program {
     }
 
     /// One name for each function, which two overloads may have in common.
-    fn distinct_names_at(&self, code: VirtAddr, needs_dwarf: bool) -> Vec<String> {
+    fn distinct_names_at(&self, code: VirtAddr) -> Vec<String> {
         let symbols = self.full_elf().symbols();
         let Some(start) = symbols.at(code).map(|own| own.addresses.start) else { return Vec::new() };
-        let described =
-            self.debug.iter().filter(|_| needs_dwarf).flat_map(|debug| debug.functions_starting_at(start));
+        // gold drops the symbol of a static function that it merges, and keeps its debug information, if it has any.
+        let described = self
+            .debug
+            .iter()
+            .filter(|_| self.is_by_gold)
+            .flat_map(|debug| debug.functions_starting_at(start));
         let listed = symbols
             .starting_at(start)
             .iter()

@@ -179,8 +179,13 @@ impl Catalog {
         Some(self.sites_by_id.get((site.0 as usize).checked_sub(1)?)?)
     }
 
-    pub fn code_of(&self, site: SiteId) -> Option<Location> {
+    fn code_of(&self, site: SiteId) -> Option<Location> {
         Some(self.definition_of(site)?.code)
+    }
+
+    /// `None` unless a JIT made the site's code.
+    pub fn jit_code_of(&self, site: SiteId) -> Option<Location> {
+        self.code_of(site).filter(|code| self.binaries.is_jit(code.binary))
     }
 
     pub fn in_method(&mut self, site: SiteId, method: Arc<str>) -> SiteId {

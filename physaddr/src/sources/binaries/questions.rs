@@ -72,12 +72,11 @@ impl Binaries {
 
     pub fn has_perf_map(&mut self, space: &Space, credit: &mut Credit) -> bool {
         // The process may have gone since its code was first sampled.
-        let known = self.known(&Key::Jit(space.id)).and_then(|jit| jit.files.list);
-        let Some(ListSource::PerfMap(map)) =
-            known.or_else(|| self.perf_map_of(space).map(ListSource::PerfMap))
-        else {
-            return false;
+        let map = match self.known(&Key::Jit(space.id)).and_then(|jit| jit.files.list) {
+            Some(ListSource::PerfMap(map)) => Some(map),
+            _ => self.perf_map_of(space),
         };
+        let Some(map) = map else { return false };
         let request = Request::FindMap(map, space.root.as_deref().cloned());
         matches!(self.request(TMP_DEVICE, request, |used| _ = credit.charge(used)), Ok(Some(_)))
     }

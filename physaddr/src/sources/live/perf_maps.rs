@@ -180,8 +180,9 @@ impl PerfMaps {
         let frames_of = |count: &Count| if interpreter.is_some() { stacks.frames(count) } else { &[] };
         let mut addresses: Vec<VirtAddr> = Vec::new();
         for (count, event) in events.iter_mut() {
-            addresses
-                .extend(sites_of(event).filter_map(|site| in_jit(*site, catalog)).map(|code| code.address));
+            addresses.extend(
+                sites_of(event).filter_map(|site| catalog.jit_code_of(*site)).map(|code| code.address),
+            );
             addresses.extend(frames_of(count).iter().map(|frame| frame.inside));
         }
         if addresses.is_empty() {
@@ -197,8 +198,9 @@ impl PerfMaps {
         for (count, event) in events {
             // The stack starts in the callee, where there is one.
             for (depth, site) in sites_of(event).enumerate() {
-                let own =
-                    in_jit(*site, catalog).and_then(|code| entries.held_since(code, count.first_ns, catalog));
+                let own = catalog
+                    .jit_code_of(*site)
+                    .and_then(|code| entries.held_since(code, count.first_ns, catalog));
                 if let Some(entry) = own {
                     *site = catalog.in_method(*site, entry.clone());
                 }
@@ -225,10 +227,6 @@ fn sites_of(event: &mut Event) -> impl Iterator<Item = &mut SiteId> {
         _ => None,
     };
     callee.into_iter().chain([&mut event.site])
-}
-
-fn in_jit(site: SiteId, catalog: &Catalog) -> Option<Location> {
-    catalog.code_of(site).filter(|code| catalog.binaries.is_jit(code.binary))
 }
 
 /// For the events of one process. A short stack is found by the site of its access, so that changes with them.

@@ -91,7 +91,10 @@ impl Types<'_> {
             own.filter_map(pointee).collect()
         };
         let (vanished, mut pairs) = (pointees(true), FxHashSet::default());
-        for (function, kept) in if vanished.is_empty() { FxHashSet::default() } else { pointees(false) } {
+        if vanished.is_empty() {
+            return pairs;
+        }
+        for (function, kept) in pointees(false) {
             pairs
                 .extend(vanished.iter().filter(|(own, _)| *own == function).map(|(_, rival)| (kept, *rival)));
         }

@@ -91,10 +91,8 @@ impl ProcessNames {
         let Some((library, namer)) = &mut self.namer else { return };
         let is_alive = attributor.spaces.at(first.key.pid, first.first_ns).is_alive();
         let catalog = &mut attributor.catalog;
-        let is_in_jit = |event: &Event| {
-            catalog.code_of(event.site).is_some_and(|code| catalog.binaries.is_jit(code.binary))
-        };
-        let in_jit: Vec<usize> = (0..events.len()).filter(|at| is_in_jit(events[*at].1)).collect();
+        let in_jit: Vec<usize> =
+            (0..events.len()).filter(|at| catalog.jit_code_of(events[*at].1.site).is_some()).collect();
         let code: Vec<VirtAddr> = in_jit.iter().map(|at| events[*at].1.ip).collect();
         let data: Vec<(VirtAddr, u64)> =
             events.iter().filter_map(|(count, event)| Some((event.access()?.virt, count.first_ns))).collect();
