@@ -3,10 +3,8 @@
 use std::fs;
 
 use physaddr_tests::build::probe;
-use physaddr_tests::process::{
-    Background, binary, command, eventually, facts, physaddr, run, shell, top_probe,
-};
-use physaddr_tests::{accesses, is_in_guest, items, lacks, number};
+use physaddr_tests::process::{Background, binary, command, eventually, facts, physaddr, run, shell};
+use physaddr_tests::{is_in_guest, items, lacks, number, row_at};
 
 use crate::phase_ms;
 
@@ -20,11 +18,17 @@ fn kernel_addresses_in_a_targets_registers_cause_no_kernel_read() {
     if lacks("guest", is_in_guest()) {
         return;
     }
-    let (report, said) = top_probe("-g --waits -F 997 -n 0", &["kernel_bait", &direct_map(), phase_ms()]);
+    let mut workload = Background::probe(&["kernel_bait", &direct_map(), phase_ms()]);
+    let top = Background::physaddr(
+        &format!("top --format json -g --waits -F 997 -n 0 -d 100 -p {}", workload.pid()),
+        &[],
+    );
+    workload.go();
+    let (said, report) = (workload.finish().succeeded().stdout, top.finish().succeeded().json());
     let [bait, on_purpose, while_profiled] = facts(&said, "bait")[0][..] else { panic!("{said}") };
     assert!(on_purpose > 0 && number(&report["samples"]["total"]) >= 200, "{said} {}", report["samples"]);
     assert_eq!(while_profiled, 0);
-    assert!(accesses(&report).all(|(_, access)| number(&access["virt"]) != bait));
+    assert_eq!(row_at(&report, bait), None);
 }
 
 #[test]

@@ -79,6 +79,8 @@ void kernel_bait(char **arguments) {
     struct watch all = watch(bait);
     MUST(pread(open("/proc/self/mem", O_RDONLY), &copy, 8, AT(page + 1024)) == 8);
     uint64_t on_purpose = end_watch(all);
+    /* That read was a true access to the bait, which a profiler may sample and probe. So it must start only now. */
+    await_go();
     all = watch(bait);
     spin_holding(bait, atol(arguments[1]));
     jump_to(bait, atol(arguments[1]));
