@@ -15,6 +15,9 @@ pub struct SharedWords {
     bytes: usize,
 }
 
+// SAFETY: a shared reference reaches the memory only as atomic words.
+unsafe impl Sync for SharedWords {}
+
 impl SharedWords {
     pub fn of(file: impl AsFd, bytes: usize) -> io::Result<Self> {
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
@@ -37,6 +40,15 @@ impl SharedWords {
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned, this long, and lives as long as `self`.
         unsafe { std::slice::from_raw_parts(self.start, self.bytes / 8) }
+    }
+
+    /// Takes the word's page out of the page tables, so that its next use faults. Only a file's page keeps its contents.
+    pub fn unmap_page_of(&self, word: usize) -> io::Result<()> {
+        use rustix::mm::{Advice, madvise};
+        let page_bytes: usize = rustix::param::page_size();
+        let page = self.words()[word].as_ptr().map_addr(|address| address / page_bytes * page_bytes);
+        // SAFETY: the page is in this mapping, which stays usable, and whose words may change at any time.
+        unsafe { madvise(page.cast(), page_bytes, Advice::LinuxDontNeed) }.map_err(io::Error::from)
     }
 
     /// Makes the memory PROT_NONE while `look` runs.

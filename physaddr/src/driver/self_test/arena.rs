@@ -21,7 +21,7 @@ pub const PAGES: usize = 16;
 
 pub struct Arena {
     /// For the workload. The first use of each page faults.
-    pub words: &'static [AtomicU64],
+    pub mapping: &'static SharedWords,
     /// The same pages, mapped again for pagemap.
     twin: SharedWords,
     frames_at_start: Vec<Option<PhysAddr>>,
@@ -74,17 +74,17 @@ impl Arena {
         let twin = SharedWords::of(&file, bytes)?;
         let frames_at_start = (0..PAGES).map(|page| frame_of(&twin, page)).collect();
         // The workload's threads may outlive any scope, so their mapping stays.
-        let words = Box::leak(Box::new(SharedWords::of(&file, bytes)?)).words();
-        Ok(Self { words, twin, frames_at_start, _holder: holder })
+        let mapping = Box::leak(Box::new(SharedWords::of(&file, bytes)?));
+        Ok(Self { mapping, twin, frames_at_start, _holder: holder })
     }
 
     pub fn contains(&self, virt: VirtAddr) -> bool {
-        virt - address_of(&self.words[0]) < size_of_val(self.words) as u64
+        virt - VirtAddr(self.mapping.address()) < size_of_val(self.mapping.words()) as u64
     }
 
     /// Fails if pagemap shows that `virt` was never at `sampled`.
     pub fn check(&self, virt: VirtAddr, sampled: PhysAddr) -> Result<Agreement> {
-        let offset = (virt - address_of(&self.words[0])) as usize;
+        let offset = (virt - VirtAddr(self.mapping.address())) as usize;
         let (page, within) = (offset / page_size(), (offset % page_size()) as u64);
         let [before, after] = [self.frames_at_start[page], frame_of(&self.twin, page)]
             .map(|frame| frame.map(|frame| PhysAddr(frame.0 + within)));

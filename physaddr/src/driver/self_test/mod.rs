@@ -121,7 +121,7 @@ fn lines_at(report: &Report, is_wanted: impl Fn(VirtAddr) -> bool) -> impl Itera
 
 async fn try_sharing(source: SourceChoice, workload: &'static Workload, threads: usize) -> Result<String> {
     let arena = Arena::new()?;
-    let words = arena.words;
+    let words = arena.mapping.words();
     let work = move |thread: usize| {
         let word = &words[(workload.word_of)(thread)];
         for _ in 0..1000 {
@@ -167,22 +167,26 @@ async fn try_sharing(source: SourceChoice, workload: &'static Workload, threads:
     Ok(format!("{} ({facts})", crate::view::advice::verdict(line.verdict)))
 }
 
-/// Writes each page for the first time, or the watched word, and checks each line that was seen.
+/// Makes each page fault in turn, or writes the watched word, and checks each line that was seen.
 async fn try_first_touches(is_watched: bool) -> Result<String> {
     const PAUSE: Duration = Duration::from_millis(5);
     let arena = Arena::new()?;
-    let (words, touched) = (arena.words, AtomicUsize::new(0));
-    let step = if is_watched { 0 } else { words.len() / arena::PAGES };
+    let (mapping, words, touched) = (arena.mapping, arena.mapping.words(), AtomicUsize::new(0));
+    let pages: usize = if is_watched { 1 } else { arena::PAGES };
     let work = move |_| {
         std::thread::sleep(PAUSE);
-        words[touched.fetch_add(1, Relaxed) * step % words.len()].store(1, Relaxed);
+        let word: usize = touched.fetch_add(1, Relaxed) % pages * words.len() / arena::PAGES;
+        // A sample has no address while the kernel tries to move its page, so one fault may not be enough.
+        let _ = mapping.unmap_page_of(word);
+        words[word].store(1, Relaxed);
     };
     let watchpoint =
         is_watched.then_some(Watchpoint { address: address_of(&words[0]), bytes: 8, writes_only: true });
     let plan = Plan { source: SourceChoice::Faults, watchpoint, ..Plan::default() };
     let is_ours = |virt: VirtAddr| arena.contains(virt);
     let is_enough = |report: &Report| {
-        lines_at(report, is_ours).map(|seen| seen.samples).sum::<u64>() >= arena::PAGES as u64
+        let samples: Vec<u64> = lines_at(report, is_ours).map(|seen| seen.samples).collect();
+        samples.len() >= pages && samples.iter().sum::<u64>() >= arena::PAGES as u64
     };
     let report = profile(plan, 1, work, is_enough).await?;
     let agreements: Vec<Agreement> = lines_at(&report, is_ours)
