@@ -165,6 +165,13 @@ pub struct Use {
     pub page_size: Option<PageSize>,
 }
 
+impl Use {
+    /// The kernel can move a thread or its page at any time. Such uses sort next to each other.
+    pub fn is_same_but_for_placement(&self, other: &Self) -> bool {
+        *self == Self { place: self.place, cpu_node: self.cpu_node, page_size: self.page_size, ..*other }
+    }
+}
+
 pub type Uses<'a> = [(&'a Use, &'a Tally)];
 
 #[derive(Clone, Debug)]

@@ -6,9 +6,9 @@ use physaddr_common::abi::Op;
 use physaddr_common::probe::Probes;
 
 use physaddr::analysis::sharing::{Lines, Reason};
-use physaddr::model::address::{PhysAddr, VirtAddr};
+use physaddr::model::address::{PageSize, PhysAddr, VirtAddr};
 use physaddr::model::chunk::*;
-use physaddr::model::event::{Event, Evidence, Kind};
+use physaddr::model::event::{Address, Event, Evidence, Kind, Sample};
 use physaddr::model::facts::{Input, Run, Source};
 use physaddr::model::names::{Frame, Idiom, SiteName};
 use physaddr::profile::Profile;
@@ -81,6 +81,7 @@ taken, and nothing shows by whom    | BytesUnknown      | 1 read 0 90%:silent
 a block that is used again          | OneThread DisjointWrites | 3 add 0 x900 @0-6 | 1 add 0 @6-9 95%:1 | 2 add 1 @6-9 95%:0
 two contended lives                 | OverlappingWrites DisjointWrites | 3-4 add 0 x900 @0-4 95%:own | 1 add 0 @5-9 95%:1 | 2 add 1 @5-9 95%:0
 new code on the same data           | DisjointWrites    | 1 add 0 @0-2 95%:1 | 2 add 1 @0-2 95%:0 | 1 add 0 @3-9 95%:1 | 2 add 1 @3-9 95%:0
+noise that comes and goes           | OneThread         | 1 add 0 @0-4 10%:silent | 1 add 1 @5-9
 ";
 
 fn range(text: &str) -> Range<u64> {
@@ -159,8 +160,7 @@ fn add_instruction(chunk: &mut Chunk, site: SiteId, instruction: &str) {
 }
 
 /// One second at 1,000 Hz.
-fn profile(source: Source, instructions: &[&str]) -> Profile {
-    let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), source, ..run() };
+fn chunk(instructions: &[&str]) -> Chunk {
     let mut chunk = Chunk {
         threads: (1..5)
             .map(|tid| (ThreadId(tid), Thread { process: ProcessId(1), tid, comm: "t".into() }))
@@ -173,8 +173,13 @@ fn profile(source: Source, instructions: &[&str]) -> Profile {
         .zip(instructions)
         .for_each(|(site, instruction)| add_instruction(&mut chunk, SiteId(site), instruction));
     chunk.events.sort_by_key(|event| event.time_ns);
+    chunk
+}
+
+fn profile(source: Source, chunk: &Chunk) -> Profile {
+    let run = Run { format_version: 2, timer_period_ns: Some(1_000_000), source, ..run() };
     let mut profile = Profile::new(run, Input::Live, Filter::default());
-    profile.add(&chunk);
+    profile.add(chunk);
     profile
 }
 
@@ -189,13 +194,23 @@ fn each_line_gets_its_verdict() {
     let mut wrong = String::new();
     for case in CASES.lines().filter(|case| !case.is_empty()) {
         let columns: Vec<&str> = case.split('|').map(str::trim).collect();
-        let found = reasons(&profile(Source::Timer, &columns[2..]));
+        let found = reasons(&profile(Source::Timer, &chunk(&columns[2..])));
         let found = Vec::from_iter(found.iter().map(|reason| format!("{reason:?}"))).join(" ");
         if found != columns[1] {
             wrong += &format!("{}: {found}, not {}\n", columns[0], columns[1]);
         }
     }
     assert!(wrong.is_empty(), "{wrong}");
+}
+
+#[test]
+fn a_page_that_changes_size_under_one_instruction_starts_no_life() {
+    let mut chunk = chunk(&["1 add 0 @0-4 60%:silent", "1 add 0 @5-9"]);
+    for event in chunk.events.iter_mut().filter(|event| event.site == SiteId(2)) {
+        let Kind::Sample(Sample { address: Address::Known(access), .. }) = &mut event.kind else { panic!() };
+        (event.site, access.page_size) = (SiteId(1), PageSize::from_shift(21));
+    }
+    assert_eq!(reasons(&profile(Source::Timer, &chunk)), [Reason::BytesUnknown]);
 }
 
 #[test]
@@ -210,7 +225,7 @@ fn watchpoints_speak_only_where_the_samples_have_no_answer() {
         (Source::Watch, &["1 add 0"], [0, 0], WatchedBytesOnly),
         (Source::Watch, &["1-2 read 0"], [0, 0], WatchedBytesOnly),
     ] {
-        let mut profile = profile(source, instructions);
+        let mut profile = profile(source, &chunk(instructions));
         let handoffs = Handoffs { armed_ns: 5_000_000, hits: 1000, disjoint, overlapping };
         profile.handoffs = profile.lines.values().map(|line| (line.number, handoffs)).collect();
         assert_eq!(reasons(&profile), [reason], "{source:?} {instructions:?}");

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::evidence::{Uses, has_one_thread, total};
+use super::probes::{changes, has_silent_writes};
 use super::rate::Rate;
 use super::thresholds::{MIN_EVENTS, MIN_EVIDENCE, MIN_FALSE_RATE, MIN_TRUE_RATE};
 use crate::analysis::names::data_name;
@@ -16,14 +17,15 @@ use crate::profile::windows::Windows;
 
 type Life<'a> = Vec<(&'a Use, &'a Tally)>;
 
-/// The probes that saw another CPU write.
+/// The probes that may have seen another CPU write.
 fn writes_seen(profile: &Profile, uses: &Uses<'_>) -> u64 {
     uses.iter().filter_map(|(key, _)| profile.changes.get(key)).map(|seen| seen.changed + seen.silent).sum()
 }
 
 fn is_contended(profile: &Profile, uses: &Uses<'_>) -> bool {
-    let rate = Rate::of(writes_seen(profile, uses) as f64, total(uses).probes.into());
-    rate.is_surely_at_least(MIN_TRUE_RATE)
+    let (seen, tally) = (changes(profile, uses), total(uses));
+    has_silent_writes(&seen, tally)
+        || Rate::of(seen.changed as f64, tally.probes.into()).is_surely_at_least(MIN_TRUE_RATE)
 }
 
 /// A gap between the windows of a seldom sampled access is chance, so it is filled in.
@@ -32,7 +34,7 @@ fn windows_in_use(tally: Tally) -> Windows {
     if is_dense { tally.windows } else { tally.windows.without_gaps() }
 }
 
-/// Puts the uses of each contended life side by side, and all the others after them. Gives the length of each part.
+/// Puts the sorted uses of each contended life side by side, and all the others after them. Gives the length of each part.
 pub fn split(profile: &Profile, uses: &mut Uses<'_>) -> Vec<usize> {
     // Where the memory limit has dropped some uses, it is not known which life they were in.
     let is_whole = uses.first().is_some_and(|(key, _)| !profile.dropped_uses.contains_key(&key.line));
@@ -73,9 +75,10 @@ fn is_quiet(profile: &Profile, uses: &Uses<'_>) -> bool {
 /// line to itself.
 fn accesses<'a>(profile: &Profile, uses: &Uses<'a>) -> Vec<Life<'a>> {
     let mut accesses = BTreeMap::<_, Life<'a>>::new();
-    for own @ (key, _) in uses {
+    for own in uses.chunk_by(|(first, _), (second, _)| first.is_same_but_for_placement(second)) {
+        let (key, _) = own[0];
         let code = profile.tables.sites[key.site].code;
-        accesses.entry((code, key.virt, is_quiet(profile, &[*own]))).or_default().push(*own);
+        accesses.entry((code, key.virt, is_quiet(profile, own))).or_default().extend(own);
     }
     let mut accesses: Vec<Life<'a>> = accesses.into_values().collect();
     accesses.sort_by_cached_key(|access| Reverse(total(access).times_seen));
