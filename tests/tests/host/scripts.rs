@@ -80,7 +80,9 @@ fn atomics_are_charged_to_the_javascript_function_of_each_worker() {
         let (report, _) = top_until("--all-user", &["sh", "-c", &command], on_first_line(500));
         remove_map(&report);
         let all = items(&report["rows"][0]["accesses"]);
-        let left: u64 = all.iter().map(|access| number(&access["virt"])).min().unwrap();
+        // Node's start-up may have used other bytes of the line.
+        let atomics = all.iter().filter(|access| access["op"] == "atomic");
+        let left: u64 = atomics.map(|access| number(&access["virt"])).min().unwrap();
         for (virt, own, other) in [(left, "countLeft", "countRight"), (left + 4, "countRight", "countLeft")] {
             let samples = samples_by_function(all.iter().filter(|access| number(&access["virt"]) == virt));
             assert_mostly(&samples, own);
