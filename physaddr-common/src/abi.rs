@@ -27,7 +27,7 @@ pub const MAX_CGROUPS: u32 = 8;
 /// In [`Offsets`], a member that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 /// Each CPU's [`CpuState`] starts a block of this size. The rest is the sampler's own.
-pub const CPU_BYTES: usize = 6976;
+pub const CPU_BYTES: usize = 7040;
 /// A [`Miss`] has this much of the stack, of which the red zone lies below the stack pointer.
 pub const MISS_STACK_WORDS: usize = 64;
 pub const RED_ZONE_BYTES: u64 = 128;
@@ -96,6 +96,8 @@ pub mod origin {
     pub const BESIDE: u8 = 2;
     /// Waits on a futex. `times_seen` is their number, and `weight` their time.
     pub const WAIT: u8 = 3;
+    /// Stall probes. `times_seen` is their number, and `data_src` holds a [`crate::stall::StallProbe`].
+    pub const STALL: u8 = 4;
 }
 
 /// The first word of each record in the ring.

@@ -14,5 +14,6 @@ pub mod ram;
 pub mod recipe;
 pub mod recipe_store;
 pub mod skip;
+pub mod stall;
 pub mod task;
 pub mod walk;

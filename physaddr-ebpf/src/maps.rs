@@ -9,10 +9,12 @@ use physaddr_common::abi::{
     CPU_BYTES, Control, Count, CpuState, Mailbox, Miss, TABLE_WAYS, UNMAP_RING_BYTES,
 };
 use physaddr_common::probe::{LINE_BYTES, Probe, SilentLine};
+use physaddr_common::stall::{QUEUES, Queue};
 
 use crate::helpers::current_cpu;
 use crate::outbox::Outbox;
 use crate::sample::Sample;
+use crate::stall::Timing;
 
 const SILENT_LINE_SLOTS: u32 = 251;
 
@@ -48,12 +50,18 @@ static TARGETS: Array<[u8; 8]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static TABLE: Array<Set> = Array::with_max_entries(1, 0);
 
-/// These two hold the target's data, so user space does not map them.
+/// These three hold the target's data, so user space does not map them.
 #[map]
 static PROBES: PerCpuArray<Probe> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 static SILENT_LINES: Array<SilentLine> = Array::with_max_entries(SILENT_LINE_SLOTS, 0);
+
+#[map]
+static TIMINGS: PerCpuArray<Timing> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static STALL_QUEUES: Array<Queue> = Array::with_max_entries(QUEUES, 0);
 
 /// The count of a wait that has just ended. It is too large for the stack, and a timer can interrupt the program that
 /// fills it, so it is no part of the sample.
@@ -82,7 +90,7 @@ fn part_of<V, T>(value: Option<*mut V>, offset: usize) -> Option<&'static mut T>
     // verifier of Linux 6.12 refuses.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nostack)) };
     // SAFETY: array values live as long as the program. Neither samplers nor the runs of one hook nest on a CPU,
-    // the drain takes `CpuState::busy`, and the shared words of `Control` and the roles tolerate a lost update.
+    // the drain takes `CpuState::busy`, and the shared words of `Control`, the roles and the queues tolerate a lost update.
     Some(unsafe { &mut *value.byte_add(offset).cast() })
 }
 
@@ -134,6 +142,16 @@ pub fn current_miss() -> Option<&'static mut Miss> {
 #[inline(always)]
 pub fn current_probe() -> Option<&'static mut Probe> {
     borrow(PROBES.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn current_timing() -> Option<&'static mut Timing> {
+    borrow(TIMINGS.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn stall_queue(tid: u32) -> Option<&'static mut Queue> {
+    borrow(STALL_QUEUES.get_ptr_mut(tid % QUEUES))
 }
 
 #[inline(always)]

@@ -25,6 +25,8 @@ pub struct Sample {
     pub count: Count,
     /// The count that waits for its probe, unless its `times_seen` is 0.
     pub held: Count,
+    /// The virtual and the physical address for its stall probe, or zeros.
+    pub stalled_at: [u64; 2],
     turns: u64,
     pub code: CodeLine,
     /// The physical address of the interrupted instruction.
@@ -75,6 +77,7 @@ pub fn begin(context: &PerfEventContext, time_ns: u64, origin: u8) -> Option<&'s
     state.taken += u64::from(origin != origin::BESIDE);
     (sample.turns, sample.held.times_seen) = (sample.turns.wrapping_add(1), 0);
     sample.machine.reset(interrupted.ip, sample.turns, Skip::NotDecoded as u8);
+    sample.stalled_at = [0; 2];
     sample.task = task;
     sample.registers = registers;
     sample.data = data;

@@ -8,7 +8,7 @@ use crate::config::enabled;
 use crate::helpers::{current_cpu, loop_body, now_ns, repeat};
 use crate::maps::{cpu_state, current_sample};
 use crate::sample::{self, Sample};
-use crate::{miss, probe, recipes};
+use crate::{miss, probe, recipes, stall};
 
 /// PEBS has an event for loads and one for stores, each at the timer's rate but not in step with it.
 const PMU_SAMPLES_PER_TICK: u64 = 4;
@@ -34,6 +34,8 @@ fn count(sample: &mut Sample) {
         None if miss::report(sample, true) => return,
         None => {}
     }
+    // The sharing probe reads the lines around the sampled one, which may set a prefetcher going.
+    stall::finish(sample);
     probe::finish(sample);
     if sample.machine.outcome != 0 {
         sample.machine.describe(sample.machine.stalled, sample.ip, &mut sample.count.key);
@@ -50,6 +52,9 @@ loop_body! {
             sample.machine.describe(access.shape, sample.ip, &mut sample.count.key);
             sample.count.key.skip = charge.skip;
             sample.weigh(charge.is_timed);
+            if charge.is_timed || (access.is_write() && stall::wants_store(sample)) {
+                stall::offer(sample, page);
+            }
             probe::offer(sample, &access, page);
         }
         0

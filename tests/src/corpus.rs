@@ -75,6 +75,24 @@ misses/hash           | --all-user -F 1999        | cases/lookups.c -O2         
 misses/list           | --all-user -F 1999        | cases/lookups.c -O2                 | @ 2 list
 misses/glibc-128M     | -F 1999 -D 2 -d 1         | spread.c -O2                        | @ 128
 misses/jemalloc-512M  | -F 1999 -D 2 -d 1         | spread.c -O2 -Wl,--no-as-needed -l:libjemalloc.so.2 | @ 512
+stalls/chase-l1       | --all-user                | stalls/cases/stalls.c -O2           | @ chase-l1 full 2
+stalls/chase-much-work | -D 2s -d 2               | stalls/cases/stalls.c -O2           | @ chase-much-work full 9
+stalls/skewed         | -D 2s -d 2                | stalls/cases/stalls.c -O2           | @ skewed full 9
+stalls/column         | -D 1s -d 2                | stalls/cases/stalls.c -O2           | @ column full 9
+stalls/stream         | -D 2s -d 2                | stalls/cases/stalls.c -O2           | @ stream full 9
+stalls/map            |                           | stalls/cases/stdmap.cpp -O2         | @
+stalls/map-small      |                           | stalls/cases/stdmap.cpp -O2         | @ 1000
+stalls/tree           | -D 2s -d 2                | stalls/cases/uneven.c -O2           | @ tree 24 9
+stalls/zipf           | -D 2s -d 2                | stalls/cases/uneven.c -O2           | @ zipf 24 9
+stalls/allocated      | --allocations --all-user  | stalls/cases/uneven.c -O2           | @ even 22 2
+stalls/crc            |                           | stalls/cases/compute.c -O2          | @ crc
+stalls/mandel         |                           | stalls/cases/compute.c -O2          | @ mandel
+stalls/branch         |                           | stalls/cases/compute.c -O2          | @ branch
+stalls/divide         |                           | stalls/cases/compute.c -O2          | @ stream
+stalls/faults         |                           | stalls/cases/churn.c -O2            | @
+stalls/copy           |                           | stalls/cases/copy.c -O2             | @
+stalls/contended      |                           | demo/counters.c -O2                 | @
+stalls/padded         |                           | demo/counters.c -O2 -DPADDED        | @
 pages/scatter         | --all-user                | probe -O2 -static                   | @ scatter 1500
 pages/scatter-huge    | --all-user                | probe -O2 -static                   | @ scatter 1500 huge
 pages/one-line        |                           | probe -O2 -static                   | @ hot 1000

@@ -47,7 +47,7 @@ enum Task {
     Lint,
     /// Measure verdict accuracy, and cost beside perf
     Bench {
-        /// Which: accuracy, advice, cost, slowdown, system-calls, footprint, named, names, programs, screens, memory or replay, and its own arguments. All by default
+        /// Which: accuracy, stalls, advice, cost, slowdown, system-calls, footprint, named, names, programs, screens, memory or replay, and its own arguments. All by default
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },

@@ -51,7 +51,6 @@ pub enum Fix {
     DenseArray,
     ShrinkOrPrefetch,
     UseHugePages(HugePages),
-    AlsoUseHugePages(HugePages),
     MoveToNode(Remote),
 }
 
@@ -139,7 +138,6 @@ fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, new: Option<&NewSt
                 Some(Idiom::Stride(_)) => Fix::DenseArray,
                 _ => Fix::ShrinkOrPrefetch,
             });
-            fixes.extend(misses.huge_pages.map(Fix::AlsoUseHugePages));
         }
         Evidence::SmallPages(pages) => fixes.push(Fix::UseHugePages(pages.huge_pages)),
         Evidence::RemoteMemory(memory) => fixes.push(Fix::MoveToNode(memory.remote)),

@@ -33,6 +33,20 @@ pub enum Doubt {
     },
     /// The run could have shown any other diagnosis.
     Sharing(SharingDoubt),
+    /// The same for cache misses and small pages. [`Doubt::of`] never gives it.
+    Wait(WaitDoubt),
+}
+
+/// Why the time that waits for memory is not known well enough. Each number is a percentage of all time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitDoubt {
+    NoProbes,
+    UnsteadyClock,
+    InKernel(u8),
+    Bandwidth(u8),
+    Unreached(u8),
+    Contended(u8),
+    WideInterval,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

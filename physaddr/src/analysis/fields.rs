@@ -8,6 +8,7 @@ use physaddr_common::abi::Op;
 use super::backing::Backing;
 use super::names::{data_name, function_or_code};
 use super::sharing::{Lines, Verdict};
+use super::stalls::{Stalls, Wait};
 use crate::model::chunk::SiteId;
 use crate::model::data_name::DataName;
 use crate::profile::Profile;
@@ -23,6 +24,7 @@ pub struct Field<'a> {
     pub is_named: bool,
     pub tally: Tally,
     pub unaddressed: Time,
+    pub wait: Wait,
     pub uses: Vec<(&'a Use, &'a Tally)>,
     pub lines: BTreeSet<LineNumber>,
     times_seen: BTreeMap<Verdict, u64>,
@@ -74,7 +76,7 @@ fn entry<'a, 'b>(fields: &'b mut Fields<'a>, (name, is_named): RowName) -> &'b m
 }
 
 /// Samples with no address go to the field that their instruction was seen on, or else that its types name.
-fn add_unaddressed<'a>(profile: &Profile, lines: &Lines<'a>, fields: &mut Fields<'a>) {
+fn add_unaddressed<'a>(profile: &Profile, lines: &Lines<'a>, stalls: &Stalls<'_>, fields: &mut Fields<'a>) {
     let sites = profile.coverage.sites.iter().filter(|(_, site)| site.unaddressed.samples > 0);
     let mut seen: BTreeMap<SiteId, BTreeSet<RowName>> = sites.map(|(id, _)| (*id, BTreeSet::new())).collect();
     for (key, _) in lines.uses.iter().filter(|(key, _)| key.line != LineNumber::FOLDED) {
@@ -86,24 +88,32 @@ fn add_unaddressed<'a>(profile: &Profile, lines: &Lines<'a>, fields: &mut Fields
             _ if let Some(name) = &profile.tables.site_names[site].data => named(name),
             _ => unnamed(profile, site, None),
         };
-        entry(fields, name).unaddressed += profile.coverage.sites[&site].unaddressed;
+        let (field, time) = (entry(fields, name), profile.coverage.sites[&site].unaddressed);
+        field.unaddressed += time;
+        field.wait += stalls.of_site(site, time);
     }
 }
 
 /// Hottest first. With `has_all_samples`, those with no address count too.
-pub fn of<'a>(profile: &Profile, lines: &Lines<'a>, has_all_samples: bool) -> Vec<Field<'a>> {
+pub fn of<'a>(
+    profile: &Profile,
+    lines: &Lines<'a>,
+    stalls: &Stalls<'_>,
+    has_all_samples: bool,
+) -> Vec<Field<'a>> {
     let mut fields = Fields::new();
     for line in &lines.judged {
         for (key, tally) in lines.uses_of(line) {
             let field = entry(&mut fields, name_of(profile, key));
             field.tally += **tally;
+            field.wait += stalls.of_own_samples(key, tally);
             field.uses.push((key, tally));
             field.lines.insert(key.line);
             *field.times_seen.entry(line.verdict).or_default() += tally.times_seen;
         }
     }
     if has_all_samples && profile.has_code_of_all_samples() {
-        add_unaddressed(profile, lines, &mut fields);
+        add_unaddressed(profile, lines, stalls, &mut fields);
     }
     fields.retain(|_, field| {
         field.tally.samples + field.unaddressed.samples > 0 || field.verdict().is_finding()

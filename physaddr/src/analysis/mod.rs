@@ -1,12 +1,11 @@
 //! Pure functions of a profile that has its names: verdicts, diagnoses and grouping. They give values, and no sentences.
 
 pub mod backing;
-pub mod cold;
 pub mod diagnoses;
 pub mod doubt;
 pub mod fields;
 pub mod findings;
-mod footprint;
+pub mod footprint;
 pub mod huge_pages;
 pub mod locks;
 pub mod names;
@@ -14,3 +13,4 @@ pub mod placement;
 pub mod ranges;
 pub mod samples;
 pub mod sharing;
+pub mod stalls;

@@ -80,6 +80,11 @@ impl<'a> DataSamples<'a> {
         parts
     }
 
+    pub fn named(self, profile: &'a Profile) -> Self {
+        let of_site = || profile.tables.site_names[self.site].data.as_ref();
+        Self { name: self.key.map_or_else(of_site, |key| data_name(profile, key)), ..self }
+    }
+
     pub fn time(&self) -> Time {
         self.tally.placed()
     }

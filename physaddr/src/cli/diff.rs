@@ -10,7 +10,7 @@ use crate::diff::{self, Change, Summary};
 use crate::driver::input::FileInput;
 use crate::driver::output::keep_apart;
 use crate::driver::warn;
-use crate::gate::gate;
+use crate::gate::{Doubts, gate};
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
 use crate::report::{By, Query};
@@ -47,6 +47,7 @@ pub fn run(args: Args) -> Result<Status> {
         Ok(profile)
     };
     let (old, new) = (read(&args.old)?, read(&args.new)?);
+    let lacks_stall_probes: bool = !old.has_stall_probes() || !new.has_stall_probes();
     let [old, new] =
         Summary::of_both([(&old, &Lines::of(&old)), (&new, &Lines::of(&new))], &args.gate.ignore);
     let mut diff = diff::compare(&old, &new);
@@ -54,5 +55,8 @@ pub fn run(args: Args) -> Result<Status> {
     diff.rows.truncate(if args.rows == 0 { usize::MAX } else { args.rows.max(changes) });
     warn(&Vec::from_iter(diff.warnings.iter().map(view::notes::diff_warning)));
     args.output.write(&diff, |out| view::diff::write(out, &diff))?;
-    Ok(gate_status(&gate(&new.findings_since(&old), &new.causes_since(&old), new.doubt, &args.gate.fail_on)))
+    // What OLD could not have shown is not known to be new.
+    let of_wait = if old.wait.estimate.is_none() { old.wait.doubt } else { new.wait.doubt };
+    let doubts = Doubts { of_run: new.doubt, of_wait, lacks_stall_probes };
+    Ok(gate_status(&gate(&new.findings_since(&old), &new.causes_since(&old), doubts, &args.gate.fail_on)))
 }

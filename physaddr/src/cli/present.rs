@@ -14,7 +14,7 @@ use crate::driver::live::{self, Feed};
 use crate::driver::naming::LateNames;
 use crate::driver::output::Output;
 use crate::driver::{excerpts, say, warn};
-use crate::gate::{Gate, Limit, gate};
+use crate::gate::{Doubts, Gate, Limit, gate};
 use crate::model::chunk::{CommandRun, Warning};
 use crate::model::facts::{AddressSpace, Input};
 use crate::profile::Profile;
@@ -126,11 +126,18 @@ impl Presenter {
         if self.style.format == Format::Html {
             extras.excerpts = excerpts::around(&report.diagnoses);
             extras.other_views = report::other_views(profile, &lines, &self.query);
+        } else if self.style.format == Format::Pprof {
+            extras.stalled = report::stalled_accesses(profile, &lines, report.has_all_samples);
         }
         self.output.write(|out| view::write(out, profile, &report, self.style, &extras))?;
         let causes: Vec<Cause> =
             report.diagnoses.iter().flat_map(|row| row.diagnosis.causes()).cloned().collect();
-        let gate: Status = gate_status(&gate(&report.findings, &causes, report.doubt, &self.fail_on));
+        let doubts = Doubts {
+            of_run: report.doubt,
+            of_wait: report.wait_doubt,
+            lacks_stall_probes: !profile.has_stall_probes(),
+        };
+        let gate: Status = gate_status(&gate(&report.findings, &causes, doubts, &self.fail_on));
         Ok(own_command_status(profile).unwrap_or(gate))
     }
 }

@@ -10,6 +10,8 @@ use crate::analysis::doubt::{Doubt, has_dropped_hot_uses};
 use crate::analysis::fields::{self, Field};
 use crate::analysis::samples::share;
 use crate::analysis::sharing::{Lines, Verdict};
+use crate::analysis::stalls::answer::RunWait;
+use crate::analysis::stalls::{Estimate, Stalls};
 use crate::model::chunk;
 use crate::profile::Profile;
 use crate::report::{self, Finding};
@@ -33,6 +35,7 @@ pub enum Warning {
 pub struct FieldShare {
     pub samples: u64,
     pub share: f64,
+    pub stall_share: Option<f64>,
     pub verdict: Verdict,
 }
 
@@ -59,9 +62,16 @@ pub struct DiffRow {
 pub struct Diff {
     pub schema: u32,
     pub warnings: Vec<Warning>,
+    pub memory_stall: Both<Estimate>,
     /// Changes first.
     pub rows: Vec<DiffRow>,
     pub diagnoses: Vec<DiagnosisChange>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Both<T> {
+    pub old: Option<T>,
+    pub new: Option<T>,
 }
 
 /// A diagnosis's share in each run that has it.
@@ -71,6 +81,7 @@ pub struct DiagnosisChange {
     pub data: Vec<Arc<str>>,
     pub old: Option<f64>,
     pub new: Option<f64>,
+    pub cost_share: Both<f64>,
 }
 
 /// What a comparison needs of one profile.
@@ -80,25 +91,31 @@ pub struct Summary<'a> {
     findings: Vec<Finding>,
     causes: Vec<Cause>,
     pub doubt: Option<Doubt>,
+    pub wait: RunWait,
 }
 
 impl<'a> Summary<'a> {
     /// A run from which nothing says where its unaddressed samples were is compared by addressed time only.
     pub fn of_both(runs: [(&'a Profile, &Lines<'_>); 2], ignore: &[String]) -> [Self; 2] {
         let has_all_samples = runs.iter().all(|(profile, _)| profile.has_code_of_all_samples());
-        let in_run = |profile: &Profile, field: Field<'_>| {
-            let (share, verdict) = (share(profile, field.weight()), field.verdict());
-            (field.name, FieldShare { samples: field.tally.samples, share, verdict })
-        };
-        runs.map(|(profile, lines)| Self {
-            profile,
-            fields: fields::of(profile, lines, has_all_samples)
-                .into_iter()
-                .map(|own| in_run(profile, own))
-                .collect(),
-            findings: report::findings(profile, lines, ignore),
-            causes: diagnoses::causes(profile, lines, ignore),
-            doubt: Doubt::of(profile, lines),
+        runs.map(|(profile, lines)| {
+            let stalls = Stalls::of(profile, lines);
+            let in_run = |field: Field<'_>| {
+                let (share, verdict) = (share(profile, field.weight()), field.verdict());
+                let stall_share: Option<f64> = stalls.share_of_row(field.wait, field.weight());
+                (field.name, FieldShare { samples: field.tally.samples, share, stall_share, verdict })
+            };
+            Self {
+                profile,
+                fields: fields::of(profile, lines, &stalls, has_all_samples)
+                    .into_iter()
+                    .map(in_run)
+                    .collect(),
+                findings: report::findings(profile, lines, ignore),
+                causes: diagnoses::causes(profile, lines, &stalls, ignore),
+                doubt: Doubt::of(profile, lines),
+                wait: RunWait::of(&stalls),
+            }
         })
     }
 
@@ -136,14 +153,8 @@ impl<'a> Summary<'a> {
     }
 
     pub fn causes_since(&self, old: &Self) -> Vec<Cause> {
-        let new_part = |own: &Cause| match old.counterpart(own) {
-            None => Some(own.clone()),
-            Some(was) if own.is_of(Kind::SmallPages) && !was.is_of(Kind::SmallPages) => {
-                Some(Cause { kind: Kind::SmallPages, ..own.clone() })
-            }
-            Some(_) => None,
-        };
-        self.causes.iter().filter_map(new_part).collect()
+        let could_show = |cause: &Cause| !cause.kind.is_wait() || old.wait.estimate.is_some();
+        self.causes.iter().filter(|own| could_show(own) && old.counterpart(own).is_none()).cloned().collect()
     }
 
     /// The findings that write a field which no finding of `old` wrote.
@@ -167,8 +178,8 @@ pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
     let renamed: Vec<&Arc<str>> = old.renamed_in(new).chain(new.renamed_in(old)).collect();
     // Nothing says which fields the dropped uses were of.
     let has_dropped_uses = [old, new].iter().any(|run| has_dropped_hot_uses(run.profile));
-    let do_versions_differ = old.profile.run.format_version != new.profile.run.format_version;
-    // A later version finds more addresses, which alone would make everything hotter.
+    let do_versions_differ = (old.profile.run.format_version == 1) != (new.profile.run.format_version == 1);
+    // Later versions find more addresses than the first, which alone would make everything hotter.
     let totals = [old, new].map(|run| &run.profile.totals);
     let totals =
         totals.map(|all| if do_versions_differ { all.translated } else { all.samples() }.max(1) as f64);
@@ -203,12 +214,14 @@ pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
     warnings.extend(do_versions_differ.then_some(Warning::VersionsDiffer));
     warnings.extend((old.profile.run.source != new.profile.run.source).then_some(Warning::SourcesDiffer));
     let compare = |own: &Cause, old: Option<&Cause>, new: Option<&Cause>| {
+        let cost_share = Both { old: old.and_then(Cause::cost_share), new: new.and_then(Cause::cost_share) };
         let [old, new] = [old, new].map(|cause| Some(cause?.hotspot.share));
-        DiagnosisChange { kind: own.kind, data: own.hotspot.data.clone(), old, new }
+        DiagnosisChange { kind: own.kind, data: own.hotspot.data.clone(), old, new, cost_share }
     };
     let present = new.causes.iter().map(|own| compare(own, old.counterpart(own), Some(own)));
     let gone = old.causes_since(new).into_iter().map(|own| compare(&own, Some(&own), None));
-    Diff { schema: report::SCHEMA, warnings, rows, diagnoses: present.chain(gone).collect() }
+    let memory_stall = Both { old: old.wait.estimate, new: new.wait.estimate };
+    Diff { schema: report::SCHEMA, warnings, memory_stall, rows, diagnoses: present.chain(gone).collect() }
 }
 
 fn change(
@@ -245,7 +258,8 @@ mod tests {
     use super::*;
 
     fn between(old: (f64, Verdict), new: (f64, Verdict), samples: f64) -> Change {
-        let [old, new] = [old, new].map(|(share, verdict)| Some(FieldShare { samples: 0, share, verdict }));
+        let [old, new] = [old, new]
+            .map(|(share, verdict)| Some(FieldShare { samples: 0, share, stall_share: None, verdict }));
         change(old, new, [samples; 2], [true; 2])
     }
 

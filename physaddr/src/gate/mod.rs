@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::analysis::diagnoses::{Cause, Kind};
-use crate::analysis::doubt::Doubt;
+use crate::analysis::doubt::{Doubt, WaitDoubt};
 use crate::analysis::sharing::Verdict;
 use crate::report::Finding;
 
@@ -28,22 +28,42 @@ pub struct Limit {
     pub min_share: f64,
 }
 
+/// Why a run that matches no limit may have the problem all the same.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Doubts {
+    pub of_run: Option<Doubt>,
+    pub of_wait: Option<WaitDoubt>,
+    /// Only stall probes show the TLB's part of a wait.
+    pub lacks_stall_probes: bool,
+}
+
+impl Doubts {
+    fn about(&self, kind: Kind) -> Option<Doubt> {
+        match (self.of_run, self.of_wait) {
+            (Some(doubt), _) if kind.is_sharing() || !matches!(doubt, Doubt::Sharing(_)) => Some(doubt),
+            _ if kind == Kind::SmallPages && self.lacks_stall_probes => {
+                Some(Doubt::Wait(WaitDoubt::NoProbes))
+            }
+            // Time on contended lines is of other kinds.
+            (_, Some(WaitDoubt::Contended(_))) => None,
+            (_, Some(doubt)) if kind.is_wait() => Some(Doubt::Wait(doubt)),
+            _ => None,
+        }
+    }
+}
+
 /// False sharing goes by the findings, which have all the time on their lines. Any other kind goes by its causes.
-pub fn gate(findings: &[Finding], causes: &[Cause], doubt: Option<Doubt>, limits: &[Limit]) -> Gate {
+pub fn gate(findings: &[Finding], causes: &[Cause], doubts: Doubts, limits: &[Limit]) -> Gate {
     let matched = |&Limit { kind, min_share }: &Limit| {
         if kind == Kind::FalseSharing {
             let Finding { verdict, data, share, .. } =
                 findings.iter().find(|own| !own.ignored && own.share >= min_share)?;
             return Some(Gate::Matched { kind, verdict: Some(*verdict), data: data.clone(), share: *share });
         }
-        let mut of_kind = causes.iter().filter(|own| own.is_of(kind) && !own.ignored);
+        let mut of_kind = causes.iter().filter(|own| own.kind == kind && !own.ignored);
         let hotspot = &of_kind.find(|own| own.hotspot.share >= min_share)?.hotspot;
         Some(Gate::Matched { kind, verdict: None, data: hotspot.data.clone(), share: hotspot.share })
     };
-    let is_in_doubt = |limit: &Limit| limit.kind.is_sharing() || !matches!(doubt, Some(Doubt::Sharing(_)));
-    match (limits.iter().find_map(matched), doubt) {
-        (Some(matched), _) => matched,
-        (None, Some(doubt)) if limits.iter().any(is_in_doubt) => Gate::CannotTell(doubt),
-        _ => Gate::Passed,
-    }
+    let in_doubt = || limits.iter().find_map(|limit| doubts.about(limit.kind)).map(Gate::CannotTell);
+    limits.iter().find_map(matched).or_else(in_doubt).unwrap_or(Gate::Passed)
 }

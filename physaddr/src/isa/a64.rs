@@ -350,7 +350,7 @@ impl Lifter {
             let target = self.relative(0, 26);
             if self.bit(31) { Flow::Call(Some(target)) } else { Flow::Jump(target) }
         } else if self.is(0xff00_0000, 0x5400_0000) {
-            self.lifted.condition = self.flag_condition();
+            self.lifted.condition = self.flag_test(0).map(Condition::Flags);
             Flow::Branch(self.relative(5, 19))
         } else if self.is(0x7e00_0000, 0x3400_0000) {
             self.test_bits(if self.bit(31) { u64::MAX } else { u32::MAX.into() });
@@ -375,7 +375,8 @@ impl Lifter {
         Some(())
     }
 
-    fn flag_condition(&self) -> Option<Condition> {
+    /// The table of the condition whose code starts at this bit.
+    fn flag_test(&self, from: u32) -> Option<u32> {
         use FlagTest::{Below, BelowOrEqual, Equal, Less, LessOrEqual, Negative, Overflow};
         // Each with whether the even code of its pair is the negation.
         const TESTS: [(FlagTest, bool); 7] = [
@@ -387,8 +388,8 @@ impl Lifter {
             (Less, true),
             (LessOrEqual, true),
         ];
-        let (test, is_negated) = TESTS.get(self.bits(1, 3) as usize)?;
-        Some(Condition::Flags(test.table(*is_negated != self.bit(0))))
+        let (test, is_negated) = TESTS.get(self.bits(from + 1, 3) as usize)?;
+        Some(test.table(*is_negated != self.bit(from)))
     }
 
     fn test_bits(&mut self, mask: u64) {
@@ -523,8 +524,11 @@ impl Lifter {
         self.set_flags(source);
     }
 
-    /// `and`, `orr`, `eor` and `mul` of two plain registers.
+    /// `csel`, `and`, `orr`, `eor` and `mul` of two plain registers.
     fn combination(&self) -> Option<Formula> {
+        if self.is(0x7fe0_0c00, 0x1a80_0000) {
+            return Some(Formula::Select(self.flag_test(12)?, self.operand(5), self.operand(16)));
+        }
         let operation = if self.is(0x1fe0_fc00, 0x0a00_0000) {
             [Operation::And, Operation::Or, Operation::Xor, Operation::And][self.bits(29, 2) as usize]
         } else {

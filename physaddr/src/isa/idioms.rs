@@ -134,7 +134,11 @@ impl Trial<'_> {
                 let value = self.register(source);
                 return Value { number: value.number.wrapping_mul(factor as u64), ..value };
             }
-            Formula::Combine(_, source, Operand::Register(other)) => (source, self.register(other)),
+            Formula::Combine(_, source, Operand::Register(other))
+            | Formula::Select(_, Operand::Register(source), Operand::Register(other)) => {
+                (source, self.register(other))
+            }
+            Formula::Select(..) => return self.unknown(),
             Formula::Combine(_, source, Operand::Memory) if let [access] = instruction.accesses[..] => {
                 (source, self.load(&access.address))
             }

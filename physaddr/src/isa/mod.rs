@@ -96,6 +96,8 @@ pub enum Formula {
     Extend(Register, Extend),
     /// `Add`, `Subtract`, `And`, `Or`, `Xor`, `Multiply`, `ShiftRight` or `ShiftRightSigned`.
     Combine(Operation, Register, Operand),
+    /// The first operand if the table, as in [`Condition::Flags`], holds for the flags. Else the second.
+    Select(u32, Operand, Operand),
 }
 
 impl Formula {

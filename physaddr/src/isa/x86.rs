@@ -137,7 +137,7 @@ fn lift(decoded: &Decoded, factory: &mut InstructionInfoFactory, rest: &[u8]) ->
         address: decoded.ip(),
         length: decoded.len() as u8,
         flow: flow(decoded),
-        condition: condition(decoded),
+        condition: flag_test(decoded).filter(|_| decoded.is_jcc_short_or_near()).map(Condition::Flags),
         target: operand(decoded, 0).filter(|_| decoded.is_jmp_near_indirect()),
         flags: flag_effect(decoded),
         written: written
@@ -241,11 +241,11 @@ fn flow(decoded: &Decoded) -> Flow {
     }
 }
 
-fn condition(decoded: &Decoded) -> Option<Condition> {
+/// The table of a conditional instruction.
+fn flag_test(decoded: &Decoded) -> Option<u32> {
     use ConditionCode as C;
     let code = decoded.condition_code();
     let test = match code {
-        _ if !decoded.is_jcc_short_or_near() => return None,
         C::e | C::ne => FlagTest::Equal,
         C::b | C::ae => FlagTest::Below,
         C::be | C::a => FlagTest::BelowOrEqual,
@@ -257,7 +257,7 @@ fn condition(decoded: &Decoded) -> Option<Condition> {
         C::None => return None,
     };
     let is_negated = matches!(code, C::ne | C::ae | C::a | C::ns | C::ge | C::g | C::no | C::np);
-    Some(Condition::Flags(test.table(is_negated)))
+    Some(test.table(is_negated))
 }
 
 fn operand(decoded: &Decoded, index: u32) -> Option<Operand> {
@@ -418,6 +418,12 @@ fn assignment(decoded: &Decoded) -> Option<Assignment> {
         (M::Pop, ..) => Formula::Load { address: Sum::plus(RSP, 0), bytes: 8, signed: false },
         (M::Not, ..) => Formula::with_constant(Operation::Xor, register, -1),
         (M::Neg, ..) => Formula::Sum(Sum { base: None, ..combined(register, true) }),
+        // Only `cmov` has a condition and two operands.
+        _ if decoded.op_count() == 2
+            && let Some(table) = flag_test(decoded) =>
+        {
+            Formula::Select(table, operand(decoded, 1)?, Operand::Register(register))
+        }
         (mnemonic, ..) if decoded.op_count() == 2 => {
             let operation = match mnemonic {
                 M::Add => Operation::Add,

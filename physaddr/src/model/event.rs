@@ -1,8 +1,9 @@
-//! What an input reports: samples, the evidence that comes with them, and futex waits.
+//! What an input reports: samples, the evidence that comes with them, futex waits and stall probes.
 
 use physaddr_common::abi::Op;
 use physaddr_common::probe::Probes;
 use physaddr_common::skip::Skip;
+use physaddr_common::stall::StallProbe;
 
 use super::address::{PageSize, PhysAddr, VirtAddr};
 use super::chunk::{MappingId, ObjectId, SiteId, ThreadId};
@@ -32,6 +33,9 @@ pub enum Kind {
     Confirmation { address: Address, hits: u32, handoffs: Handoffs },
     /// Sleeps on the futex word at `access`.
     Wait { access: Access, waits: u32, total_ns: u64 },
+    /// Stall probes that all gave one result, for an access that was sampled a little earlier. If its op is unknown,
+    /// the sample had no access, and the address is that of the nearest store.
+    Stall { access: Access, probes: u32, result: StallProbe },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -118,7 +122,9 @@ impl Event {
         match &self.kind {
             Kind::Sample(sample) | Kind::TimerBeside(sample) => sample.address.access(),
             Kind::Confirmation { address, .. } => address.access(),
-            Kind::PmuBeside { access, .. } | Kind::Wait { access, .. } => Some(access),
+            Kind::PmuBeside { access, .. } | Kind::Wait { access, .. } | Kind::Stall { access, .. } => {
+                Some(access)
+            }
         }
     }
 
@@ -126,7 +132,9 @@ impl Event {
         let address: &mut Address = match &mut self.kind {
             Kind::Sample(sample) | Kind::TimerBeside(sample) => &mut sample.address,
             Kind::Confirmation { address, .. } => address,
-            Kind::PmuBeside { access, .. } | Kind::Wait { access, .. } => return Some(access),
+            Kind::PmuBeside { access, .. } | Kind::Wait { access, .. } | Kind::Stall { access, .. } => {
+                return Some(access);
+            }
         };
         match address {
             Address::Known(access) | Address::Successor(_, access) => Some(access),

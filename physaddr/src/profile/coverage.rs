@@ -31,6 +31,8 @@ pub struct SiteCoverage {
     pub with_successor: u64,
     /// Taken here, after an instruction that is not certain.
     pub unresolved: u64,
+    /// The weight of those taken after an instruction with no access.
+    pub off_memory_weight: u64,
 }
 
 impl SiteCoverage {
@@ -66,7 +68,12 @@ impl Coverage {
         let taken_at = if sample.callee == SiteId(0) { event.site } else { sample.callee };
         self.sites.entry(taken_at).or_default().cpu += time;
         let is_hidden = match sample.address.skip().map(Skip::standing) {
-            None | Some(Standing::NotOnMemory) => false,
+            None => false,
+            Some(Standing::NotOnMemory) => {
+                let weight: &mut u64 = &mut self.sites.entry(taken_at).or_default().off_memory_weight;
+                *weight = weight.saturating_add(time.weight);
+                false
+            }
             Some(Standing::Unresolved) => {
                 self.sites.entry(taken_at).or_default().unresolved += time.samples;
                 true

@@ -9,6 +9,7 @@ pub mod heat;
 pub mod line;
 mod retire;
 mod stacks;
+pub mod stalls;
 mod unite;
 pub mod windows;
 
@@ -28,6 +29,7 @@ use self::heat::Heat;
 use self::line::{
     Bytes, CacheLevelCounts, DroppedUses, FileNumbers, Handoffs, Line, LineId, LineNumber, Tally, Use,
 };
+use self::stalls::{StallKey, StallTimings};
 use self::windows::WindowScale;
 use crate::model::address::{PhysAddr, VirtAddr};
 use crate::model::chunk::{Chunk, CommandRun, MappingId, ProcessId, Retired, Warning};
@@ -41,6 +43,8 @@ pub struct Totals {
     pub skipped: BTreeMap<Skip, u64>,
     pub lost: u64,
     pub weight: u64,
+    /// The part of `weight` that is in the kernel's code.
+    pub kernel_weight: u64,
     pub by_process: FxHashMap<ProcessId, u64>,
     pub capture: CaptureTotals,
     /// An estimate of the ticks at which the target ran on two CPUs at once.
@@ -90,6 +94,9 @@ pub struct Profile {
     pub contacts: Contacts,
     pub cache_levels: FxHashMap<LineNumber, CacheLevelCounts>,
     pub handoffs: FxHashMap<LineNumber, Handoffs>,
+    pub stall_timings: StallTimings,
+    /// For samples that have no access of their own, of the nearest store.
+    pub store_timings: StallTimings,
     pub heat: Heat,
     /// The most samples that folding can have taken from any one line.
     pub fold_error: u64,
@@ -137,6 +144,8 @@ impl Profile {
             contacts: Contacts::default(),
             cache_levels: FxHashMap::default(),
             handoffs: FxHashMap::default(),
+            stall_timings: StallTimings::default(),
+            store_timings: StallTimings::default(),
             fold_error: 0,
             dropped_uses: FxHashMap::default(),
             stacks: stacks::Stacks::default(),
@@ -208,6 +217,10 @@ impl Profile {
         self.input != Input::PerfData && self.run.format_version > 1
     }
 
+    pub fn has_stall_probes(&self) -> bool {
+        self.input != Input::PerfData && self.run.format_version > 2 && self.run.source == Source::Timer
+    }
+
     /// Whether the input says which code took the samples that have no address. Those without probes do not.
     pub fn has_code_of_all_samples(&self) -> bool {
         self.has_probes()
@@ -263,6 +276,20 @@ impl Profile {
                 let key = self.add_access(event, access, Tally::seen(1), &Evidence::None);
                 *self.waits.entry(key).or_default() += Time { samples: (*waits).into(), weight: *total_ns };
             }
+            Kind::Stall { access, probes, result } => {
+                let key: StallKey = self.stall_key(event, access);
+                let timings =
+                    if access.op == Op::Unknown { &mut self.store_timings } else { &mut self.stall_timings };
+                timings.add_probes(key, access, *result, *probes);
+            }
+        }
+    }
+
+    fn stall_key(&self, event: &Event, access: &Access) -> StallKey {
+        StallKey {
+            code: self.tables.sites[event.site].code,
+            mapping: access.mapping,
+            allocation: access.allocation,
         }
     }
 
@@ -272,6 +299,13 @@ impl Profile {
             self.contacts.note_running(event.time_ns / self.run.window_ns.max(1), event.cpu, slots);
         }
         self.totals.weight = self.totals.weight.saturating_add(weight);
+        if event.ip.is_kernel() {
+            self.totals.kernel_weight = self.totals.kernel_weight.saturating_add(weight);
+        }
+        if let (Some(level), Some(access), 1..) = (sample.evidence.level(), sample.address.access(), samples)
+        {
+            self.stall_timings.add_level(self.stall_key(event, access), level, sample.samples, weight);
+        }
         *self.totals.by_process.entry(self.tables.threads[event.thread].process).or_default() += samples;
         self.coverage.add(event, sample);
         let time = match sample.address {

@@ -15,6 +15,8 @@ use super::terms::{Term, Terms};
 use super::witnesses::{self, Witness};
 use super::{Piece, Place};
 use crate::elf::{ReturnAddress, UnwindRow};
+use crate::isa::{Assignment, Formula, idioms};
+use crate::model::names::Idiom;
 
 const MAX_WITNESSES: usize = 5;
 /// For one way. More seldom strike out what these have not.
@@ -190,20 +192,49 @@ impl Builder<'_> {
                 Answer::Skip(own) => {
                     _ = self.emitter.push(Step::for_ways(Operation::Settle, *own as u8, ways, 0))
                 }
-                Answer::Accesses(position, accesses) => self.add_timed(*position, ways, accesses),
+                Answer::Accesses(position, accesses) => {
+                    if self.add_timed(*position, ways, accesses) {
+                        self.add_loaded_pointer(candidate);
+                    }
+                }
             }
         }
     }
 
-    fn add_timed(&mut self, position: Option<usize>, ways: Ways, accesses: &[Timed]) {
+    /// Where a load in a chain has overwritten its address with the next node's. It follows the load's own steps.
+    fn add_loaded_pointer(&mut self, candidate: &Candidate) -> Option<()> {
+        let (position, listing) = (candidate.answer.lost()?, self.place.listing);
+        let [Assignment { register, formula: Formula::Load { address, bytes: 8, .. }, .. }] =
+            listing[position].assignments[..]
+        else {
+            return None;
+        };
+        let is_last: bool = candidate.stalled == Some(0);
+        if is_last
+            && address.lone_base() == Some(register)
+            && idioms::at(listing, position) == Some(Idiom::Chain)
+        {
+            self.emitter.push(Step::new(
+                Operation::Loaded,
+                register,
+                register,
+                0,
+                address.offset.try_into().ok()?,
+            ))?;
+        }
+        Some(())
+    }
+
+    fn add_timed(&mut self, position: Option<usize>, ways: Ways, accesses: &[Timed]) -> bool {
         let roles: &[Role] =
             if accesses.len() == 2 { &[Role::TimedWhenEven, Role::TimedWhenOdd] } else { &[Role::Timed] };
         let mut accesses: Vec<(Timed, Role)> = accesses.iter().copied().zip(roles.iter().copied()).collect();
-        if !self.add_accesses(position, ways, &accesses) {
-            // The instruction is still known, where its address takes too many steps.
-            accesses.iter_mut().for_each(|(timed, _)| timed.address = None);
-            self.add_accesses(position, ways, &accesses);
+        if self.add_accesses(position, ways, &accesses) {
+            return true;
         }
+        // The instruction is still known, where its address takes too many steps.
+        accesses.iter_mut().for_each(|(timed, _)| timed.address = None);
+        self.add_accesses(position, ways, &accesses)
     }
 
     fn add_accesses(&mut self, position: Option<usize>, ways: Ways, accesses: &[(Timed, Role)]) -> bool {

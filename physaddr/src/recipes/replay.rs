@@ -261,6 +261,14 @@ impl<'a> Replay<'a> {
                 }
                 terms.binary(operation, left, right)
             }
+            Formula::Select(table, chosen, otherwise) => {
+                let (flags, _) = self.flags.filter(|(_, known)| is_decided_by(table, *known))?;
+                let (chosen, otherwise) =
+                    (self.operand(instruction, chosen)?, self.operand(instruction, otherwise)?);
+                let holds: Term = terms.with_constant(Operation::Lookup, flags, table.into());
+                let difference: Term = terms.binary(Operation::Subtract, chosen, otherwise);
+                terms.binary(Operation::Add, otherwise, terms.binary(Operation::Multiply, difference, holds))
+            }
         })
     }
 

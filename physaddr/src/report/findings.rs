@@ -13,6 +13,7 @@ use crate::analysis::diagnoses::{self, Diagnosis};
 use crate::analysis::names::data_name;
 use crate::analysis::samples::{MemberHeat, member_heat, share, sums};
 use crate::analysis::sharing::{JudgedLine, Lines, Verdict, bytes_of};
+use crate::analysis::stalls::Stalls;
 use crate::analysis::{fields, findings};
 use crate::profile::Profile;
 use crate::profile::line::{Tally, Use};
@@ -96,8 +97,13 @@ pub fn findings(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<
     findings::all(lines).zip(&lines.findings).map(describe).collect()
 }
 
-pub fn diagnoses(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<DiagnosisRow> {
-    let diagnoses: Vec<Diagnosis> = diagnoses::of(profile, lines, ignore);
+pub fn diagnoses(
+    profile: &Profile,
+    lines: &Lines<'_>,
+    stalls: &Stalls<'_>,
+    ignore: &[String],
+) -> Vec<DiagnosisRow> {
+    let diagnoses: Vec<Diagnosis> = diagnoses::of(profile, lines, stalls, ignore);
     let advice: Vec<Advice> = diagnosis::for_all(profile, lines, &diagnoses);
     let describe = |(diagnosis, advice): (Diagnosis, Advice)| {
         let line = diagnosis.main.hotspot.hottest_line(lines).map(|line| {

@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::rows::{Key, LockRow, Row};
+use super::rows::{Key, LockRow, Row, RowFootprint};
 use crate::advice::pages::{self, PageAdvice};
 use crate::analysis::backing::{Backing, backing};
+use crate::analysis::footprint;
 use crate::analysis::locks::{Lock, thread_count};
 use crate::analysis::names::{allocating_frame, binary_of};
 use crate::analysis::placement::{MappingKey, PageUsage};
+use crate::analysis::samples::DataSamples;
 use crate::analysis::sharing::{JudgedLine, Lines, Uses};
+use crate::analysis::stalls::{Stalls, Wait};
 use crate::model::address::PageSize;
 use crate::model::chunk::{JIT_PATH, Process, SiteId};
 use crate::model::facts::AddressSpace;
@@ -42,32 +45,37 @@ fn by_placement<K: Ord>(
 }
 
 /// With `has_all_samples`, those with no address count too, and a function that used no memory has a row.
-pub fn functions(profile: &Profile, uses: &Uses<'_>, has_all_samples: bool) -> Vec<Row> {
+pub fn functions(profile: &Profile, stalls: &Stalls<'_>, uses: &Uses<'_>, has_all_samples: bool) -> Vec<Row> {
     let key_of = |site: SiteId| {
         let SiteName { frame, is_script, .. } = &profile.tables.site_names[site];
         let binary: Arc<str> =
             if *is_script { JIT_PATH.into() } else { binary_of(profile, site).path.clone() };
         (frame.function.clone(), frame.file.clone(), binary)
     };
-    let mut groups = BTreeMap::<_, (Tally, Time, u64)>::new();
+    let mut groups = BTreeMap::<_, (Tally, Time, Wait, u64)>::new();
     for (key, tally) in uses.iter().filter(|(_, tally)| tally.samples > 0) {
-        groups.entry(key_of(key.site)).or_default().0 += **tally;
+        let (total, _, wait, _) = groups.entry(key_of(key.site)).or_default();
+        *total += **tally;
+        *wait += stalls.of_own_samples(key, tally);
     }
     if profile.has_code_of_all_samples() {
         for (id, site) in &profile.coverage.sites {
             if has_all_samples {
-                groups.entry(key_of(*id)).or_default().1 += site.unaddressed;
+                let (_, unaddressed, wait, _) = groups.entry(key_of(*id)).or_default();
+                *unaddressed += site.unaddressed;
+                *wait += stalls.of_site(*id, site.unaddressed);
             }
             groups.entry(key_of(*id)).and_modify(|(.., cpu_samples)| *cpu_samples += site.cpu.samples);
         }
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, (.., cpu_samples))| std::cmp::Reverse(*cpu_samples));
-    let rows = groups.into_iter().map(|((function, file, binary), (tally, unaddressed, cpu_samples))| {
-        let cpu_samples = profile.has_code_of_all_samples().then_some(cpu_samples);
-        let key = Key::Function { function, file, binary, cpu_samples };
-        Row::with_unaddressed(profile, tally, unaddressed, key)
-    });
+    let rows =
+        groups.into_iter().map(|((function, file, binary), (tally, unaddressed, wait, cpu_samples))| {
+            let cpu_samples = profile.has_code_of_all_samples().then_some(cpu_samples);
+            let key = Key::Function { function, file, binary, cpu_samples };
+            Row::with_unaddressed(profile, tally, unaddressed, key).with_wait(stalls, wait)
+        });
     rows.collect()
 }
 
@@ -81,22 +89,29 @@ pub fn processes(profile: &Profile, uses: &Uses<'_>) -> Vec<Row> {
 }
 
 /// Calls on one line of source are one row, whatever is above them.
-pub fn allocations(profile: &Profile, uses: &Uses<'_>) -> Vec<Row> {
-    let mut groups = BTreeMap::<_, (Option<&Frame>, Tally, Option<u64>)>::new();
+pub fn allocations(profile: &Profile, stalls: &Stalls<'_>, uses: &Uses<'_>) -> Vec<Row> {
+    let mut waits = BTreeMap::<SiteId, Wait>::new();
+    uses.iter().for_each(|(key, tally)| {
+        *waits.entry(key.allocation).or_default() += stalls.of_own_samples(key, tally)
+    });
+    let mut groups = BTreeMap::<_, (Option<&Frame>, Tally, Wait, Option<u64>)>::new();
     for (call, (_, tally)) in sum_by(uses, |key| key.allocation) {
         if tally.samples > 0 {
             let frame = allocating_frame(profile, call);
             let place =
                 frame.map(|frame| (&frame.function, &frame.file, frame.source_line.ok_or(&frame.code)));
-            let (_, total, bytes) = groups.entry(place).or_insert((frame, Tally::default(), None));
+            let (_, total, wait, bytes) =
+                groups.entry(place).or_insert((frame, Tally::default(), Wait::default(), None));
+            *wait += waits[&call];
             *total += tally;
             *bytes = frame.map(|_| profile.tables.block_bytes[call]).max(*bytes);
         }
     }
-    let rows = groups.into_values().map(|(frame, tally, bytes)| {
+    let rows = groups.into_values().map(|(frame, tally, wait, bytes)| {
         let Frame { function, file, source_line, code } = frame.cloned().unwrap_or_default();
         let code = frame.is_some().then_some(code);
         Row::new(profile, tally, Key::Allocation { function, file, source_line, code, bytes })
+            .with_wait(stalls, wait)
     });
     rows.collect()
 }
@@ -153,8 +168,12 @@ pub fn pages<'a>(profile: &Profile, lines: &Lines<'a>, chosen: &[&JudgedLine<'a>
     pages.into_iter().map(describe).collect()
 }
 
-pub fn mappings(profile: &Profile, uses: &Uses<'_>) -> Vec<Row> {
-    let describe = |usage: PageUsage<'_>| {
+pub fn mappings(profile: &Profile, stalls: &Stalls<'_>, uses: &Uses<'_>) -> Vec<Row> {
+    let mut parts = BTreeMap::<MappingKey, Vec<DataSamples<'_>>>::new();
+    for entry in uses.iter().filter(|(_, tally)| tally.placed().samples > 0) {
+        parts.entry(MappingKey::of(profile, entry.0)).or_default().push(DataSamples::unnamed(entry));
+    }
+    let describe = |(whole, usage): (MappingKey, PageUsage<'_>)| {
         let mapping = &profile.tables.mappings[usage.first.mapping];
         let pid: u32 = profile.tables.processes[mapping.process].pid;
         let key = Key::Mapping {
@@ -163,11 +182,13 @@ pub fn mappings(profile: &Profile, uses: &Uses<'_>) -> Vec<Row> {
             virt: mapping.start,
             huge_share: usage.huge_share(profile),
             remote_share: usage.remote_share(),
+            footprint: RowFootprint(footprint::of(profile, &parts[&whole])),
             advice: pages::for_mapping(profile, &usage),
         };
         Row::with_unaddressed(profile, usage.tally, usage.tally.preceding, key)
+            .with_wait(stalls, stalls.of_parts(&parts[&whole]))
     };
-    PageUsage::by_mapping(profile, uses).into_values().map(describe).collect()
+    PageUsage::by_mapping(profile, uses).into_iter().map(describe).collect()
 }
 
 pub fn regions(profile: &Profile, uses: &Uses<'_>) -> Vec<Row> {

@@ -6,6 +6,7 @@ mod lines;
 mod notes;
 mod query;
 mod rows;
+mod stalls;
 mod types;
 mod wanted;
 
@@ -18,10 +19,13 @@ use serde::Serialize;
 pub use self::findings::{DiagnosisRow, Finding, findings};
 pub use self::notes::{Hint, Warning};
 pub use self::query::{By, NameScope, Query};
-pub use self::rows::{Access, Key, LazyRows, LineRow, Row, Rows, TypeProposal};
+pub use self::rows::{Access, Key, LazyRows, LineRow, Row, RowFootprint, Rows, TypeProposal};
+pub use self::stalls::{StalledAccess, stalled_accesses, stalled_processes};
 pub use self::wanted::{is_heat_flat, wanted_names};
-use crate::analysis::doubt::Doubt;
+use crate::analysis::doubt::{Doubt, WaitDoubt};
 use crate::analysis::sharing::Lines;
+use crate::analysis::stalls::answer::{Answer, RunWait};
+use crate::analysis::stalls::{Estimate, Stalls};
 use crate::analysis::{fields, locks};
 use crate::model::chunk::CommandRun;
 use crate::model::facts::{AddressSpace, Input, Source};
@@ -51,6 +55,11 @@ pub struct Report<R = Vec<Row>> {
     pub weight: u64,
     pub weight_unit: &'static str,
     pub capture: CaptureTotals,
+    /// Only where the query wants diagnoses, since one of those could overrule it.
+    pub answer: Option<Answer>,
+    pub memory_stall: Option<Estimate>,
+    #[serde(skip)]
+    pub wait_doubt: Option<WaitDoubt>,
     /// Before `-n` cut them.
     pub row_count: usize,
     pub rows: R,
@@ -114,9 +123,14 @@ fn assemble<'a, R>(
     finish: impl FnOnce(LazyRows<'a>) -> R,
 ) -> Report<R> {
     let (findings, totals) = (findings(profile, lines, &query.ignore), &profile.totals);
-    let diagnoses =
-        if query.needs_diagnoses() { findings::diagnoses(profile, lines, &query.ignore) } else { Vec::new() };
-    let mut rows = rows(profile, lines, query, &diagnoses);
+    let (stalls, doubt) = (Stalls::of(profile, lines), Doubt::of(profile, lines));
+    let (wait, mut diagnoses, mut answer) = (RunWait::of(&stalls), Vec::new(), None);
+    if query.needs_diagnoses() {
+        diagnoses = findings::diagnoses(profile, lines, &stalls, &query.ignore);
+        answer =
+            Some(Answer::of(profile, wait, doubt, diagnoses.first().map(|first| first.diagnosis.main.kind)));
+    }
+    let mut rows = rows(profile, lines, stalls, query, &diagnoses);
     let row_count: usize = rows.count;
     // A matrix with cells missing would misstate the remote share.
     if query.by != By::Node {
@@ -155,13 +169,16 @@ fn assemble<'a, R>(
         weight: totals.weight,
         weight_unit: profile.run.source.weight_unit(),
         capture: totals.capture,
+        answer,
+        memory_stall: wait.estimate,
+        wait_doubt: wait.doubt,
         row_count,
         rows: finish(rows),
         hints: notes::hints(profile, lines, query, &findings),
         findings,
         diagnoses,
         has_all_samples: query.has_all_samples(profile),
-        doubt: Doubt::of(profile, lines),
+        doubt,
     }
 }
 
@@ -169,6 +186,7 @@ fn assemble<'a, R>(
 fn rows<'a>(
     profile: &'a Profile,
     lines: &'a Lines<'a>,
+    stalls: Stalls<'a>,
     query: &Query,
     diagnoses: &[DiagnosisRow],
 ) -> LazyRows<'a> {
@@ -176,26 +194,28 @@ fn rows<'a>(
     let mut rows: Vec<Row> = match query.by {
         By::Line => return LazyRows::new(query.chosen(lines), |line| lines::row(profile, lines, line)),
         By::Field => {
-            let mut fields = fields::of(profile, lines, has_all_samples);
+            let mut fields = fields::of(profile, lines, &stalls, has_all_samples);
             fields.retain(|field| query.takes(field.verdict()));
-            return LazyRows::new(fields, |field| lines::field_row(profile, field));
+            return LazyRows::new(fields, move |field| {
+                lines::field_row(profile, field).with_wait(&stalls, field.wait)
+            });
         }
         By::Lock => {
             // A futex that is only slept on has no samples.
             let all = Vec::from_iter(lines.judged.iter().filter(|line| query.takes(line.verdict)));
             return LazyRows::new(locks::on(profile, lines, &all), |lock| groups::lock(profile, lock));
         }
-        By::Type => types::rows(profile, uses, has_all_samples, diagnoses),
-        By::Function => groups::functions(profile, uses, has_all_samples),
+        By::Type => types::rows(profile, &stalls, uses, has_all_samples, diagnoses),
+        By::Function => groups::functions(profile, &stalls, uses, has_all_samples),
         By::Process => groups::processes(profile, uses),
-        By::Mapping => groups::mappings(profile, uses),
+        By::Mapping => groups::mappings(profile, &stalls, uses),
         By::Region => groups::regions(profile, uses),
         By::Page => groups::pages(profile, lines, &query.chosen(lines)),
         By::PageSize => groups::page_sizes(profile, uses),
         By::Node => groups::nodes(profile, uses),
         By::Memory => groups::memory_kinds(profile, uses),
         By::Channel => groups::channels(profile, uses),
-        By::Allocation => groups::allocations(profile, uses),
+        By::Allocation => groups::allocations(profile, &stalls, uses),
     };
     rows.sort_by_key(|row| std::cmp::Reverse(row.weight));
     LazyRows::new(rows, Row::clone)

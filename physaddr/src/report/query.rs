@@ -33,6 +33,10 @@ impl By {
         matches!(self, Self::Mapping | Self::Region | Self::PageSize | Self::Node | Self::Memory)
     }
 
+    pub fn has_stall_share(self) -> bool {
+        matches!(self, Self::Function | Self::Field | Self::Type | Self::Mapping | Self::Allocation)
+    }
+
     pub fn counts_unaddressed(self) -> bool {
         self.is_placement() || matches!(self, Self::Field | Self::Type | Self::Function)
     }

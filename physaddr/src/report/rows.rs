@@ -10,9 +10,11 @@ use crate::advice::layout::Proposal;
 use crate::advice::line::LineAdvice;
 use crate::advice::pages::PageAdvice;
 use crate::analysis::backing::Backing;
+use crate::analysis::footprint::Footprint;
 use crate::analysis::locks::Caller;
 use crate::analysis::samples::{MemberHeat, share};
 use crate::analysis::sharing::{Contention, Reason, Verdict};
+use crate::analysis::stalls::{Stalls, Wait};
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
 use crate::model::data_name::DataName;
 use crate::model::facts::MemoryKind;
@@ -74,6 +76,9 @@ pub struct Row {
     /// Only in the views whose weight includes such samples, and there null if the input cannot tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unaddressed: Option<Option<u64>>,
+    /// Only in the views that have it, and there null if none of the row's time was measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall_share: Option<Option<f64>>,
     #[serde(flatten)]
     pub key: Key,
 }
@@ -81,7 +86,18 @@ pub struct Row {
 impl Row {
     pub fn new(profile: &Profile, tally: Tally, key: Key) -> Self {
         let share = share(profile, tally.weight);
-        Self { samples: tally.samples, weight: tally.weight, share, unaddressed: None, key }
+        Self {
+            samples: tally.samples,
+            weight: tally.weight,
+            share,
+            unaddressed: None,
+            stall_share: None,
+            key,
+        }
+    }
+
+    pub fn with_wait(self, stalls: &Stalls<'_>, wait: Wait) -> Self {
+        Self { stall_share: Some(stalls.share_of_row(wait, self.weight)), ..self }
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
@@ -124,6 +140,8 @@ pub enum Key {
         virt: VirtAddr,
         huge_share: Option<f64>,
         remote_share: Option<f64>,
+        #[serde(flatten)]
+        footprint: RowFootprint,
         advice: PageAdvice,
     },
     Region {
@@ -210,6 +228,8 @@ pub struct TypeRow {
     pub size: Option<u64>,
     pub lines: usize,
     pub processes: usize,
+    #[serde(flatten)]
+    pub footprint: RowFootprint,
     /// With a layout, one for each of its members.
     pub fields: Vec<MemberHeat>,
     pub functions: Vec<Arc<str>>,
@@ -221,6 +241,9 @@ pub struct TypeRow {
 
 #[derive(Clone, Debug)]
 pub struct TypeProposal(pub Option<Proposal>);
+
+#[derive(Clone, Copy, Debug)]
+pub struct RowFootprint(pub Option<Footprint>);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct LockRow {

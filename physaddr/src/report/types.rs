@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::findings::DiagnosisRow;
-use super::rows::{Key, Row, TypeProposal, TypeRow};
+use super::rows::{Key, Row, RowFootprint, TypeProposal, TypeRow};
+use crate::analysis::footprint;
 use crate::analysis::names::function_or_code;
 use crate::analysis::samples::{DataGroup, DataSamples, grouped, hottest_code, member_heat, total};
 use crate::analysis::sharing::Uses;
+use crate::analysis::stalls::Stalls;
 use crate::profile::Profile;
 use crate::profile::line::LineNumber;
 
@@ -27,6 +29,7 @@ fn row(profile: &Profile, group: &DataGroup, parts: &[DataSamples<'_>], diagnose
         size: layout.as_ref().map(|layout| layout.size),
         lines: lines.len(),
         processes: pids.len(),
+        footprint: RowFootprint(footprint::of(profile, parts)),
         fields,
         functions: code.iter().map(function_or_code).cloned().collect(),
         proposal: TypeProposal(proposals.find(|own| DataGroup::Struct(own.layout.id()) == *group).cloned()),
@@ -38,6 +41,7 @@ fn row(profile: &Profile, group: &DataGroup, parts: &[DataSamples<'_>], diagnose
 /// With `has_all_samples`, those with no address count too.
 pub fn rows(
     profile: &Profile,
+    stalls: &Stalls<'_>,
     uses: &Uses<'_>,
     has_all_samples: bool,
     diagnoses: &[DiagnosisRow],
@@ -46,5 +50,8 @@ pub fn rows(
     let mut groups =
         grouped(profile, uses.iter().map(|entry| DataSamples::of_use(profile, entry)).chain(others));
     groups.retain(|_, parts| total(&*parts).placed().samples > 0);
-    groups.iter().map(|(group, parts)| row(profile, group, parts, diagnoses)).collect()
+    groups
+        .iter()
+        .map(|(group, parts)| row(profile, group, parts, diagnoses).with_wait(stalls, stalls.of_parts(parts)))
+        .collect()
 }

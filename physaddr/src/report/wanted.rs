@@ -8,12 +8,13 @@ use rustc_hash::FxHashMap;
 
 use super::notes::{MAX_OMITTED_SITES, hot_binaries, omitted_sites};
 use super::query::{By, NameScope, Query};
-use crate::analysis::cold;
 use crate::analysis::diagnoses::can_diagnose;
 use crate::analysis::diagnoses::contended::MIN_CONTENDED_SAMPLES;
 use crate::analysis::names::variable_at_offset;
 use crate::analysis::samples::share;
 use crate::analysis::sharing::{MIN_EVENTS, Uses, Verdict, bytes_of};
+use crate::analysis::stalls::Stalls;
+use crate::analysis::stalls::answer::busy_sites;
 use crate::model::chunk::SiteId;
 use crate::model::event::first_in_each_word;
 use crate::model::names::Wanted;
@@ -73,7 +74,7 @@ fn contended<'a, 'b>(profile: &Profile, lines: &'b [Line<'a>]) -> impl Iterator<
     })
 }
 
-/// The uses that the query's rows or diagnoses may show, and those that verdicts may ask about.
+/// The uses that the query's rows may show, and those that verdicts may ask about.
 fn uses_to_name<'a>(profile: &'a Profile, query: &Query, lines: &[Line<'a>]) -> Vec<(&'a Use, &'a Tally)> {
     let (mut uses, mut sites) = (Vec::<(&Use, &Tally)>::new(), BTreeSet::<SiteId>::new());
     for (.., own) in contended(profile, lines) {
@@ -91,14 +92,6 @@ fn uses_to_name<'a>(profile: &'a Profile, query: &Query, lines: &[Line<'a>]) -> 
     let visible = lines.iter().filter(|(.., own)| own.iter().any(|(key, _)| !key.place.is_hidden));
     let with_locks = lines.iter().filter(|(.., own)| query.by == By::Lock && has_atomic(own));
     uses.extend(visible.take(rows).chain(with_locks).flat_map(|(.., own)| *own));
-    if query.needs_diagnoses() && can_diagnose(profile) {
-        let cold = lines.iter().filter(|(_, sum, _)| cold::is_cold_line(profile, sum));
-        let mut cold: Vec<(&Use, &Tally)> =
-            cold.flat_map(|(.., own)| *own).copied().chain(&profile.folded).collect();
-        cold.retain(|entry| cold::is_on_data(profile, entry));
-        let hot = cold::hot_sites(profile, &cold);
-        uses.extend(cold.into_iter().filter(|(key, _)| hot.contains(&key.site)));
-    }
     uses
 }
 
@@ -113,7 +106,7 @@ fn other_sites(profile: &Profile, query: &Query, by: By) -> Vec<SiteId> {
         sites.extend(shown.map(|(id, _)| *id).chain(omitted.chain(hot_binaries(profile)).map(|(id, _)| id)));
     }
     if query.needs_diagnoses() {
-        sites.extend(cold::without_address(profile).map(|part| part.site));
+        sites.extend(busy_sites(profile).into_iter().map(|(site, _)| site));
     }
     sites
 }
@@ -139,13 +132,20 @@ pub fn wanted_names(profile: &Profile, query: &Query) -> Wanted {
         return Wanted { sites: unnamed(atomics.map(|(key, _)| key.site).collect()), ..Wanted::default() };
     }
     let by: By = if query.names == NameScope::Everything { By::Function } else { query.by };
-    let uses: Vec<(&Use, &Tally)> = match by {
-        By::Field | By::Type | By::Function => profile.all_uses().collect(),
-        _ => uses_to_name(profile, query, &lines),
+    let mut uses: Vec<&Use> = match by {
+        By::Field | By::Type | By::Function => profile.all_uses().map(|(key, _)| key).collect(),
+        _ => uses_to_name(profile, query, &lines).into_iter().map(|(key, _)| key).collect(),
     };
     let mut sites: BTreeSet<SiteId> = other_sites(profile, query, by).into_iter().collect();
+    if query.needs_diagnoses() && can_diagnose(profile) {
+        let stalls = Stalls::before_verdicts(profile);
+        let waiting = stalls.waiting(profile.all_uses());
+        let hot = stalls.hot_sites(&waiting);
+        uses.extend(waiting.iter().filter(|part| hot.contains(&part.site)).filter_map(|part| part.key));
+        sites.extend(hot);
+    }
     let (mut variables, mut objects) = (BTreeMap::new(), BTreeSet::new());
-    for (key, _) in uses {
+    for key in uses {
         sites.extend(profile.stacks_at(key).iter().map(|(site, _)| *site).chain([key.site]));
         objects.insert(key.object);
         for offset in offsets_to_name(profile, key) {

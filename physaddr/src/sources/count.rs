@@ -17,6 +17,9 @@ pub fn kind_of(count: &Count, source: Source, access: Access, callee: SiteId, sl
     let sample = |evidence: Evidence| Sample { samples, times_seen, weight, callee, address, evidence };
     match (key.origin, source, slots) {
         (origin::WAIT, ..) => Kind::Wait { access, waits: times_seen, total_ns: weight },
+        (origin::STALL, ..) => {
+            Kind::Stall { access, probes: times_seen, result: zerocopy::transmute!(key.data_src) }
+        }
         (origin::BESIDE, Source::Timer, _) => Kind::PmuBeside { access, samples, weight, level },
         (origin::BESIDE, ..) => Kind::TimerBeside(sample(Evidence::Probes(count.probes))),
         (origin::WATCHPOINT, ..) if source != Source::Watch => {

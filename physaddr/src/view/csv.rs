@@ -56,6 +56,8 @@ fn columns(report: &Report<impl Rows>) -> Vec<String> {
             &nested("accesses.allocation", "function file source_line"),
         ),
         (is_line && report.has_pmu, "pmu_unverified"),
+        (report.by.has_stall_share(), "stall_share"),
+        (matches!(report.by, By::Type | By::Mapping), "footprint_bytes footprint_is_lower_bound"),
     ];
     let present = groups.iter().filter(|(is_present, _)| *is_present);
     present.flat_map(|(_, names)| names.split(' ')).map(str::to_owned).collect()

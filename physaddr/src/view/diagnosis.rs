@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use super::grid::{Grid, users};
 use super::text::{counted, distinct, percent, place, plain, short_function, sized, wrap};
-use super::{advice, detail, layout};
+use super::{advice, answer, detail, layout};
 use crate::advice::diagnosis::Fix;
 use crate::analysis::backing::Backing;
 use crate::analysis::diagnoses::{Cause, Diagnosis, Evidence, Kind};
+use crate::analysis::footprint::Footprint;
+use crate::analysis::stalls::Estimate;
 use crate::model::names::Idiom;
 use crate::report::{DiagnosisRow, LineRow, Report, Rows};
 use crate::runtime::contended::{COMPILER_FLAG, RUN_FLAG};
@@ -32,6 +34,20 @@ fn name_and_link(kind: Kind) -> (&'static str, &'static str) {
 
 pub fn name(kind: Kind) -> &'static str {
     name_and_link(kind).0
+}
+
+fn footprint(Footprint { bytes, span_bytes }: Footprint) -> String {
+    match span_bytes {
+        Some(span) => format!("at least {}, within about {}", sized(bytes), sized(span)),
+        None => format!("about {}", sized(bytes)),
+    }
+}
+
+/// The wait for `what`, and the most that ending it could gain.
+fn cost(wait: &Estimate, what: &str) -> impl Iterator<Item = String> {
+    let gain =
+        answer::ceiling(wait).map(|times| format!("A perfect fix would be at most {times:.1} times faster."));
+    [answer::sentence(&answer::wait(wait, what))].into_iter().chain(gain)
 }
 
 /// `line` is the cause's hottest, if it is of contention.
@@ -76,7 +92,11 @@ fn sentences(cause: &Cause, line: Option<&LineRow>) -> Vec<String> {
         Evidence::CacheMisses(misses) => {
             let caches: String = Vec::from_iter(misses.caches.iter().copied().map(sized)).join(", ");
             let held = if caches.is_empty() { caches } else { format!("; the caches hold {caches}") };
-            said.push(format!("The accesses are spread over about {}{held}.", sized(misses.footprint_bytes)));
+            said.extend(cost(&misses.wait, "this data"));
+            said.extend(answer::source(&misses.wait));
+            said.extend(
+                misses.footprint.map(|own| format!("The accesses are spread over {}{held}.", footprint(own))),
+            );
             let function: Option<String> = misses.function.as_deref().map(short_function);
             let each: String = function.map_or("Each".into(), |name| format!("In {name}, each"));
             match misses.idiom {
@@ -95,10 +115,11 @@ fn sentences(cause: &Cause, line: Option<&LineRow>) -> Vec<String> {
             }
         }
         Evidence::SmallPages(pages) => {
-            let (bytes, page) = (sized(pages.footprint_bytes), pages.page_bytes >> 10);
-            said.push(format!(
-                "The time is spread over about {bytes} of {page}K pages, which is more than a TLB covers."
-            ));
+            said.extend(cost(&pages.wait, "the TLB"));
+            said.push("That is a part of the cache misses on the same data.".into());
+            let spread: String =
+                pages.footprint.map_or(String::new(), |own| format!(", spread over {}", footprint(own)));
+            said.push(format!("It is on {}K pages{spread}.", pages.page_bytes >> 10));
         }
         Evidence::RemoteMemory(memory) => {
             let share = percent(memory.remote_share);
@@ -135,7 +156,6 @@ fn fix(fix: &Fix) -> String {
         Fix::DenseArray => "Keep what the loop reads in a dense array of its own, or do more in each pass over it.".into(),
         Fix::ShrinkOrPrefetch => "Make the data smaller, use it in order of address, or prefetch it some accesses ahead.".into(),
         Fix::UseHugePages(pages) => format!("Use huge pages: {}.", advice::huge_pages(*pages)),
-        Fix::AlsoUseHugePages(pages) => format!("It is on small pages; for huge ones, {}.", advice::huge_pages(*pages)),
         Fix::MoveToNode(remote) => format!("It {}.", advice::remote(*remote)),
     }
 }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use super::grid::Grid;
 use super::table::WIDTH;
 use super::text::{counted, or_dash, percent};
-use super::{advice, diagnosis};
-use crate::diff::{Change, Diff, DiffRow, FieldShare};
+use super::{advice, answer, diagnosis};
+use crate::diff::{Both, Change, Diff, DiffRow, FieldShare};
 
 fn verdict(field: Option<FieldShare>) -> &'static str {
     field.map_or("", |field| advice::verdict(field.verdict))
@@ -36,10 +36,19 @@ pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
     }
     let summary = if sentences.is_empty() { "No change of verdict." } else { &sentences.join(" ") };
     writeln!(out, "{summary}")?;
+    if let Both { old: Some(_), .. } | Both { new: Some(_), .. } = diff.memory_stall {
+        for (run, estimate) in [("OLD", diff.memory_stall.old), ("NEW", diff.memory_stall.new)] {
+            let wait = estimate
+                .map_or("the wait for memory was not measured".into(), |own| answer::wait(&own, "memory"));
+            writeln!(out, "In {run}, {wait}.")?;
+        }
+    }
     writeln!(out, "Shares are of each run's own total, and changes within sampling noise are not marked.\n")?;
     let mut diagnoses = Grid::new(&["DIAGNOSIS", "~DATA", ">OLD", ">NEW"]);
     for diagnosis in &diff.diagnoses {
-        let [old, new] = [diagnosis.old, diagnosis.new].map(|share| or_dash(share.map(percent)));
+        let [old, new] =
+            [diagnosis.cost_share.old.or(diagnosis.old), diagnosis.cost_share.new.or(diagnosis.new)]
+                .map(|share| or_dash(share.map(percent)));
         diagnoses.push([diagnosis::name(diagnosis.kind).to_owned(), diagnosis.data.join(", "), old, new]);
     }
     if !diff.diagnoses.is_empty() {

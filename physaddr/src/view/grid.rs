@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use unicode_width::UnicodeWidthStr;
 
 use super::advice;
-use super::text::{counted, distinct, fit, grouped, or_dash, percent, place, plain, short_function};
+use super::text::{counted, distinct, fit, grouped, or_dash, percent, place, plain, short_function, sized};
 use crate::advice::pages::PageAdvice;
 use crate::analysis::backing::Backing;
 use crate::analysis::samples::MemberHeat;
@@ -13,7 +13,7 @@ use crate::model::chunk::file_name;
 use crate::model::data_name::DataName;
 use crate::model::facts::json_name;
 use crate::model::names::Frame;
-use crate::report::{Access, By, Key, LineRow, Report, Row, Rows};
+use crate::report::{Access, By, Key, LineRow, Report, Row, RowFootprint, Rows};
 
 const MAX_LISTED: usize = 3;
 
@@ -122,11 +122,11 @@ fn headings(by: By) -> &'static [&'static str] {
     match by {
         By::Line => &["PHYSICAL LINE", "PAGE", "NODE", "VERDICT", "~DATA", "USERS"],
         By::Field => &["~DATA", ">LINES", "VERDICT", "USERS"],
-        By::Type => &["~TYPE OR MAPPING", ">SIZE", ">LINES", "~FIELDS", "~FUNCTIONS"],
+        By::Type => &["~TYPE OR MAPPING", ">SIZE", ">FOOTPRINT", "~FIELDS", "~FUNCTIONS"],
         By::Lock => &["~LOCK", ">ASLEEP", ">WAITS", "USERS", "~FIRST CALLER"],
         By::Function => &[">CPU", "~FUNCTION", "~FILE", ">SAMPLES"],
         By::Process => &[">PID", "~COMMAND", "CONTAINER", ">SAMPLES"],
-        By::Mapping => &["~MAPPING", "START", ">PID", ">HUGE", ">REMOTE", "ADVICE"],
+        By::Mapping => &["~MAPPING", "START", ">PID", ">FOOTPRINT", ">HUGE", ">REMOTE", "ADVICE"],
         By::Region => &["~MAPPING", "REGION", ">PID", "PAGE", ">PAGES SEEN", "ADVICE"],
         By::Page => &["PHYSICAL PAGE", "PAGE", "~DATA", ">SAMPLES"],
         By::PageSize => &["PAGE", ">SAMPLES"],
@@ -139,6 +139,10 @@ fn headings(by: By) -> &'static [&'static str] {
 
 pub fn short_container(id: &str) -> &str {
     &id[..id.floor_char_boundary(12)]
+}
+
+fn footprint(RowFootprint(own): RowFootprint) -> String {
+    or_dash(own.map(|own| format!("{}{}", if own.is_lower_bound() { "≥ " } else { "" }, sized(own.bytes))))
 }
 
 fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
@@ -165,8 +169,14 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
             let fields: Vec<&str> = fields.iter().take(MAX_LISTED).map(|field| &*field.name).collect();
             let code: Vec<String> =
                 own.functions.iter().take(MAX_LISTED).map(|name| short_function(name)).collect();
-            let (size, lines) = (or_dash(own.size.map(grouped)), grouped(own.lines as u64));
-            vec![format!("{}{several}", own.name), size, lines, fields.join(", "), code.join(", ")]
+            let size: String = or_dash(own.size.map(grouped));
+            vec![
+                format!("{}{several}", own.name),
+                size,
+                footprint(own.footprint),
+                fields.join(", "),
+                code.join(", "),
+            ]
         }
         Key::Lock(lock) => vec![
             format!("{}{}", lock.name, if lock.is_lock { "" } else { " (no lock)" }),
@@ -184,9 +194,9 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
             let container = or_dash(container.as_deref().map(short_container));
             vec![pid.to_string(), comm.to_string(), container, samples]
         }
-        Key::Mapping { backing, pid, virt, huge_share, remote_share, advice } => {
+        Key::Mapping { backing, pid, virt, huge_share, remote_share, footprint: own, advice } => {
             let [huge, remote] = [huge_share, remote_share].map(|share| or_dash(share.map(percent)));
-            vec![name(backing), virt.to_string(), or_dash(*pid), huge, remote, gist(advice)]
+            vec![name(backing), virt.to_string(), or_dash(*pid), footprint(*own), huge, remote, gist(advice)]
         }
         Key::Region { backing, pid, virt, page_size, distinct_pages, advice } => {
             let pages = distinct_pages.to_string();
@@ -207,13 +217,19 @@ fn cells(row: &Row, report: &Report<impl Rows>) -> Vec<String> {
     }
 }
 
+fn shows_stalls(report: &Report<impl Rows>) -> bool {
+    report.by.has_stall_share() && report.memory_stall.is_some()
+}
+
 pub fn empty(report: &Report<impl Rows>) -> Grid {
-    Grid::new(&[&[">#", ">SHARE"], headings(report.by)].concat())
+    let stalled: &[&str] = if shows_stalls(report) { &[">STALLED"] } else { &[] };
+    Grid::new(&[&[">#", ">SHARE"], stalled, headings(report.by)].concat())
 }
 
 pub fn numbered(index: usize, row: &Row, report: &Report<impl Rows>) -> Vec<String> {
     let own = cells(row, report).into_iter().map(|cell| plain(&cell));
-    [(index + 1).to_string(), percent(row.share)].into_iter().chain(own).collect()
+    let stalled = shows_stalls(report).then(|| or_dash(row.stall_share.flatten().map(percent)));
+    [(index + 1).to_string(), percent(row.share)].into_iter().chain(stalled).chain(own).collect()
 }
 
 pub fn rows(report: &Report<impl Rows>) -> impl Iterator<Item = Vec<String>> {

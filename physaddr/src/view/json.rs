@@ -7,13 +7,16 @@ use serde_json::ser::{Formatter, Serializer};
 use serde_json::{Value, json};
 
 use super::text::is_unsafe;
-use super::{advice, diagnosis, notes, syntax};
+use super::{advice, answer, diagnosis, notes, syntax};
 use crate::advice::layout::{Placed, Proposal};
 use crate::advice::line::LineAdvice;
 use crate::advice::pages::PageAdvice;
+use crate::analysis::diagnoses::misses::{CacheMisses, SmallPages};
 use crate::analysis::diagnoses::{Cause, Evidence};
+use crate::analysis::footprint::Footprint;
+use crate::analysis::stalls::answer::{Answer, Conclusion};
 use crate::diff;
-use crate::report::{self, DiagnosisRow, Hint, TypeProposal};
+use crate::report::{self, DiagnosisRow, Hint, RowFootprint, TypeProposal};
 
 /// Has each type serialised as what its function gives.
 macro_rules! serialise_as {
@@ -34,6 +37,21 @@ serialise_as! {
     diff::Warning => notes::diff_warning,
     DiagnosisRow => diagnosis,
     TypeProposal => type_proposal,
+    RowFootprint => footprint,
+    Answer => first_answer,
+}
+
+fn first_answer(own: &Answer) -> Value {
+    let conclusion: &str = match own.conclusion {
+        Conclusion::Problem(_) => "problem",
+        Conclusion::NoProblem { .. } => "no-problem",
+        Conclusion::CannotTell(_) => "cannot-tell",
+    };
+    json!({ "conclusion": conclusion, "text": answer::sentences(own).join(" ") })
+}
+
+fn footprint(RowFootprint(own): &RowFootprint) -> Value {
+    json!({ "footprint_bytes": own.map(|own| own.bytes), "footprint_is_lower_bound": own.map(Footprint::is_lower_bound) })
 }
 
 fn proposal(proposal: &Proposal) -> Value {
@@ -62,9 +80,14 @@ fn diagnosis(row: &DiagnosisRow) -> Value {
         "data": diagnosis::data(own), "code": own.main.hotspot.code, "evidence": diagnosis::evidence(row),
         "advice": diagnosis::advice(row), "proposal": row.advice.proposal.as_ref().map(proposal),
         "ignored": own.causes().all(|cause| cause.ignored), "causes": Vec::from_iter(own.causes().map(cause)),
+        "cost_share": own.main.cost_share(), "memory_stall": own.main.wait(),
+        "max_speedup": own.main.wait().and_then(answer::ceiling),
     });
-    if let Evidence::CacheMisses(misses) = &own.main.evidence {
-        value["footprint_bytes"] = misses.footprint_bytes.into();
+    if let Evidence::CacheMisses(CacheMisses { footprint, .. })
+    | Evidence::SmallPages(SmallPages { footprint, .. }) = own.main.evidence
+    {
+        value["footprint_bytes"] = footprint.map(|own| own.bytes).into();
+        value["footprint_is_lower_bound"] = footprint.map(Footprint::is_lower_bound).into();
     }
     value
 }

@@ -7,7 +7,8 @@ use super::grid::short_container;
 use super::text::plain;
 use crate::analysis::diagnoses::{Cause, Kind};
 use crate::analysis::sharing::{Lines, Verdict};
-use crate::model::chunk::Process;
+use crate::analysis::stalls::{Level, Wait};
+use crate::model::chunk::{Process, ProcessId};
 use crate::model::facts::json_name;
 use crate::profile::Profile;
 use crate::profile::line::Use;
@@ -16,7 +17,7 @@ const MAX_WORKLOADS: usize = 200;
 const OTHER: &str = "[other]";
 
 /// Each family's name, its own label, and its help. No two have the same label.
-const FAMILIES: [(&str, &str, &str); 6] = [
+const FAMILIES: [(&str, &str, &str); 7] = [
     ("physaddr_sampled_seconds_total", "", "Sampled CPU time."),
     ("physaddr_page_size_seconds_total", "page_size", "Sampled time at data, by the size of its page."),
     (
@@ -27,6 +28,11 @@ const FAMILIES: [(&str, &str, &str); 6] = [
     ("physaddr_memory_seconds_total", "memory", "Sampled time at data, by the kind of memory."),
     ("physaddr_verdict_seconds_total", "verdict", "Sampled time at data, by the verdict on its cache line."),
     ("physaddr_diagnosis_seconds_total", "kind", "Sampled time at data that has a diagnosis, by its kind."),
+    (
+        "physaddr_memory_stall_seconds_total",
+        "level",
+        "Estimated time that waits for memory, by where the data comes from.",
+    ),
 ];
 
 #[derive(Default)]
@@ -83,6 +89,7 @@ impl Metrics {
         profile: &Profile,
         lines: &Lines<'_>,
         causes: &[Cause],
+        waits: &BTreeMap<ProcessId, Wait>,
         now_ns: u64,
         expiry_ns: u64,
     ) {
@@ -111,6 +118,14 @@ impl Metrics {
             for (process, samples) in &cause.hotspot.samples_by_process {
                 let workload = self.workload(&tables.processes[*process], now_ns);
                 workload.add("kind", json_name(cause.kind), seconds(*samples));
+            }
+        }
+        let seconds_per_weight: f64 = seconds(totals.samples()) / totals.weight.max(1) as f64;
+        for (process, wait) in waits {
+            let workload = self.workload(&tables.processes[*process], now_ns);
+            for (level, weight) in [(Level::L3, wait.waited - wait.from_dram), (Level::Dram, wait.from_dram)]
+            {
+                workload.add("level", json_name(level), weight.max(0.0) * seconds_per_weight);
             }
         }
         let judged = lines.judged.iter().map(|line| (lines.uses_of(line), line.verdict));

@@ -1,6 +1,7 @@
 //! All English about a result, and one file for each output. Nothing here runs an analysis.
 
 pub mod advice;
+pub mod answer;
 mod csv;
 pub mod detail;
 pub mod diagnosis;
@@ -39,6 +40,6 @@ pub fn write(
         Format::Json => json::write(out, report),
         Format::Csv => csv::write(out, report),
         Format::Html => html::write(out, profile, report, extras),
-        Format::Pprof => pprof::write(out, profile, report),
+        Format::Pprof => pprof::write(out, profile, report, extras.stalled.as_deref()),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::text::short_function;
 use super::{advice, diagnosis};
-use crate::analysis::doubt::{Doubt, SharingDoubt};
+use crate::analysis::doubt::{Doubt, SharingDoubt, WaitDoubt};
 use crate::analysis::sharing::{Reason, Verdict};
 use crate::diff;
 use crate::gate::Gate;
@@ -25,6 +25,7 @@ pub fn doubt(doubt: Doubt) -> String {
                 flags.into_iter().filter(|(is_given, _)| *is_given).map(|(_, flag)| flag).collect();
             return format!("no line passes the filters; drop {}", given.join(" or "));
         }
+        Doubt::Wait(doubt) => return wait_doubt(doubt),
         Doubt::Sharing(doubt) => match doubt {
             SharingDoubt::OneCpu => {
                 "the target hardly ran on two CPUs at once; give it two CPUs and two busy threads"
@@ -44,27 +45,39 @@ pub fn doubt(doubt: Doubt) -> String {
     text.to_owned()
 }
 
-/// For a report that has none.
-pub fn no_diagnosis(report: &Report<impl Rows>) -> String {
-    let hottest: Option<Reason> = match report.rows.each().next().as_deref() {
-        Some(Row { key: Key::Line(line), .. }) => Some(line.verdict_reason),
-        _ => None,
-    };
-    match report.doubt {
-        None if hottest == Some(Reason::TakeTurns) => {
-            "No diagnosis, but threads take turns on the hottest line, and may be waiting there. See #1."
-                .into()
+fn wait_doubt(doubt: WaitDoubt) -> String {
+    match doubt {
+        WaitDoubt::NoProbes => "this input has no stall probes; sample again with this physaddr and --source timer".into(),
+        WaitDoubt::UnsteadyClock => {
+            "this machine's clock cannot time a single load, as under an emulator; use a machine whose clocksource is the CPU's counter".into()
         }
-        None | Some(Doubt::Sharing(_)) if hottest.map(Verdict::of) == Some(Verdict::TrueSharing) => {
-            "No diagnosis, but the hottest line is truly shared, by no lock or counter that is known. See #1."
-                .into()
+        WaitDoubt::InKernel(percent) => format!(
+            "{percent}% of the time is in the kernel, where it measures neither loads nor page faults; --by function shows that code, and --all-user leaves it out"
+        ),
+        WaitDoubt::Bandwidth(percent) => format!(
+            "{percent}% of the time is in loops that stream or store uncached data, where bandwidth may be the limit; time the code on data that fits the cache"
+        ),
+        WaitDoubt::Unreached(percent) => format!(
+            "{percent}% of the time is at accesses that have no address, or whose memory or thread was soon gone; --by function says where"
+        ),
+        WaitDoubt::Contended(percent) => {
+            format!("{percent}% of the time is on lines that other CPUs write; --by line shows them")
         }
-        Some(own @ Doubt::Sharing(_)) => {
-            format!("No diagnosis: no cache misses stand out. Sharing could not have shown: {}.", doubt(own))
-        }
-        Some(own) => format!("No diagnosis: {}.", doubt(own)),
-        None => "No diagnosis: no false or true sharing, lock, counter or cache misses stand out.".into(),
+        WaitDoubt::WideInterval => "the wait is neither clearly small nor clearly large; sample for longer".into(),
     }
+}
+
+/// For a report that has no diagnosis.
+pub fn on_hottest_line(report: &Report<impl Rows>) -> Option<&'static str> {
+    let hottest: Reason = match report.rows.each().next().as_deref() {
+        Some(Row { key: Key::Line(line), .. }) if report.diagnoses.is_empty() => line.verdict_reason,
+        _ => return None,
+    };
+    if hottest == Reason::TakeTurns {
+        return Some("Threads take turns on the hottest line, and may be waiting there. See #1.");
+    }
+    let is_shared: bool = Verdict::of(hottest) == Verdict::TrueSharing;
+    is_shared.then_some("The hottest line is truly shared, by no lock or counter that is known. See #1.")
 }
 
 /// A gate that passes says nothing.
@@ -138,7 +151,7 @@ pub fn diff_warning(warning: &diff::Warning) -> Warning {
         ),
         VersionsDiffer => (
             "versions-differ",
-            "the recordings have different format versions, so only time that has an address is compared",
+            "only one recording has format version 1, so only time that has an address is compared",
         ),
         SourcesDiffer => {
             ("sources-differ", "the runs have different sources, so their shares measure different things")

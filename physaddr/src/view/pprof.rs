@@ -11,7 +11,7 @@ use crate::model::data_name::DataName;
 use crate::model::facts::json_name;
 use crate::model::names::Frame;
 use crate::profile::Profile;
-use crate::report::{Key, Report, Rows};
+use crate::report::{Key, Report, Rows, StalledAccess};
 
 /// The parts of pprof's `profile.proto` that are used here, by their field numbers.
 #[derive(Message)]
@@ -93,15 +93,15 @@ impl Builder {
     fn sample<'a>(
         &mut self,
         frames: impl Iterator<Item = &'a Frame>,
-        values: [u64; 3],
+        values: [u64; 4],
         labels: &[(&str, Option<&str>)],
     ) {
         let labels: Vec<Pair> =
             labels.iter().filter_map(|(name, text)| Some(self.pair((name, (*text)?)))).collect();
         let locations: Vec<u64> = frames.map(|frame| self.location(frame)).collect();
-        let samples = &mut self.document.samples;
+        let (types, samples) = (self.document.sample_types.len(), &mut self.document.samples);
         let position = *self.samples.entry((locations.clone(), labels.clone())).or_insert_with(|| {
-            samples.push(Sample { locations, values: vec![0; values.len()], labels });
+            samples.push(Sample { locations, values: vec![0; types], labels });
             samples.len() - 1
         });
         for (sum, more) in samples[position].values.iter_mut().zip(values) {
@@ -117,11 +117,11 @@ impl Builder {
             let frames = || name.inlined.iter().chain([&name.frame]).chain(&name.stack);
             if site.unaddressed.samples > 0 {
                 let data: Option<String> = name.data.as_deref().map(DataName::to_string);
-                let values = [site.unaddressed.samples, site.unaddressed.weight, 0];
+                let values = [site.unaddressed.samples, site.unaddressed.weight, 0, 0];
                 self.sample(frames(), values, &[("data", data.as_deref())]);
             }
             if site.cpu.samples > 0 {
-                self.sample(frames(), [0, 0, site.cpu.weight], &[]);
+                self.sample(frames(), [0, 0, site.cpu.weight, 0], &[]);
             }
         }
     }
@@ -140,12 +140,21 @@ impl Builder {
     }
 }
 
-pub fn write(out: &mut dyn Write, profile: &Profile, report: &Report<impl Rows>) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    profile: &Profile,
+    report: &Report<impl Rows>,
+    stalled: Option<&[StalledAccess]>,
+) -> io::Result<()> {
     let mut builder = Builder::default();
     builder.string("");
     let weight = if report.weight_unit == "ns" { ("time", "nanoseconds") } else { ("events", "count") };
     builder.document.sample_types =
         [("samples", "count"), weight, ("cpu", weight.1)].map(|kind| builder.pair(kind)).into();
+    if stalled.is_some() {
+        let stall: Pair = builder.pair(("stall", weight.1));
+        builder.document.sample_types.push(stall);
+    }
     builder.document.default_sample_type = builder.string(weight.0);
     builder.document.duration_ns = profile.duration_ns;
     for row in report.rows.each() {
@@ -165,11 +174,16 @@ pub fn write(out: &mut dyn Write, profile: &Profile, report: &Report<impl Rows>)
                 ("container", access.container.as_deref()),
             ];
             let frames = access.inlined.iter().chain([&access.frame]).chain(&access.stack);
-            builder.sample(frames, [access.samples, access.weight, 0], &labels);
+            builder.sample(frames, [access.samples, access.weight, 0, 0], &labels);
         }
     }
     if profile.has_code_of_all_samples() && report.has_all_samples {
         builder.add_samples_with_no_address(profile);
+    }
+    for StalledAccess { site, data, weight } in stalled.unwrap_or_default() {
+        let name = &profile.tables.site_names[*site];
+        let frames = name.inlined.iter().chain([&name.frame]).chain(&name.stack);
+        builder.sample(frames, [0, 0, 0, *weight], &[("data", Some(data))]);
     }
     let mut packed = flate2::write::GzEncoder::new(out, flate2::Compression::default());
     packed.write_all(&builder.document.encode_to_vec())?;

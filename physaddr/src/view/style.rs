@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::report::Report;
+use crate::report::{Report, StalledAccess};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -26,9 +26,10 @@ pub struct Style {
 /// The numbered lines of source around a file's hot line.
 pub type Excerpts = BTreeMap<(Arc<str>, u32), Vec<(u32, String)>>;
 
-/// What only HTML shows.
+/// What only HTML shows, and then what only pprof does.
 #[derive(Default)]
 pub struct Extras {
     pub excerpts: Excerpts,
     pub other_views: Vec<Report>,
+    pub stalled: Option<Vec<StalledAccess>>,
 }

@@ -16,18 +16,12 @@ pub fn measured(report: &Report<impl Rows>) -> String {
     let rate = report.frequency.map(|frequency| format!(" at {} Hz", grouped(frequency))).unwrap_or_default();
     let samples = &report.samples;
     let part = |count: u64| percent(count as f64 / samples.total.max(1) as f64);
-    let on_memory = samples.translated + samples.unaddressed;
     let split = match report.source {
         Source::Faults | Source::Watch => format!("{} translated", part(samples.translated)),
-        _ => format!(
-            "{} on memory, {} not, {} unresolved",
-            part(on_memory),
-            part(samples.total - on_memory - samples.unresolved),
-            part(samples.unresolved)
-        ),
+        _ => format!("{} unresolved", part(samples.unresolved)),
     };
     let (total, lost) = (counted(samples.total as usize, "sample", "samples"), grouped(samples.lost));
-    format!("{:.1} s · {name}{rate} · {total}: {split}, {lost} lost", report.duration_s)
+    format!("{:.1} s · {name}{rate} · {total}, {split}, {lost} lost", report.duration_s)
 }
 
 pub fn meaning(report: &Report<impl Rows>) -> String {
@@ -47,7 +41,7 @@ pub fn meaning(report: &Report<impl Rows>) -> String {
     // A few samples lose their address in any program.
     let unaddressed = report.samples.unaddressed as f64 / report.samples.total.max(1) as f64;
     if unaddressed >= 0.01 && report.source != Source::Faults {
-        text += &format!(" {} are on memory with no address.", percent(unaddressed));
+        text += &format!(" {} are at accesses with no address.", percent(unaddressed));
     }
     text + if is_unverified { " This source is not yet verified on hardware." } else { "" }
 }

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style as Ink};
 use super::grid::Grid;
 use super::style::Style;
 use super::text::{counted, fit, percent, plain, wrap};
-use super::{advice, detail, diagnosis, grid, layout, notes, summary};
+use super::{advice, answer, detail, diagnosis, grid, layout, notes, summary};
 use crate::analysis::sharing::Verdict;
 use crate::model::facts::json_name;
 use crate::report::{By, Key, LineRow, Report, Rows};
@@ -25,11 +25,13 @@ struct Table<'a, R> {
 
 pub fn write(out: &mut dyn Write, report: &Report<impl Rows>, style: Style) -> io::Result<()> {
     let mut table = Table { out, report, style };
+    if style.leads_with_diagnoses {
+        table.answer()?;
+        table.diagnoses()?;
+        writeln!(table.out)?;
+    }
     table.paragraph(&summary::measured(report), "")?;
     table.paragraph(&summary::meaning(report), "")?;
-    if style.leads_with_diagnoses && report.rows.count() > 0 {
-        table.diagnoses()?;
-    }
     writeln!(table.out)?;
     match report.by {
         _ if report.rows.count() == 0 => table.paragraph(summary::no_rows(report), "")?,
@@ -72,16 +74,20 @@ impl<R: Rows> Table<'_, R> {
         self.indented(&grid.lines(WIDTH - indent.len()), indent)
     }
 
+    fn answer(&mut self) -> io::Result<()> {
+        for (index, sentence) in answer::of(self.report).iter().enumerate() {
+            let ink: Ink = if index == 0 { Ink::new().bold() } else { Ink::new() };
+            wrap(sentence, WIDTH).iter().try_for_each(|part| self.line(part, ink))?;
+        }
+        Ok(())
+    }
+
     fn diagnoses(&mut self) -> io::Result<()> {
         const MARGIN: &str = "        ";
         let report = self.report;
-        if report.diagnoses.is_empty() {
-            writeln!(self.out)?;
-            return self.paragraph(&notes::no_diagnosis(report), "");
-        }
         for (number, own) in (1..).zip(report.diagnoses.iter().take(MAX_FINDINGS)) {
             writeln!(self.out)?;
-            let mut margin = format!("{number} {:>4}  ", percent(own.diagnosis.share()));
+            let mut margin = format!("{number} {:>4}  ", percent(own.diagnosis.cost_or_share()));
             for part in wrap(&diagnosis::title(own), WIDTH - MARGIN.len() - 1) {
                 self.line(&(std::mem::replace(&mut margin, MARGIN.into()) + &part), Ink::new().bold())?;
             }

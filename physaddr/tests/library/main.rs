@@ -13,6 +13,7 @@ mod recipes;
 mod runtimes;
 mod sharing;
 mod spaces;
+mod stalls;
 mod storms;
 mod values;
 mod verdicts;

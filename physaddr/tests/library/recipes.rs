@@ -128,6 +128,14 @@ fn a_list_walk_shows_its_next_node_only_if_it_goes_on() {
 }
 
 #[test]
+fn an_address_is_recomputed_through_a_conditional_move() {
+    // cmp rcx,rdx; mov rax,rsi; cmovb rax,rdi; mov rax,[rax+8]
+    let code = "48 39 d1 48 89 f0 48 0f 42 c7 48 8b 40 08 | c3";
+    assert_eq!(timed(code, &[(RCX, 1), (RDX, 2), (EFLAGS, 1)], &[]), Ok((0xd008, 8)));
+    assert_eq!(timed(code, &[(RCX, 2), (RDX, 1)], &[]), Ok((0x5008, 8)));
+}
+
+#[test]
 fn any_number_of_branches_are_struck_out_by_the_flags() {
     // je over; jb over; js over; mov [rdi],rcx; over:
     let code = "74 07 72 05 78 03 48 89 0f | c3";

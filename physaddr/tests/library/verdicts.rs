@@ -4,7 +4,7 @@ use physaddr::analysis::diagnoses::Kind;
 use physaddr::analysis::sharing::Lines;
 use physaddr::analysis::sharing::Verdict;
 use physaddr::diff::{self, Change, Summary};
-use physaddr::gate::{Gate, Limit, gate};
+use physaddr::gate::{Doubts, Gate, Limit, gate};
 use physaddr::model::address::{PageSize, PhysAddr, VirtAddr};
 use physaddr::model::chunk::{BackingKind, Chunk, Mapping, MappingId, ProcessId, SiteId, Thread, ThreadId};
 use physaddr::model::event::{self, Access, Address, Event, Evidence, Sample};
@@ -201,7 +201,12 @@ fn a_gate_that_saw_one_cpu_cannot_tell() {
     let gate_on = |cpus| {
         let own_line = |_, cpu| Some((u32::from(cpu) + 1, u64::from(cpu) * 64, Op::Write));
         let report = report::report(&profile(Filter::default(), cpus, own_line), &Query::default());
-        gate(&[], &[], report.doubt, &[Limit { kind: Kind::FalseSharing, min_share: 0.0 }])
+        gate(
+            &[],
+            &[],
+            Doubts { of_run: report.doubt, ..Doubts::default() },
+            &[Limit { kind: Kind::FalseSharing, min_share: 0.0 }],
+        )
     };
     assert!(matches!([gate_on(1), gate_on(2)], [Gate::CannotTell(_), Gate::Passed]));
 }

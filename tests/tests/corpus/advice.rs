@@ -205,22 +205,23 @@ fn footprints_are_within_a_factor_of_two_and_advice_fits_the_allocator() {
             (mebibytes / 2..mebibytes * 2).contains(&(number(&diagnosis["footprint_bytes"]) >> 20)),
             "{diagnosis}"
         );
-        assert!(says(&diagnosis, "advice", setting), "{diagnosis}");
+        let pages = &replay("", name)["diagnoses"][1];
+        assert!(pages["kind"] == "small-pages" && says(pages, "advice", setting), "{pages}");
     }
 }
 
 #[test]
 fn a_program_with_nothing_to_mend_is_told_so() {
-    for name in ["demo/padded", "cases/two-roles"] {
+    for name in ["stalls/padded", "cases/two-roles"] {
         let table = show("", name).succeeded().stdout;
-        assert!(table.contains("No diagnosis"), "{table}");
+        assert!(table.starts_with("Memory is not what slows"), "{table}");
     }
 }
 
 #[test]
 fn a_ticket_lock_that_has_no_verdict_is_not_called_healthy() {
     let table = show("", "c-O2/ticket_lock").succeeded().stdout;
-    assert!(table.contains("may be waiting there") && !table.contains("stand out"), "{table}");
+    assert!(table.contains("may be waiting there") && !table.contains("is not what slows"), "{table}");
 }
 
 #[test]

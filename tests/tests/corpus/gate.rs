@@ -16,7 +16,7 @@ fn the_gate_has_the_documented_statuses() {
         ("cases/shards-brief", "false-sharing", 3),
         ("cases/shards-one-side", "false-sharing", 3),
         ("cases/progress", "false-sharing,true-sharing", 0),
-        ("cases/compute", "false-sharing,lock,cache-misses", 0),
+        ("cases/compute", "false-sharing,lock", 0),
         ("cases/checks", "true-sharing", 3),
         ("cases/interfaces", "false-sharing", 3),
         ("cases/interfaces", "true-sharing", 3),
@@ -26,7 +26,13 @@ fn the_gate_has_the_documented_statuses() {
         ("cases/tangled-line", "hot-counter", 0),
         ("cases/arc", "hot-counter", 3),
         ("cases/arc", "lock --fail-on Hot_Counter:10%", 3),
-        ("cases/arc", "lock,cache-misses", 0),
+        ("cases/arc", "lock", 0),
+        // It has format version 2, and so no stall probes.
+        ("cases/arc", "lock,cache-misses", 4),
+        ("stalls/contended", "lock,cache-misses", 0),
+        ("stalls/map", "cache-misses", 3),
+        ("stalls/map", "small-pages", 3),
+        ("stalls/map", "cache-misses:100", 0),
         ("cases/arc", "hot-counter:100", 0),
         ("cases/arc", "hot-counter --ignore Arc*", 0),
     ] {

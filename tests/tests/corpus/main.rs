@@ -6,6 +6,7 @@ mod answers;
 mod gate;
 mod outputs;
 mod snapshot;
+mod stalls;
 
 use physaddr_tests::corpus::recording;
 use physaddr_tests::process::{Outcome, physaddr, report, run};

@@ -109,6 +109,7 @@ fn the_self_test_gets_its_known_answers() {
         "2 threads: false sharing",
         "2 threads: true sharing",
         "address as in pagemap",
+        "ok stalls a chain of loads",
         "fresh pages: 16 lines, 16 as in pagemap",
     ] {
         assert!(text.contains(answer), "{answer}: {text}");

@@ -26,5 +26,6 @@ mod recording;
 mod reshuffle;
 mod scripts;
 mod serve;
+mod stalls;
 mod untrusted;
 mod wrong_names;

@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use physaddr_tests::build::{Scratch, probe, project, text};
+use physaddr_tests::build::{Scratch, compile, probe, project, text};
 use physaddr_tests::evidence::{LONG_MS, LONG_S};
 use physaddr_tests::hostile::{THREAD_NAMES, assert_plain};
 use physaddr_tests::note;
@@ -90,6 +90,24 @@ fn the_metrics_are_well_formed_and_dead_workloads_expire() {
     .succeeded();
     server.go();
     eventually("the series expire", || get(&address, "/metrics").filter(|metrics| !metrics.contains("=1+1")));
+    stop(server);
+}
+
+#[test]
+fn the_wait_for_memory_is_counted_for_its_workload() {
+    let program = compile("tests/workloads/stalls/cases/callback.c", &["-O2"]);
+    let (server, address) = serve("--interval 500ms", "exec $1", &[&program]);
+    let seconds = |metrics: &str, name: &str| -> f64 {
+        let own = metrics.lines().filter(|line| line.starts_with(&format!("{name}{{workload=\"callback\"")));
+        own.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    };
+    let [before, after] = [2.0, 4.0].map(|least| {
+        let has_enough = |metrics: &String| seconds(metrics, "physaddr_sampled_seconds_total") >= least;
+        eventually("enough samples", || get(&address, "/metrics").filter(has_enough))
+    });
+    let [sampled, stalled] = ["physaddr_sampled_seconds_total", "physaddr_memory_stall_seconds_total"]
+        .map(|name| seconds(&after, name) - seconds(&before, name));
+    assert!((0.5 * sampled..=1.001 * sampled).contains(&stalled), "{before} {after}");
     stop(server);
 }
 

@@ -65,6 +65,10 @@ fn a_dax_file_is_neither_probed_nor_read_as_a_stack() {
         assert!(on_purpose.iter().all(|hits| *hits > 0) && bait[0] >> 27 == 32, "{said}");
         let row = items(&report["rows"]).iter().find(|row| number(&row["phys"]) == bait[0]).unwrap();
         assert!(number(&row["samples"]) >= 50 && row["contention"].is_null(), "{row}");
-        assert_eq!(bait[1..], [0, 0]);
+        assert!(
+            facts(&said, "in_ram")[0][0] > 0,
+            "no stall probe read through the task's own address: {said}"
+        );
+        assert_eq!(bait[1..], [0, 0, 0]);
     }
 }

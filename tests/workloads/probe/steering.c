@@ -88,7 +88,8 @@ void kernel_bait(char **arguments) {
     FACT("bait", bait, on_purpose, end_watch(all));
 }
 
-/* Arguments: the direct map's base, milliseconds, and a file of persistent memory. That is first the stack, and then hot data. */
+/* Arguments: the direct map's base, milliseconds, and a file of persistent memory. That is first the stack, then hot data,
+ * and then what replaces hot data. */
 void dax_bait(char **arguments) {
     int file = open(arguments[2], O_RDWR | O_CREAT, 0600), ends[2];
     uint64_t copy;
@@ -102,7 +103,20 @@ void dax_bait(char **arguments) {
     direct = watch(alias), mapped = watch(AT(word));
     spin_holding(AT(word), atol(arguments[1]));
     uint64_t as_stack = end_watch(mapped);
+    struct watch neighbour = watch(alias ^ 256), mapped_neighbour = watch(AT(word) ^ 256);
     stop_after_cpu_ms(atol(arguments[1]));
     hammer(word);
-    FACT("bait", phys, as_stack, end_watch(direct));
+    uint64_t as_data = end_watch(direct) + end_watch(neighbour) + end_watch(mapped_neighbour);
+
+    /* An address that was RAM when it was sampled has the file by the time of its revisit. */
+    char *old = map(PAGE, MAP_PRIVATE, -1), *new = map(PAGE, MAP_PRIVATE, -1);
+    mapped_neighbour = watch(AT(old + 1024) ^ 256);
+    stop_after_cpu_ms(atol(arguments[1]));
+    hammer((uint64_t *)(old + 1024));
+    FACT("in_ram", end_watch(mapped_neighbour));
+    MUST(mmap(old, PAGE, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) == old && ((volatile char *)old)[0] == 0);
+    direct = watch(alias), mapped = watch(AT(old + 1024));
+    stop_after_cpu_ms(atol(arguments[1]));
+    hammer((uint64_t *)new);
+    FACT("bait", phys, as_stack, as_data, end_watch(direct) + end_watch(mapped));
 }

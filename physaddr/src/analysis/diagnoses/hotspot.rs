@@ -81,7 +81,10 @@ impl Hotspot {
     pub fn share_of_processes(&self, profile: &Profile) -> f64 {
         let totals =
             self.samples_by_process.keys().filter_map(|process| profile.totals.by_process.get(process));
-        self.samples as f64 / totals.sum::<u64>().max(1) as f64
+        // Samples with no address have no process either.
+        let all: u64 =
+            if self.samples_by_process.is_empty() { profile.totals.samples() } else { totals.sum() };
+        self.samples as f64 / all.max(1) as f64
     }
 
     pub fn hottest_line<'a, 'b>(&self, lines: &'b Lines<'a>) -> Option<&'b JudgedLine<'a>> {

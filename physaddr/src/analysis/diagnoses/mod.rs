@@ -10,6 +10,7 @@ use serde::Serialize;
 use self::hotspot::Hotspot;
 use super::findings::{self, is_ignored};
 use super::sharing::Lines;
+use super::stalls::{Basis, Estimate, Stalls};
 use crate::model::facts::Source;
 use crate::profile::Profile;
 use crate::profile::line::Use;
@@ -30,6 +31,11 @@ impl Kind {
     /// It shows only while the target runs on two CPUs.
     pub fn is_sharing(self) -> bool {
         matches!(self, Self::FalseSharing | Self::HotCounter | Self::Lock | Self::TrueSharing)
+    }
+
+    /// It rests on the measured wait for memory.
+    pub fn is_wait(self) -> bool {
+        matches!(self, Self::CacheMisses | Self::SmallPages)
     }
 }
 
@@ -56,15 +62,21 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Cache misses on small pages are of both kinds.
-    pub fn is_of(&self, kind: Kind) -> bool {
-        let is_on_small_pages =
-            matches!(&self.evidence, Evidence::CacheMisses(own) if own.huge_pages.is_some());
-        self.kind == kind || (kind == Kind::SmallPages && is_on_small_pages)
+    /// The wait that a perfect fix would end. The cost of contention is not known.
+    pub fn wait(&self) -> Option<&Estimate> {
+        match &self.evidence {
+            Evidence::CacheMisses(misses) => Some(&misses.wait),
+            Evidence::SmallPages(pages) => Some(&pages.wait),
+            _ => None,
+        }
+    }
+
+    pub fn cost_share(&self) -> Option<f64> {
+        self.wait().filter(|wait| wait.basis == Basis::Probes).map(|wait| wait.share)
     }
 
     fn rank(&self) -> f64 {
-        self.hotspot.share + self.hotspot.asleep_share
+        self.wait().map_or(self.hotspot.share + self.hotspot.asleep_share, |wait| wait.share)
     }
 }
 
@@ -84,6 +96,11 @@ impl Diagnosis {
     pub fn share(&self) -> f64 {
         self.causes().map(|cause| cause.hotspot.share).sum()
     }
+
+    /// The figure that it is listed with.
+    pub fn cost_or_share(&self) -> f64 {
+        self.main.wait().map_or(self.share(), |wait| wait.share)
+    }
 }
 
 /// First touches and a watchpoint's hits say nothing of where time goes.
@@ -97,17 +114,20 @@ fn of_kind<T>(kind: Kind, found: Vec<(Hotspot, T)>, evidence: fn(T) -> Evidence)
 }
 
 /// Every cause by itself. No two have the same samples of a contended line.
-pub fn causes(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Cause> {
+pub fn causes(profile: &Profile, lines: &Lines<'_>, stalls: &Stalls<'_>, ignore: &[String]) -> Vec<Cause> {
     if !can_diagnose(profile) {
         return Vec::new();
     }
     let contention = contended::Candidates::of(profile, lines);
-    let (misses, small_pages) = misses::of(profile, lines);
     let mut all: Vec<Cause> = of_kind(Kind::Lock, contention.locks(), Evidence::Lock);
     all.extend(of_kind(Kind::HotCounter, contention.counters(), Evidence::HotCounter));
     all.extend(of_kind(Kind::TrueSharing, contention.stores(), Evidence::TrueSharing));
-    all.extend(of_kind(Kind::CacheMisses, misses, Evidence::CacheMisses));
-    all.extend(of_kind(Kind::SmallPages, small_pages, Evidence::SmallPages));
+    all.extend(of_kind(
+        Kind::CacheMisses,
+        misses::cache_misses(profile, lines, stalls),
+        Evidence::CacheMisses,
+    ));
+    all.extend(of_kind(Kind::SmallPages, misses::small_pages(profile, lines, stalls), Evidence::SmallPages));
     all.extend(of_kind(Kind::RemoteMemory, misses::remote(profile, lines).collect(), Evidence::RemoteMemory));
     for cause in &mut all {
         cause.ignored = cause.hotspot.data.iter().all(|name| is_ignored(ignore, name));
@@ -125,10 +145,10 @@ pub fn causes(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Ca
     all
 }
 
-/// The most time first.
-pub fn of(profile: &Profile, lines: &Lines<'_>, ignore: &[String]) -> Vec<Diagnosis> {
+/// The highest cost first. Where no cost is known, the share stands in for it.
+pub fn of(profile: &Profile, lines: &Lines<'_>, stalls: &Stalls<'_>, ignore: &[String]) -> Vec<Diagnosis> {
     let mut groups: Vec<(FxHashSet<usize>, Vec<Cause>)> = Vec::new();
-    for cause in causes(profile, lines, ignore) {
+    for cause in causes(profile, lines, stalls, ignore) {
         let own: FxHashSet<usize> = cause.hotspot.lines.iter().copied().collect();
         let mut group = (own.clone(), vec![cause]);
         for (lines, causes) in groups.extract_if(.., |(lines, _)| !lines.is_disjoint(&own)) {

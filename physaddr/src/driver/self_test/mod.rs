@@ -3,6 +3,7 @@
 //! The workloads are threads of this process, and the oracle for physical addresses is pagemap.
 
 mod arena;
+mod stalls;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -245,6 +246,17 @@ pub async fn run(examined: &[Check]) -> Vec<Check> {
     }
     if thread_counts.is_empty() {
         checks.push(Check::new("timer", Status::Skipped, "sharing takes two CPUs"));
+    }
+    if works("timer") {
+        const CASE: &str = "a chain of loads";
+        checks.push(match stalls::try_stalls().await.transpose() {
+            Some(outcome) => check("stalls", CASE, outcome),
+            None => Check::new(
+                "stalls",
+                Status::Skipped,
+                format!("{CASE}: this machine's clock cannot time a load"),
+            ),
+        });
     }
     for (name, case, is_watched) in [("faults", "fresh pages", false), ("watchpoints", "one word", true)] {
         if works(name) {

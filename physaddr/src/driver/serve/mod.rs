@@ -13,11 +13,12 @@ use super::sampling::Sampling;
 use super::{block_on, say, warn};
 use crate::analysis::diagnoses;
 use crate::analysis::sharing::Lines;
+use crate::analysis::stalls::Stalls;
 use crate::capture::plan::Plan;
 use crate::machine::Root;
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
-use crate::report::{NameScope, Query};
+use crate::report::{NameScope, Query, stalled_processes};
 use crate::sources::binaries::Binaries;
 use crate::view::metrics::{Cost, Metrics};
 
@@ -56,7 +57,7 @@ pub async fn run(plan: Plan, address: SocketAddr, interval: Duration, expiry: Du
     listener.set_nonblocking(true)?;
     let mut sampling = Sampling::start(plan, None)?;
     let (mut profile, mut metrics) = (sampling.new_profile(Filter::default()), Metrics::default());
-    metrics.add(&profile, &Lines::of(&profile), &[], 0, 0);
+    metrics.add(&profile, &Lines::of(&profile), &[], &Default::default(), 0, 0);
     let (publisher, published) = tokio::sync::watch::channel(Bytes::from(metrics.render(&own_cost())));
     say(&format!("serving http://{}/metrics", listener.local_addr()?));
     std::thread::Builder::new()
@@ -71,8 +72,10 @@ pub async fn run(plan: Plan, address: SocketAddr, interval: Duration, expiry: Du
             profile.settle(u64::MAX);
             name_atomics(&mut profile, sampling.capture.binaries()).await;
             let lines = Lines::of(&profile);
-            let causes = diagnoses::causes(&profile, &lines, &[]);
-            metrics.add(&profile, &lines, &causes, chunk.end_ns, expiry.as_nanos() as u64);
+            let stalls = Stalls::of(&profile, &lines);
+            let (causes, waits) =
+                (diagnoses::causes(&profile, &lines, &stalls, &[]), stalled_processes(&profile, &stalls));
+            metrics.add(&profile, &lines, &causes, &waits, chunk.end_ns, expiry.as_nanos() as u64);
             publisher.send_replace(metrics.render(&own_cost()).into());
             sampling.capture.restart_definitions();
             (profile, interval_start_ns) = (sampling.new_profile(Filter::default()), chunk.end_ns);

@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::model::address::{PageSize, PhysAddr, VirtAddr};
 use crate::model::chunk::{MappingId, ObjectId, SiteId, ThreadId};
-use crate::model::event::{Access, Address, Event, Evidence, Kind, Sample, op_from_code};
+use crate::model::event::{Access, Address, CacheLevel, Event, Evidence, Kind, Sample, op_from_code};
 use crate::model::facts::Source;
 use crate::sources::count::kind_of;
 
@@ -21,6 +21,7 @@ const SAMPLE: [u8; 2] = [0, 0];
 const CONFIRMATION: [u8; 2] = [1, 0];
 const BESIDE: [u8; 2] = [0, 1];
 const WAIT: [u8; 2] = [0, 2];
+const STALL: [u8; 2] = [0, 3];
 
 pub fn pack_counts(events: &[Event]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(events.len() * COUNT_BYTES);
@@ -49,6 +50,10 @@ fn as_sample(kind: Kind) -> ([u8; 2], Sample) {
         }
         Kind::Wait { access, waits, total_ns } => {
             (WAIT, sample(0, waits, total_ns, Address::Known(access), Evidence::None))
+        }
+        Kind::Stall { access, probes, result } => {
+            let packed = CacheLevel { data_src: zerocopy::transmute!(result), latency: 0 };
+            (STALL, sample(0, probes, 0, Address::Known(access), Evidence::Level(packed)))
         }
     }
 }
@@ -98,6 +103,7 @@ pub fn get_count(mut bytes: &[u8], source: Source) -> Event {
         [1..=u8::MAX, _] => origin::WATCHPOINT,
         BESIDE if !is_version_1 => origin::BESIDE,
         WAIT if !is_version_1 => origin::WAIT,
+        STALL if !is_version_1 => origin::STALL,
         _ => origin::SOURCE,
     };
     count.probes = Probes::read_from_bytes(bytes).unwrap_or_default();

@@ -18,7 +18,7 @@ use crate::model::event::Event;
 use crate::model::facts::Run;
 
 pub const MAGIC: &[u8; 8] = b"PHYSADDR";
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 const MAX_FRAME_BYTES: u64 = 256 << 20;
 
 pub struct Writer<W: Write>(W);

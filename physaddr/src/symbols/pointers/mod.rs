@@ -384,7 +384,7 @@ impl Analysis<'_> {
             Formula::Combine(Operation::And, _, Operand::Constant(mask)) => {
                 Value::UNKNOWN.times(mask & mask.wrapping_neg())
             }
-            Formula::Load { .. } | Formula::Combine(..) => Value::UNKNOWN,
+            Formula::Load { .. } | Formula::Combine(..) | Formula::Select(..) => Value::UNKNOWN,
         };
         if narrow { value.narrowed() } else { value }
     }

@@ -10,17 +10,16 @@ use crate::model::names::Frame;
 use crate::report::{DiagnosisRow, Report, Rows};
 use crate::view::style::Excerpts;
 use crate::view::text::{percent, place, plain};
-use crate::view::{diagnosis, layout, notes};
+use crate::view::{diagnosis, layout};
 
 const MAX_DRAWN_LINES: usize = 8;
 
 pub fn all(report: &Report<impl Rows>, excerpts: &Excerpts) -> Markup {
     html! {
-        h2 { "Diagnoses" }
-        @if report.diagnoses.is_empty() { p { (notes::no_diagnosis(report)) } }
+        @if !report.diagnoses.is_empty() { h2 { "Diagnoses" } }
         @for own in &report.diagnoses {
             article.finding {
-                h3 { (percent(own.diagnosis.share())) " · " (diagnosis::title(own)) }
+                h3 { (percent(own.diagnosis.cost_or_share())) " · " (diagnosis::title(own)) }
                 p { (plain(&diagnosis::evidence(own))) }
                 (table(&diagnosis::code(own, report)))
                 @if !own.members.is_empty() {

@@ -12,7 +12,7 @@ use self::parts::{byte_map, table, table_row, titles};
 use super::grid::{self, Grid};
 use super::style::Extras;
 use super::text::{or_dash, percent, plain};
-use super::{advice, detail, layout, notes, summary};
+use super::{advice, answer, detail, layout, notes, summary};
 use crate::analysis::sharing::Verdict;
 use crate::model::facts::json_name;
 use crate::profile::Profile;
@@ -38,6 +38,9 @@ pub fn write(
         style { (PreEscaped(include_str!("report.css"))) }
         h1 { "physaddr report" }
         @if let Some(command) = &report.command { p.faint { (plain(&command.argv.join(" "))) } }
+        @for (index, sentence) in answer::of(report).iter().enumerate() {
+            @if index == 0 { p { strong { (sentence) } } } @else { p { (sentence) } }
+        }
         p.faint { (plain(&summary::measured(report))) }
         p.faint { (plain(&summary::meaning(report))) }
         @for warning in &report.warnings { p.bad { "Warning: " (plain(&notes::warning(warning).message)) } }

@@ -12,7 +12,7 @@ use crate::model::facts::json_name;
 use crate::report::{Access, DiagnosisRow, Key, Report, Row};
 use crate::view::detail::{self, ByteMap, Owner};
 use crate::view::text::{percent, plain, wrap};
-use crate::view::{advice, diagnosis, layout, notes, summary};
+use crate::view::{advice, answer, diagnosis, layout, notes, summary};
 
 const MAX_HEADLINES: usize = 3;
 const THREAD_COLOURS: [Color; 5] =
@@ -20,7 +20,10 @@ const THREAD_COLOURS: [Color; 5] =
 
 pub fn draw(frame: &mut Frame<'_>, browser: &mut Browser, report: &Report) {
     let width = usize::from(frame.area().width).max(20);
-    let mut header: Vec<Line<'_>> = paragraph(&summary::measured(report), width);
+    let first_answer: Vec<String> =
+        answer::of(report).iter().take(1).flat_map(|text| wrap(text, width)).collect();
+    let mut header: Vec<Line<'_>> = first_answer.into_iter().map(|part| Line::from(part).bold()).collect();
+    header.extend(paragraph(&summary::measured(report), width));
     header.push(Line::from(summary::meaning(report)).dim());
     header.extend(report.warnings.last().map(|own| Line::from(plain(&notes::warning(own).message)).yellow()));
     if !browser.shows_diagnoses && browser.opened.is_none() {
@@ -54,12 +57,12 @@ fn paragraph(text: &str, width: usize) -> Vec<Line<'static>> {
 }
 
 fn headline(row: &DiagnosisRow) -> Line<'static> {
-    Line::from(format!("{:>4}  {}", percent(row.diagnosis.share()), diagnosis::title(row))).bold()
+    Line::from(format!("{:>4}  {}", percent(row.diagnosis.cost_or_share()), diagnosis::title(row))).bold()
 }
 
 fn diagnoses(report: &Report, width: usize) -> Vec<Line<'static>> {
     if report.diagnoses.is_empty() {
-        return paragraph(&notes::no_diagnosis(report), width);
+        return paragraph(&answer::of(report).join(" "), width);
     }
     let page =
         |own| [vec![headline(own)], unstyled(diagnosis::body(own, report, width)), vec![Line::default()]];

@@ -9,11 +9,13 @@ mod named;
 mod names;
 mod programs;
 mod rounds;
+mod stalls;
 
 type Benchmark = fn(&[String]);
 
-const BENCHMARKS: [(&str, Benchmark); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("accuracy", accuracy::run),
+    ("stalls", stalls::run),
     ("advice", |_| advice::run()),
     ("cost", |_| cost::run()),
     ("slowdown", |_| cost::slowdown()),

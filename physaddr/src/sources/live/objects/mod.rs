@@ -7,7 +7,7 @@ mod slabs;
 
 use std::time::Duration;
 
-use physaddr_common::abi::Count;
+use physaddr_common::abi::{Count, origin};
 use rustc_hash::FxHashMap;
 
 use self::kernel::Kernel;
@@ -41,7 +41,9 @@ impl Objects {
     ) {
         let mut in_kernel = Vec::new();
         let mut by_process = FxHashMap::<ProcessId, Vec<(&Count, &mut Event)>>::default();
-        for (count, event) in counts.iter().zip(events) {
+        // A stall probe's object may be gone, and its sample has the name.
+        for (count, event) in counts.iter().zip(events).filter(|(count, _)| count.key.origin != origin::STALL)
+        {
             if event.access().is_some_and(|access| access.virt.is_kernel()) {
                 in_kernel.extend(event.access_mut().map(|access| (count, access)));
             } else if count.key.tables() != 0 {

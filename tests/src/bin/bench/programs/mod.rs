@@ -5,7 +5,7 @@
 
 mod perf;
 pub mod screens;
-mod servers;
+pub mod servers;
 mod tables;
 
 use physaddr_tests::FILL_TABLE;

@@ -34,17 +34,23 @@ fn start(command: &mut Command) -> Background {
 }
 
 pub fn postgres(scratch: &Scratch) -> Service {
-    postgres_under(scratch, "-S")
+    postgres_under(scratch, 5, "-S")
+}
+
+/// 900 MiB of tables and indices, all in its buffers.
+pub fn large_postgres(scratch: &Scratch) -> Service {
+    postgres_under(scratch, 60, "-S")
 }
 
 /// Every client updates the same row.
 pub fn postgres_on_one_row(scratch: &Scratch) -> Service {
     let script = scratch.path("update.sql");
     std::fs::write(&script, "update pgbench_branches set bbalance = bbalance + 1 where bid = 1;").unwrap();
-    postgres_under(scratch, &format!("-f {script}"))
+    postgres_under(scratch, 5, &format!("-f {script}"))
 }
 
-fn postgres_under(scratch: &Scratch, script: &str) -> Service {
+/// Each unit of `scale` is 15 MiB.
+fn postgres_under(scratch: &Scratch, scale: u32, script: &str) -> Service {
     // PostgreSQL refuses to run as root, and another user may not reach the folder that it was unpacked in.
     let folder = scratch.path("postgres");
     shell(&format!(
@@ -58,22 +64,38 @@ fn postgres_under(scratch: &Scratch, script: &str) -> Service {
     };
     let pgbench = |flags: &str| tool(&format!("pgbench -U test -h {folder} {flags} postgres"));
     run(&mut tool("initdb --no-sync --no-locale -U test data")).succeeded();
+    let buffers = format!("--shared_buffers={}MB", (scale * 20).max(128));
     let server = Background::until(
-        &mut tool(&format!("postgres -D data -k {folder} --listen_addresses= --synchronous_commit=off")),
+        &mut tool(&format!(
+            "postgres -D data -k {folder} --listen_addresses= --synchronous_commit=off {buffers}"
+        )),
         "ready to accept connections",
     );
-    run(&mut pgbench("-i -s 5")).succeeded();
+    run(&mut pgbench(&format!("-i -s {scale}"))).succeeded();
     Service { server, load: start(&mut pgbench(&format!("{script} -M prepared -c 16 -j 2 -T 600"))) }
 }
 
 pub fn redis(scratch: &Scratch) -> Service {
+    redis_with(scratch, 1_000_000, false)
+}
+
+pub fn large_redis(scratch: &Scratch) -> Service {
+    redis_with(scratch, 4_000_000, true)
+}
+
+fn redis_with(scratch: &Scratch, keys: u32, is_filled_first: bool) -> Service {
     // The checker and the server are one program, which goes by the name that it is run under.
     let (program, socket) = (scratch.path("redis-server"), scratch.path("socket"));
     shell(&format!("cp $(command -v redis-check-rdb) {program}")).succeeded();
     let mut server = words(&format!("{program} --port 0 --unixsocket {socket}"));
     let server = start(server.args(["--save", ""]).current_dir(scratch.path("")));
     eventually("Redis's socket", || UnixStream::connect(&socket).ok());
-    let load = format!("redis-benchmark -s {socket} --csv -l -t set,get -n 200000 -r 1000000 -P 16");
+    let benchmark = format!("redis-benchmark -s {socket} --csv -r {keys}");
+    if is_filled_first {
+        // Random keys repeat, so this sets 98% of them.
+        run(&mut words(&format!("{benchmark} -t set -n {} -P 256", keys * 4))).succeeded();
+    }
+    let load = format!("{benchmark} -l -t set,get -n 200000 -P 16");
     Service { server, load: start(&mut words(&load)) }
 }
 

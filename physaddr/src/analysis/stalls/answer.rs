@@ -1,0 +1,140 @@
+//! The first question of a report: is memory the problem?
+
+use std::sync::Arc;
+
+use super::rates::{ENOUGH_PROBES, TlbPart};
+use super::{Basis, Estimate, Lack, Stalls, Wait};
+use crate::analysis::diagnoses::Kind;
+use crate::analysis::doubt::{Doubt, SharingDoubt, WaitDoubt};
+use crate::analysis::names::function_or_code;
+use crate::analysis::samples::{ranked, share};
+use crate::analysis::sharing::MIN_PARALLEL_TICKS;
+use crate::model::chunk::SiteId;
+use crate::profile::Profile;
+
+/// With no diagnosis, memory is a problem if the whole interval is over the first. It is none if the whole interval is
+/// under the second.
+const MIN_SHARE_OF_PROBLEM: f64 = 0.15;
+const MAX_SHARE_OF_NO_PROBLEM: f64 = 0.25;
+/// The functions that have the time are found from the hottest instructions, up to this many and this share.
+const MAX_BUSY_SITES: usize = 1000;
+const PERCENT_AT_BUSY_SITES: u64 = 95;
+const MAX_FUNCTIONS: usize = 3;
+const MIN_SHARE_OF_FUNCTION: f64 = 0.03;
+/// Threads with less of the samples could not have contended for much.
+const MIN_PERCENT_OF_BUSY_THREAD: u64 = 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Conclusion {
+    /// With the kind of the first diagnosis, if there is any.
+    Problem(Option<Kind>),
+    NoProblem {
+        /// The busiest, each with its share.
+        functions: Vec<(Arc<str>, f64)>,
+        /// Several threads were busy, and never at the same time, so sharing had no chance to show.
+        ran_in_turns: bool,
+    },
+    CannotTell(Doubt),
+}
+
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub conclusion: Conclusion,
+    pub estimate: Option<Estimate>,
+}
+
+/// The run's wait, and why it may be too uncertain to say whether it matters.
+#[derive(Clone, Copy, Debug)]
+pub struct RunWait {
+    pub estimate: Option<Estimate>,
+    pub doubt: Option<WaitDoubt>,
+}
+
+impl RunWait {
+    pub fn of(stalls: &Stalls<'_>) -> Self {
+        let (profile, wait): (&Profile, Wait) = (stalls.profile, stalls.of_run());
+        let Some(mut estimate) = stalls.estimate(wait, TlbPart::of(&stalls.all)) else {
+            let is_clock: bool = stalls.basis == Err(Lack::UnsteadyClock);
+            return Self {
+                estimate: None,
+                doubt: Some(if is_clock { WaitDoubt::UnsteadyClock } else { WaitDoubt::NoProbes }),
+            };
+        };
+        // The kernel's time includes page faults, which are a problem of memory whether or not their loads wait.
+        let in_kernel: u64 = if estimate.basis == Basis::Probes { profile.totals.kernel_weight } else { 0 };
+        estimate.high = (estimate.high + share(profile, in_kernel)).min(1.0);
+        if estimate.low >= MIN_SHARE_OF_PROBLEM || estimate.high <= MAX_SHARE_OF_NO_PROBLEM {
+            return Self { estimate: Some(estimate), doubt: None };
+        }
+        let percent = |weight: f64| (100.0 * share(profile, weight as u64)).round() as u8;
+        let part = |weight: f64, reason: fn(u8) -> WaitDoubt| (weight as u64, reason(percent(weight)));
+        let parts: [(u64, WaitDoubt); 4] = [
+            part(in_kernel as f64, WaitDoubt::InKernel),
+            part(wait.in_doubt, WaitDoubt::Bandwidth),
+            part(wait.unreached, WaitDoubt::Unreached),
+            part(wait.contended, WaitDoubt::Contended),
+        ];
+        let doubt: WaitDoubt = match parts.into_iter().max_by_key(|(weight, _)| *weight) {
+            Some((weight, reason)) if share(profile, weight) > estimate.share - estimate.low => reason,
+            _ => WaitDoubt::WideInterval,
+        };
+        // A share that leaves out most of what may wait would only pass for a measurement.
+        let is_hollow: bool = stalls.all.count() < ENOUGH_PROBES
+            || share(profile, (wait.in_doubt + wait.unreached) as u64) > MAX_SHARE_OF_NO_PROBLEM;
+        Self { estimate: (!is_hollow).then_some(estimate), doubt: Some(doubt) }
+    }
+}
+
+/// The hottest instructions of user code, with their weights. Their names say which functions have the time.
+pub fn busy_sites(profile: &Profile) -> Vec<(SiteId, u64)> {
+    let in_user_code =
+        profile.coverage.sites.iter().filter(|(id, _)| !profile.tables.sites[**id].code.address.is_kernel());
+    let mut sites: Vec<(SiteId, u64)> = ranked(in_user_code.map(|(id, site)| (*id, site.cpu.weight)));
+    let all: u64 = profile.totals.weight.saturating_sub(profile.totals.kernel_weight);
+    let mut left: u64 = all / 100 * PERCENT_AT_BUSY_SITES;
+    sites.truncate(MAX_BUSY_SITES);
+    sites.retain(|(_, weight)| {
+        let is_needed: bool = left > 0;
+        left = left.saturating_sub(*weight);
+        is_needed
+    });
+    sites
+}
+
+fn busy_functions(profile: &Profile) -> Vec<(Arc<str>, f64)> {
+    let name_of = |site: SiteId| function_or_code(&profile.tables.site_names[site].frame);
+    let named = busy_sites(profile).into_iter().map(|(site, weight)| (name_of(site), weight));
+    let functions = ranked(named.filter(|(name, _)| !name.is_empty())).into_iter().take(MAX_FUNCTIONS);
+    let shares = functions.map(|(name, weight)| (name.clone(), share(profile, weight)));
+    shares.filter(|(_, own)| *own >= MIN_SHARE_OF_FUNCTION).collect()
+}
+
+impl Answer {
+    /// `first` is the kind of the first diagnosis.
+    pub fn of(profile: &Profile, wait: RunWait, doubt: Option<Doubt>, first: Option<Kind>) -> Self {
+        let is_parallel: bool = profile.parallel_ticks() >= MIN_PARALLEL_TICKS;
+        let doubt: Option<Doubt> = match (doubt, wait.doubt) {
+            // These two could only hide contention, of which there is none on one CPU.
+            (Some(Doubt::Sharing(SharingDoubt::OneCpu) | Doubt::FewAddresses), own) if !is_parallel => {
+                own.map(Doubt::Wait)
+            }
+            (None, own) | (Some(Doubt::Sharing(_)), own @ Some(_)) => own.map(Doubt::Wait),
+            (Some(doubt), _) => Some(doubt),
+        };
+        let is_waiting: bool = wait.estimate.is_some_and(|estimate| estimate.low >= MIN_SHARE_OF_PROBLEM);
+        let conclusion: Conclusion = match doubt {
+            _ if first.is_some() || is_waiting => Conclusion::Problem(first),
+            Some(doubt) => Conclusion::CannotTell(doubt),
+            None => {
+                let least: u64 = profile.totals.samples() * MIN_PERCENT_OF_BUSY_THREAD / 100;
+                let busy_threads =
+                    profile.coverage.threads.values().filter(|thread| thread.samples >= least).count();
+                Conclusion::NoProblem {
+                    functions: busy_functions(profile),
+                    ran_in_turns: busy_threads > 1 && !is_parallel,
+                }
+            }
+        };
+        Self { conclusion, estimate: wait.estimate }
+    }
+}

@@ -1,0 +1,344 @@
+//! Estimates the time that waits for memory: for a run, and for any part of its samples.
+//!
+//! A sample's time counts at the rate that the stall probes give for accesses like it. Time that no probe can speak
+//! for counts only towards the top of the run's interval.
+
+pub mod answer;
+mod rates;
+
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+
+pub use self::rates::TlbPart;
+use self::rates::{ENOUGH_PROBES, RateTable, Rates};
+use super::backing::kind_of;
+use super::samples::{DataSamples, ranked};
+use super::sharing::{Lines, Verdict};
+use crate::model::chunk::{BackingKind, Location, SiteId};
+use crate::model::facts::Source;
+use crate::profile::Profile;
+use crate::profile::coverage::Time;
+use crate::profile::line::{LineNumber, Tally, Use};
+use crate::profile::stalls::{StallKey, Timings};
+
+/// A hit takes time too, and misses overlap with other work, so an estimate can be off by this part of itself.
+const MODEL_ERROR: f64 = 0.1;
+/// The core often makes up a wait for the next line of a stream, so up to this part of such waits may cost nothing.
+const MAX_HIDDEN_IN_ORDER: f64 = 0.5;
+/// The store buffer hides stores that wait less often than this.
+const MIN_RATE_OF_LIMITING_STORE: f64 = 0.3;
+/// The variance of what one probe says: of a load from L3, whose time is one tick of some clocks; and of any load.
+const L3_VARIANCE: f64 = 2.5;
+const MIN_VARIANCE: f64 = 0.05;
+/// One in three samples at an access has a probe that counts. With this many and no probe, its memory cannot be probed.
+const MAX_SAMPLES_WITHOUT_PROBE: u64 = 40;
+/// If the clock spoils this share of the loads, the others are not to be trusted either.
+const MAX_SPOILED: f32 = 0.25;
+/// An access that waits for less of its time is no part of a diagnosis.
+const MIN_RATE_OF_WAITING_ACCESS: f64 = 0.1;
+/// Names take time to read, so only this many instructions get one, and only those with this share of their process.
+const MAX_SITES: usize = 500;
+const MIN_SHARE_OF_SITE: f64 = 0.003;
+
+/// Where an estimate comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// Stall probes. Shares are of CPU time.
+    Probes,
+    /// A PMU's levels. Shares are of the latency of the sampled accesses.
+    Levels,
+}
+
+/// Why there is no estimate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    NoProbes,
+    UnsteadyClock,
+}
+
+/// Where most of the awaited data comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    L3,
+    Dram,
+}
+
+/// Sums over some samples. All but `samples` are weights.
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
+pub struct Wait {
+    /// The samples that have a rate, and their weight.
+    samples: f64,
+    measured: f64,
+    pub waited: f64,
+    /// Two parts of `waited`.
+    at_random: f64,
+    pub from_dram: f64,
+    /// May be a wait for bandwidth: on data that is used in order, or beside stores that miss.
+    pub in_doubt: f64,
+    /// Not measured: on contended lines; and at accesses that no probe has reached.
+    pub contended: f64,
+    pub unreached: f64,
+}
+
+impl std::iter::Sum for Wait {
+    fn sum<I: Iterator<Item = Self>>(waits: I) -> Self {
+        waits.fold(Self::default(), |mut total, wait| {
+            total += wait;
+            total
+        })
+    }
+}
+
+impl Wait {
+    fn at(rates: Rates, time: Time) -> Self {
+        let weight = time.weight as f64;
+        Self {
+            samples: time.samples as f64,
+            measured: weight,
+            waited: weight * rates.waits,
+            at_random: weight * rates.at_random,
+            from_dram: weight * rates.from_dram,
+            in_doubt: weight * rates.in_doubt,
+            ..Self::default()
+        }
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.waited > MIN_RATE_OF_WAITING_ACCESS * self.measured
+    }
+}
+
+/// Its fields are JSON's keys.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Estimate {
+    pub share: f64,
+    pub low: f64,
+    pub high: f64,
+    pub basis: Basis,
+    /// `None` if hardly anything waits.
+    pub level: Option<Level>,
+    /// The part of `share` that waits for the TLB.
+    pub tlb_share: Option<f64>,
+}
+
+pub struct Stalls<'a> {
+    profile: &'a Profile,
+    pub basis: Result<Basis, Lack>,
+    rates: RateTable,
+    all: Timings,
+    /// Instructions with many samples and no probe, as in a thread that ends before any revisit.
+    unreached: FxHashSet<Location>,
+    contended: FxHashSet<LineNumber>,
+    probes_per_sample: f64,
+}
+
+impl<'a> Stalls<'a> {
+    /// A wait for a line that another CPU keeps writing is left to the verdicts.
+    pub fn of(profile: &'a Profile, lines: &Lines<'_>) -> Self {
+        let contended = lines.judged.iter().filter(|line| match line.verdict {
+            Verdict::FalseSharing | Verdict::Mixed | Verdict::TrueSharing => true,
+            Verdict::Unknown => line.line.was_changed,
+            Verdict::ReadOnly | Verdict::Private => false,
+        });
+        Self { contended: contended.map(|line| line.line.number).collect(), ..Self::before_verdicts(profile) }
+    }
+
+    pub fn before_verdicts(profile: &'a Profile) -> Self {
+        let (timings, run) = (&profile.stall_timings, &profile.run);
+        let all: Timings = timings.sum();
+        let timed: f32 = all.revisits.count
+            + all.neighbours().count
+            + all.revisits_with_tlb.count
+            + all.neighbours_with_tlb.count;
+        let (basis, rates) = if run.source != Source::Timer && all.latencies.cycles > 0.0 {
+            (Ok(Basis::Levels), RateTable::from_levels(timings, &all))
+        } else if !profile.has_stall_probes() {
+            (Err(Lack::NoProbes), RateTable::default())
+        } else if timings.spoiled > ENOUGH_PROBES.max(MAX_SPOILED * (timed + timings.spoiled)) {
+            (Err(Lack::UnsteadyClock), RateTable::default())
+        } else {
+            (Ok(Basis::Probes), RateTable::from_probes(timings, &all))
+        };
+        let mut unreached = FxHashMap::<Location, u64>::default();
+        for (id, site) in &profile.coverage.sites {
+            *unreached.entry(profile.tables.sites[*id].code).or_default() += site.cpu.samples;
+        }
+        timings.by_key.keys().for_each(|key| _ = unreached.remove(&key.code));
+        unreached
+            .retain(|code, samples| *samples >= MAX_SAMPLES_WITHOUT_PROBE && *code != Location::default());
+        let mut stalls = Self {
+            profile,
+            basis,
+            rates,
+            all,
+            unreached: unreached.into_keys().collect(),
+            contended: FxHashSet::default(),
+            probes_per_sample: 0.0,
+        };
+        stalls.probes_per_sample = (f64::from(all.count()) / stalls.of_run().samples.max(1.0)).min(1.0);
+        stalls
+    }
+
+    fn key_of(&self, key: &Use) -> StallKey {
+        StallKey {
+            code: self.profile.tables.sites[key.site].code,
+            mapping: key.mapping,
+            allocation: key.allocation,
+        }
+    }
+
+    /// Nothing probes the kernel's accesses.
+    fn is_left_out(&self, code: Location) -> bool {
+        self.basis.is_err() || (self.basis == Ok(Basis::Probes) && code.address.is_kernel())
+    }
+
+    pub fn of_use(&self, key: &Use, tally: &Tally) -> Wait {
+        let (own, time, table) = (self.key_of(key), tally.placed(), &self.rates);
+        if time.samples == 0 || self.is_left_out(own.code) {
+            return Wait::default();
+        }
+        if self.contended.contains(&key.line) {
+            return Wait { contended: time.weight as f64, ..Wait::default() };
+        }
+        if self.unreached.contains(&own.code) || self.all.count() == 0.0 {
+            return Wait { unreached: time.weight as f64, ..Wait::default() };
+        }
+        // The memory limit has taken the code of these.
+        let last_resort: &Rates = if key.site == SiteId(0) { &table.of_all } else { &table.of_rare };
+        let known =
+            table.by_key.get(&own).or(table.by_code.get(&own.code)).or(table.by_mapping.get(&own.mapping));
+        Wait::at(*known.unwrap_or(last_resort), time)
+    }
+
+    /// Without the samples whose instruction only went on to this address. [`Self::of_site`] has those.
+    pub fn of_own_samples(&self, key: &Use, tally: &Tally) -> Wait {
+        self.of_use(key, &Tally { preceding: Time::default(), ..*tally })
+    }
+
+    /// For an instruction's samples that have no address. A load that follows a chain has probes all the same.
+    pub fn of_site(&self, site: SiteId, time: Time) -> Wait {
+        let code: Location = self.profile.tables.sites[site].code;
+        let probed =
+            self.profile.stall_timings.by_key.range(StallKey { code, ..StallKey::default() }..).next();
+        let of_rare =
+            probed.filter(|(key, _)| key.code == code).and_then(|(key, _)| self.rates.by_key.get(key));
+        match self.rates.by_code.get(&code).or(of_rare) {
+            _ if self.is_left_out(code) => Wait::default(),
+            Some(rates) => Wait::at(*rates, time),
+            None => Wait { unreached: time.weight as f64, ..Wait::default() },
+        }
+    }
+
+    pub fn of_part(&self, part: &DataSamples<'_>) -> Wait {
+        match part.key {
+            Some(key) => self.of_use(key, &part.tally),
+            None => self.of_site(part.site, part.time()),
+        }
+    }
+
+    pub fn of_parts(&self, parts: &[DataSamples<'_>]) -> Wait {
+        parts.iter().map(|part| self.of_part(part)).sum()
+    }
+
+    pub fn of_run(&self) -> Wait {
+        let profile: &Profile = self.profile;
+        let mut wait: Wait = profile.all_uses().map(|(key, tally)| self.of_use(key, tally)).sum();
+        wait += self.of_parts(&DataSamples::without_address(profile));
+        let sample_weight: f64 = profile.totals.weight as f64 / profile.totals.samples().max(1) as f64;
+        let stores = RateTable::from_probes(&profile.store_timings, &profile.store_timings.sum());
+        for (id, site) in &profile.coverage.sites {
+            let code: Location = profile.tables.sites[*id].code;
+            if self.is_left_out(code) {
+                continue;
+            }
+            wait.unreached += site.unresolved as f64 * sample_weight;
+            // Work beside a store that misses may be held up by it, or may hide it.
+            if let Some(rates) = stores.by_code.get(&code)
+                && let rate @ MIN_RATE_OF_LIMITING_STORE.. = rates.waits + rates.in_doubt
+            {
+                wait.in_doubt += site.off_memory_weight as f64 * rate;
+            }
+        }
+        wait
+    }
+
+    /// For a row of a report that has `weight` at accesses. `None` if none of that was measured.
+    pub fn share_of_row(&self, wait: Wait, weight: u64) -> Option<f64> {
+        let is_known: bool = self.basis.is_ok() && (wait.measured > 0.0 || weight == 0);
+        is_known.then(|| wait.waited / self.profile.totals.weight.max(1) as f64)
+    }
+
+    /// The TLB's part in the waits of these samples.
+    pub fn tlb_part(&self, parts: &[DataSamples<'_>]) -> Option<TlbPart> {
+        let keys: BTreeSet<StallKey> = parts.iter().filter_map(|part| Some(self.key_of(part.key?))).collect();
+        let mut sum = Timings::default();
+        keys.iter().filter_map(|key| self.profile.stall_timings.by_key.get(key)).for_each(|own| sum += *own);
+        TlbPart::of(&sum)
+    }
+
+    /// Its interval has the errors of sampling, of the probes and of the model.
+    pub fn estimate(&self, wait: Wait, tlb: Option<TlbPart>) -> Option<Estimate> {
+        let (basis, totals) = (self.basis.ok()?, &self.profile.totals);
+        let of_all = |weight: f64| (weight / totals.weight.max(1) as f64).clamp(0.0, 1.0);
+        let (share, measured) = (of_all(wait.waited), wait.measured.max(1.0));
+        let mut variance: f64 = share * (1.0 - share) / totals.samples().max(1) as f64;
+        if basis == Basis::Probes {
+            let (rate, from_l3) = (wait.waited / measured, (wait.waited - wait.from_dram) / measured);
+            let of_probe: f64 = rate * (1.0 - rate) + from_l3 * L3_VARIANCE + MIN_VARIANCE;
+            variance += of_all(measured).powi(2) * of_probe
+                / (wait.samples * self.probes_per_sample).max(MIN_VARIANCE);
+        }
+        let error: f64 = 2.0 * variance.max(0.0).sqrt() + MODEL_ERROR * share;
+        let level: Level = if wait.from_dram * 2.0 >= wait.waited { Level::Dram } else { Level::L3 };
+        Some(Estimate {
+            share,
+            low: (share - error - MAX_HIDDEN_IN_ORDER * of_all(wait.waited - wait.at_random)).max(0.0),
+            high: (share + error + of_all(wait.in_doubt + wait.contended + wait.unreached)).min(1.0),
+            basis,
+            level: (share > error).then_some(level),
+            tlb_share: tlb.map(|tlb| of_all(wait.at_random) * tlb.part),
+        })
+    }
+
+    /// As [`Self::estimate`], for the TLB's part alone.
+    pub fn estimate_for_tlb(&self, wait: Wait, tlb: TlbPart) -> Option<Estimate> {
+        // Data that is used in order misses the TLB only once for each page.
+        let (whole, at_random) = (self.estimate(wait, Some(tlb))?, wait.at_random / wait.waited.max(1.0));
+        let (low, high) = (whole.low * at_random * tlb.low, whole.high * tlb.high);
+        Some(Estimate { share: whole.tlb_share?, low, high, ..whole })
+    }
+
+    /// The samples that wait, on memory that the program can rearrange. They have no names yet.
+    pub fn waiting<'b>(&self, uses: impl Iterator<Item = (&'b Use, &'b Tally)>) -> Vec<DataSamples<'b>>
+    where
+        'a: 'b,
+    {
+        let is_on_data =
+            |key: &Use| !matches!(kind_of(self.profile, key), Some(BackingKind::Kernel | BackingKind::Stack));
+        let mut parts: Vec<DataSamples<'b>> = DataSamples::without_address(self.profile);
+        parts.iter_mut().for_each(|part| part.name = None);
+        parts.extend(uses.filter(|(key, _)| is_on_data(key)).map(|entry| DataSamples::unnamed(&entry)));
+        parts.retain(|part| self.of_part(part).is_waiting());
+        parts
+    }
+
+    /// The instructions of `parts` that are worth a name.
+    pub fn hot_sites(&self, parts: &[DataSamples<'_>]) -> FxHashSet<SiteId> {
+        let (totals, tables) = (&self.profile.totals, &self.profile.tables);
+        let mut sites = FxHashMap::<SiteId, (u64, u64)>::default();
+        for part in parts {
+            let process = part.key.and_then(|key| totals.by_process.get(&tables.threads[key.thread].process));
+            sites.entry(part.site).or_insert((0, process.copied().unwrap_or(totals.samples()))).0 +=
+                part.time().samples;
+        }
+        sites.retain(|_, (samples, of_process)| {
+            *samples > 2 && *samples as f64 >= MIN_SHARE_OF_SITE * *of_process as f64
+        });
+        let hot = ranked(sites.into_iter().map(|(site, (samples, _))| (site, samples)));
+        hot.into_iter().take(MAX_SITES).map(|(site, _)| site).collect()
+    }
+}
