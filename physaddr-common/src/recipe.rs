@@ -85,9 +85,8 @@ operations! {
     Access,
     /// `a` is the return address.
     Caller,
-    /// The selected access has overwritten its address with a pointer to the next node, and `a + constant` is the same
-    /// member of that.
-    Loaded,
+    /// The selected access has overwritten its address, and `a + constant` is one like it.
+    StandIn,
 }
 
 /// Whether a sample's time is charged to an access.
@@ -187,8 +186,8 @@ pub struct Machine {
     /// The stalled access, once that is known. Until then its `ip` is the interrupted one.
     pub stalled: Shape,
     pub caller: u64,
-    /// From [`Operation::Loaded`], or 0. The program may never use it, so it serves only for a stall probe.
-    pub loaded_pointer: u64,
+    /// From [`Operation::StandIn`], or 0. The program may never use it, so it serves only for a stall probe.
+    pub stand_in: u64,
     selected_ip: u64,
     ways: Ways,
     is_selected: bool,
@@ -206,7 +205,7 @@ impl Default for Machine {
             turn: 0,
             stalled: Shape::default(),
             caller: 0,
-            loaded_pointer: 0,
+            stand_in: 0,
             selected_ip: 0,
             ways: 0,
             is_selected: false,
@@ -222,7 +221,7 @@ impl Machine {
     pub fn reset(&mut self, ip: u64, turn: u64, reason: u8) {
         self.stalled = Shape { ip, ..Shape::default() };
         (self.turn, self.outcome, self.takes_any_way) = (turn, reason, false);
-        (self.caller, self.loaded_pointer) = (0, 0);
+        (self.caller, self.stand_in) = (0, 0);
     }
 
     /// Readies it for a recipe, once the saved registers are in place.
@@ -254,7 +253,7 @@ impl Machine {
                 return self.access(step, a.wrapping_add(constant), is_unknown);
             }
             code::Caller if !is_unknown => self.caller = a,
-            code::Loaded if self.is_selected => self.loaded_pointer = a.wrapping_add(constant),
+            code::StandIn if self.is_selected => self.stand_in = a.wrapping_add(constant),
             code::Strike if !is_unknown && self.unknown[step.b as usize] == 0 => {
                 self.ways &=
                     if a == self.registers[step.b as usize] { Ways::MAX } else { !(constant as Ways) };
@@ -262,7 +261,7 @@ impl Machine {
             code::Prefer if !is_unknown && a == 0 && self.ways & (constant >> 16) as Ways != 0 => {
                 self.ways &= !(constant as Ways);
             }
-            code::Strike | code::Prefer | code::Settle | code::Access | code::Caller | code::Loaded => {}
+            code::Strike | code::Prefer | code::Settle | code::Access | code::Caller | code::StandIn => {}
             _ => {
                 let is_known = !is_unknown && self.unknown[step.b as usize] == 0;
                 let result =

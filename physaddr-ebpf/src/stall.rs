@@ -52,8 +52,8 @@ pub fn wants_store(sample: &Sample) -> bool {
 
 #[inline(always)]
 pub fn finish(sample: &mut Sample) {
-    if sample.machine.loaded_pointer != 0 && sample.stalled_at[0] == 0 {
-        let page = sample.locate(sample.machine.loaded_pointer);
+    if sample.machine.stand_in != 0 && sample.stalled_at[0] == 0 {
+        let page = sample.locate(sample.machine.stand_in);
         offer(sample, page);
     }
     if sample.stalled_at[0] != 0 && probe(sample) {

@@ -51,6 +51,7 @@ pub struct ThreadCoverage {
     pub hidden_writes: u64,
     /// Its writes with an address, as samples or witnesses. This alone includes the kernel's code.
     pub writes_seen: u64,
+    pub has_stall_probes: bool,
 }
 
 #[derive(Debug, Default)]

@@ -280,6 +280,7 @@ impl Profile {
                 let key: StallKey = self.stall_key(event, access);
                 let timings =
                     if access.op == Op::Unknown { &mut self.store_timings } else { &mut self.stall_timings };
+                self.coverage.threads.entry(event.thread).or_default().has_stall_probes = true;
                 timings.add_probes(key, access, *result, *probes);
             }
         }

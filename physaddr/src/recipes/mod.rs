@@ -13,6 +13,7 @@ mod predecessors;
 mod recipe;
 mod replay;
 mod solve;
+mod stand_ins;
 mod terms;
 mod witnesses;
 

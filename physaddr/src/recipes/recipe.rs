@@ -13,10 +13,8 @@ use super::loops::Loop;
 use super::predecessors::Origin;
 use super::terms::{Term, Terms};
 use super::witnesses::{self, Witness};
-use super::{Piece, Place};
+use super::{Piece, Place, stand_ins};
 use crate::elf::{ReturnAddress, UnwindRow};
-use crate::isa::{Assignment, Formula, idioms};
-use crate::model::names::Idiom;
 
 const MAX_WITNESSES: usize = 5;
 /// For one way. More seldom strike out what these have not.
@@ -193,36 +191,22 @@ impl Builder<'_> {
                     _ = self.emitter.push(Step::for_ways(Operation::Settle, *own as u8, ways, 0))
                 }
                 Answer::Accesses(position, accesses) => {
-                    if self.add_timed(*position, ways, accesses) {
-                        self.add_loaded_pointer(candidate);
+                    if self.add_timed(*position, ways, accesses)
+                        && let Some(address) = stand_ins::of(&self.place, candidate)
+                    {
+                        self.add_stand_in(address);
                     }
                 }
             }
         }
     }
 
-    /// Where a load in a chain has overwritten its address with the next node's. It follows the load's own steps.
-    fn add_loaded_pointer(&mut self, candidate: &Candidate) -> Option<()> {
-        let (position, listing) = (candidate.answer.lost()?, self.place.listing);
-        let [Assignment { register, formula: Formula::Load { address, bytes: 8, .. }, .. }] =
-            listing[position].assignments[..]
-        else {
-            return None;
-        };
-        let is_last: bool = candidate.stalled == Some(0);
-        if is_last
-            && address.lone_base() == Some(register)
-            && idioms::at(listing, position) == Some(Idiom::Chain)
-        {
-            self.emitter.push(Step::new(
-                Operation::Loaded,
-                register,
-                register,
-                0,
-                address.offset.try_into().ok()?,
-            ))?;
-        }
-        Some(())
+    /// It follows the steps of the load that it stands in for.
+    fn add_stand_in(&mut self, address: Term) {
+        self.emitter.attempt(|emitter| {
+            let (base, offset) = emitter.with_offset(address)?;
+            emitter.push(Step::new(Operation::StandIn, base, base, 0, offset)).map(drop)
+        });
     }
 
     fn add_timed(&mut self, position: Option<usize>, ways: Ways, accesses: &[Timed]) -> bool {

@@ -31,6 +31,17 @@ pub fn follow(
     saved: &[u64],
     load: impl Fn(u64, u32) -> Option<u64>,
 ) -> (Vec<Access>, Skip) {
+    let (accesses, machine) = run(arch, piece, ip, saved, load);
+    (accesses, Skip::from_code(machine.outcome).unwrap())
+}
+
+fn run(
+    arch: Arch,
+    piece: &Piece,
+    ip: u64,
+    saved: &[u64],
+    load: impl Fn(u64, u32) -> Option<u64>,
+) -> (Vec<Access>, Machine) {
     let Recipe { header, steps, .. } = recipe_at(piece, piece.listing.position(ip).unwrap());
     let (mut machine, memory) = (Machine::default(), Loads(load));
     machine.reset(ip, 0, header.reason);
@@ -40,7 +51,7 @@ pub fn follow(
         machine.find_call_site(&memory);
     }
     let accesses = (0..).zip(steps).filter_map(|(index, step)| machine.run(index, step, &memory)).collect();
-    (accesses, Skip::from_code(machine.outcome).unwrap())
+    (accesses, machine)
 }
 
 pub fn piece(arch: Arch, code: &[u8]) -> Piece {
@@ -133,6 +144,31 @@ fn an_address_is_recomputed_through_a_conditional_move() {
     let code = "48 39 d1 48 89 f0 48 0f 42 c7 48 8b 40 08 | c3";
     assert_eq!(timed(code, &[(RCX, 1), (RDX, 2), (EFLAGS, 1)], &[]), Ok((0xd008, 8)));
     assert_eq!(timed(code, &[(RCX, 2), (RDX, 1)], &[]), Ok((0x5008, 8)));
+}
+
+#[test]
+fn a_lost_address_has_a_stand_in_only_where_one_is_like_it() {
+    for (code, stand_in) in [
+        // again: mov rax,[rax+rcx*8]; test rax,rax; jne again
+        ("48 8b 04 c8 | 48 85 c0 75 f7 c3", 0xa010),
+        // mov rax,[rax+8]; mov rax,[rax+8]
+        ("48 8b 40 08 | 48 8b 40 08 c3", 0xa008),
+        // mov eax,[rdi+rax*8+24]; mov eax,[rdi+rax*8+12]
+        ("8b 44 c7 18 | 8b 44 c7 0c c3", 0xd000 + 8 * 0xa000 + 24),
+        // and eax,31; movzx eax,byte [rdi+rax+24]
+        ("83 e0 1f 0f b6 44 07 18 | c3", 0xd018),
+        // A vtable is hot, whatever its object is. mov rax,[rax]; call [rax]
+        ("48 8b 00 | ff 10 c3", 0),
+        // An entry of a large table is no index into it. and eax,esi; mov eax,[rdi+rax*4]
+        ("21 f0 8b 04 87 | c3", 0),
+    ] {
+        let mut saved = [0; 21];
+        (saved[RAX], saved[RCX], saved[RDI]) = (0xa000, 2, 0xd000);
+        let ip = START + hex(code.split('|').next().unwrap()).len() as u64;
+        let (_, machine) =
+            run(Arch::X86_64, &piece(Arch::X86_64, &hex(&code.replace('|', " "))), ip, &saved, |_, _| None);
+        assert_eq!((machine.outcome, machine.stand_in), (Skip::AddressOverwritten as u8, stand_in), "{code}");
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use physaddr::analysis::doubt::{Doubt, WaitDoubt};
 use physaddr::analysis::stalls::answer::Conclusion;
 use physaddr::analysis::stalls::{Basis, Level};
 use physaddr::model::address::VirtAddr;
-use physaddr::model::chunk::{BackingKind, Chunk, Location, Mapping, MappingId, Site, SiteId};
+use physaddr::model::chunk::{BackingKind, Chunk, Location, Mapping, MappingId, Site, SiteId, ThreadId};
 use physaddr::model::event::{self, Access, Address, CacheLevel, Event, Evidence, Sample};
 use physaddr::model::facts::{Input, Run, Source};
 use physaddr::profile::Profile;
@@ -147,11 +147,11 @@ fn spread(tick: u64, step: Step) -> Step {
 #[test]
 fn each_pattern_of_access_gets_its_wait() {
     type Loop = fn(u64) -> Step;
-    let loops: [(&str, Loop, f64); 14] = [
+    let loops: [(&str, Loop, f64); 13] = [
         ("hits", |_| load(L1, L1), 0.0),
         ("hits in L2", |_| load(L2, L2), 0.0),
         ("hot data among cold", |_| load(L1, DRAM), 0.0),
-        ("at random in L3", |tick| spread(tick, load(L3, L3)), 1.0),
+        ("at random in L3", |tick| spread(tick, load(L3, L3)), 0.85),
         ("at random in DRAM", |tick| spread(tick, load(DRAM, DRAM)), 1.0),
         (
             "one instruction misses, and one hits",
@@ -170,11 +170,6 @@ fn each_pattern_of_access_gets_its_wait() {
         ),
         ("a stream that the prefetcher follows", |tick| spread(tick, load(DRAM, L2)), 0.0),
         ("the same, pushed to L3 by the interrupt", |tick| spread(tick, load(DRAM, L3)), 0.0),
-        (
-            "the same, unrolled",
-            |tick| Step { instruction: 1 + tick as u32 % 8, ..spread(tick, load(DRAM, L2)) },
-            0.0,
-        ),
         (
             "a stream that waits at each new line",
             |tick| if tick % 2 == 0 { load(DRAM, L2) } else { spread(tick / 2, load(DRAM, L2)) },
@@ -219,6 +214,31 @@ fn what_was_not_measured_is_never_called_no_problem() {
     assert_eq!((report.memory_stall, report.wait_doubt), (None, Some(WaitDoubt::UnsteadyClock)));
 }
 
+/// Each copy of the load has one word of every line, as a loop that waits would.
+#[test]
+fn an_unrolled_stream_that_never_waits_gets_no_diagnosis() {
+    let step_at = |tick: u64| Step { instruction: 1 + tick as u32 % 8, ..spread(tick, load(DRAM, L2)) };
+    let report = report_on(&profile(step_at), By::Function);
+    assert!(
+        kinds(&report).is_empty() && report.rows[0].stall_share.unwrap().unwrap() < 0.15,
+        "{:?}",
+        report.rows
+    );
+}
+
+#[test]
+fn a_process_with_no_probes_does_not_borrow_those_of_another() {
+    let of_tick = |tick: u64| {
+        let is_other: bool = tick.is_multiple_of(2);
+        let step = Step { instruction: 100 + tick as u32, is_probed: !is_other, ..load(L1, L1) };
+        let thread = ThreadId(if is_other { 9 } else { 1 });
+        events(tick, step, kind::DATA).into_iter().map(move |event| Event { thread, ..event })
+    };
+    let report =
+        report_on(&profile_of(run(), Input::Live, (0..SAMPLES).flat_map(of_tick).collect()), By::Line);
+    assert_eq!(report.wait_doubt, Some(WaitDoubt::Unreached(50)));
+}
+
 #[test]
 fn work_beside_a_stream_of_stores_that_keeps_up_is_no_problem() {
     let answer =
@@ -228,8 +248,9 @@ fn work_beside_a_stream_of_stores_that_keeps_up_is_no_problem() {
 
 #[test]
 fn one_instruction_waits_only_in_the_mapping_that_misses() {
-    let step_at =
-        |tick: u64| [load(DRAM, DRAM), Step { mapping: 2, ..load(L1, L1) }][usize::from(tick % 3 == 0)];
+    let step_at = |tick: u64| {
+        [load(DRAM, DRAM), Step { mapping: 2, ..load(L1, L1) }][usize::from(tick.is_multiple_of(3))]
+    };
     let report = report_on(&profile(step_at), By::Mapping);
     let shares: Vec<f64> = report.rows.iter().map(|row| row.stall_share.unwrap().unwrap()).collect();
     assert!(shares[0] > 0.6 && shares[1] < 0.02, "{shares:?}");

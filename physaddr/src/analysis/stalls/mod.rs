@@ -16,7 +16,7 @@ use self::rates::{ENOUGH_PROBES, RateTable, Rates};
 use super::backing::kind_of;
 use super::samples::{DataSamples, ranked};
 use super::sharing::{Lines, Verdict};
-use crate::model::chunk::{BackingKind, Location, SiteId};
+use crate::model::chunk::{BackingKind, Location, ProcessId, SiteId};
 use crate::model::facts::Source;
 use crate::profile::Profile;
 use crate::profile::coverage::Time;
@@ -32,8 +32,10 @@ const MIN_RATE_OF_LIMITING_STORE: f64 = 0.3;
 /// The variance of what one probe says: of a load from L3, whose time is one tick of some clocks; and of any load.
 const L3_VARIANCE: f64 = 2.5;
 const MIN_VARIANCE: f64 = 0.05;
-/// One in three samples at an access has a probe that counts. With this many and no probe, its memory cannot be probed.
+/// An instruction with this many samples, and this much time, would have several probes. If it has none, its memory
+/// cannot be probed.
 const MAX_SAMPLES_WITHOUT_PROBE: u64 = 40;
+const MAX_NS_WITHOUT_PROBE: u64 = 100_000_000;
 /// If the clock spoils this share of the loads, the others are not to be trusted either.
 const MAX_SPOILED: f32 = 0.25;
 /// An access that waits for less of its time is no part of a diagnosis.
@@ -132,6 +134,8 @@ pub struct Stalls<'a> {
     all: Timings,
     /// Instructions with many samples and no probe, as in a thread that ends before any revisit.
     unreached: FxHashSet<Location>,
+    /// What other processes' probes show says nothing of a process that has none.
+    probed: FxHashSet<ProcessId>,
     contended: FxHashSet<LineNumber>,
     probes_per_sample: f64,
 }
@@ -163,19 +167,24 @@ impl<'a> Stalls<'a> {
         } else {
             (Ok(Basis::Probes), RateTable::from_probes(timings, &all))
         };
-        let mut unreached = FxHashMap::<Location, u64>::default();
+        let mut unreached = FxHashMap::<Location, Time>::default();
         for (id, site) in &profile.coverage.sites {
-            *unreached.entry(profile.tables.sites[*id].code).or_default() += site.cpu.samples;
+            *unreached.entry(profile.tables.sites[*id].code).or_default() += site.cpu;
         }
         timings.by_key.keys().for_each(|key| _ = unreached.remove(&key.code));
-        unreached
-            .retain(|code, samples| *samples >= MAX_SAMPLES_WITHOUT_PROBE && *code != Location::default());
+        unreached.retain(|code, time| {
+            time.samples >= MAX_SAMPLES_WITHOUT_PROBE
+                && time.weight >= MAX_NS_WITHOUT_PROBE
+                && *code != Location::default()
+        });
+        let probed = profile.coverage.threads.iter().filter(|(_, thread)| thread.has_stall_probes);
         let mut stalls = Self {
             profile,
             basis,
             rates,
             all,
             unreached: unreached.into_keys().collect(),
+            probed: probed.map(|(id, _)| profile.tables.threads[*id].process).collect(),
             contended: FxHashSet::default(),
             probes_per_sample: 0.0,
         };
@@ -204,14 +213,20 @@ impl<'a> Stalls<'a> {
         if self.contended.contains(&key.line) {
             return Wait { contended: time.weight as f64, ..Wait::default() };
         }
-        if self.unreached.contains(&own.code) || self.all.count() == 0.0 {
-            return Wait { unreached: time.weight as f64, ..Wait::default() };
-        }
-        // The memory limit has taken the code of these.
-        let last_resort: &Rates = if key.site == SiteId(0) { &table.of_all } else { &table.of_rare };
-        let known =
-            table.by_key.get(&own).or(table.by_code.get(&own.code)).or(table.by_mapping.get(&own.mapping));
-        Wait::at(*known.unwrap_or(last_resort), time)
+        let known: Option<&Rates> = table.by_key.get(&own).or(table.by_code.get(&own.code));
+        let process: ProcessId = self.profile.tables.threads[key.thread].process;
+        let rates: &Rates = match known {
+            Some(rates) => rates,
+            // The memory limit has taken the code of these.
+            None if key.site == SiteId(0) && self.all.count() > 0.0 => &table.of_all,
+            None if self.basis == Ok(Basis::Probes)
+                && (self.unreached.contains(&own.code) || !self.probed.contains(&process)) =>
+            {
+                return Wait { unreached: time.weight as f64, ..Wait::default() };
+            }
+            None => table.by_mapping.get(&own.mapping).unwrap_or(&table.of_rare),
+        };
+        Wait::at(*rates, time)
     }
 
     /// Without the samples whose instruction only went on to this address. [`Self::of_site`] has those.
@@ -219,7 +234,7 @@ impl<'a> Stalls<'a> {
         self.of_use(key, &Tally { preceding: Time::default(), ..*tally })
     }
 
-    /// For an instruction's samples that have no address. A load that follows a chain has probes all the same.
+    /// For an instruction's samples that have no address. It may have probes all the same, at a stand-in.
     pub fn of_site(&self, site: SiteId, time: Time) -> Wait {
         let code: Location = self.profile.tables.sites[site].code;
         let probed =

@@ -12,6 +12,8 @@ use crate::profile::stalls::{Loads, Positions, StallKey, StallTimings, Timings};
 /// On average a hit in L2 takes at most this much longer than one in L1, and a hit in L3 at least this much.
 const L2_NS: f64 = 4.5;
 const L3_NS: f64 = 8.5;
+/// A hit takes time too, which beside a load from L3 is no small part.
+const WAIT_PER_LOAD_FROM_L3: f64 = 0.85;
 /// An instruction with fewer probes is *rare*. Rare ones are pooled by the mapping that they use.
 pub const ENOUGH_PROBES: f32 = 16.0;
 /// The copies of an access in an unrolled loop lie within this distance of each other.
@@ -99,9 +101,15 @@ impl Model {
         let at_random: f64 = with_chance(missed.min(self.warmer_side_missed).min(not_prefetched));
         let in_order: f64 = with_chance(missed) - at_random;
         let (least, most) = self.pile_up;
-        let waits: f64 = at_random + in_order * least;
+        let at_misses: f64 = at_random + in_order * least;
         let dram_part: f64 = if missed > from_dram { from_dram / missed } else { 1.0 };
-        Rates { waits, at_random, from_dram: waits * dram_part, in_doubt: in_order * (most - least) }
+        let per_miss: f64 = dram_part + (1.0 - dram_part) * WAIT_PER_LOAD_FROM_L3;
+        Rates {
+            waits: at_misses * per_miss,
+            at_random: at_random * per_miss,
+            from_dram: at_misses * dram_part,
+            in_doubt: in_order * (most - least),
+        }
     }
 }
 

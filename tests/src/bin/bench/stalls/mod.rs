@@ -7,8 +7,8 @@ use physaddr_tests::build::{compile, project};
 use physaddr_tests::process::{Background, command, facts, physaddr, run as run_command};
 use serde_json::Value;
 
-/// The estimator was made with the first set in view. The second was written once it was fixed.
-const SETS: [&str; 2] = ["first", "later"];
+/// The estimator was made with the first set in view, and then changed for the second. The third was written afterwards.
+const SETS: [&str; 3] = ["first", "second", "third"];
 const SOURCES: [(&str, &str, &[&str]); 5] = [
     ("C", "loops.c", &["-O2"]),
     ("C++", "loops.cpp", &["-O2"]),
@@ -19,7 +19,8 @@ const SOURCES: [(&str, &str, &[&str]); 5] = [
 const PROFILE_S: &str = "3";
 /// A little longer, since physaddr takes a moment to attach.
 const LOOP_S: &str = "3.4";
-const TWIN_S: &str = "0.7";
+/// For the twin, and for the runs that only add to the truth.
+const SHORT_S: &str = "0.5";
 /// A loop that loses more than this, on data that fits in L2, is left out of the figure for 15 points.
 const MAX_LOSS_OF_NO_MISSES: f64 = 0.1;
 const L2_KIB: u64 = 1024;
@@ -54,18 +55,23 @@ fn measure(set: &'static str, language: &str, program: &[&str], line: &str) -> R
     let [name, kibibytes, limit] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
     let with = |size: &str, seconds: &str| command(&[program, &[name, size, seconds]].concat());
     let step = |said: &str| facts(said, "picoseconds")[0][0] as f64;
-    let twin = || step(&run_command(&mut with("twin", TWIN_S)).succeeded().stdout);
-    let (before, target) = (twin(), Background::workload(&mut with("full", LOOP_S)));
+    let short = |size: &str| step(&run_command(&mut with(size, SHORT_S)).succeeded().stdout);
+    let (first_full, before) = (short("full"), short("twin"));
+    let target = Background::workload(&mut with("full", LOOP_S));
     let flags = format!("top --format json -n 1 -d {PROFILE_S} -p {}", target.pid());
     let report: Value = run_command(&mut physaddr(&flags, &[])).succeeded().json();
     let full: f64 = step(&target.finish().succeeded().stdout);
+    let (after, last_full) = (short("twin"), short("full"));
+    // A busy host can halve any run's speed, so the truth is the median of three pairs.
+    let mut ratios: [f64; 3] = [before / first_full, (before + after) / 2.0 / full, after / last_full];
+    ratios.sort_by(f64::total_cmp);
     let wait: &Value = &report["memory_stall"];
     Reading {
         set,
         name: format!("{language} {name}"),
         kibibytes: kibibytes.parse().unwrap(),
         is_bandwidth: limit == "bandwidth",
-        truth: (1.0 - (before + twin()) / 2.0 / full).max(0.0),
+        truth: (1.0 - ratios[1]).max(0.0),
         estimate: wait.is_object().then(|| ["share", "low", "high"].map(|key| wait[key].as_f64().unwrap())),
         conclusion: report["answer"]["conclusion"].as_str().unwrap().to_owned(),
     }
