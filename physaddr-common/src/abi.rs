@@ -27,7 +27,7 @@ pub const MAX_CGROUPS: u32 = 8;
 /// In [`Offsets`], a member that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 /// Each CPU's [`CpuState`] starts a block of this size. The rest is the sampler's own.
-pub const CPU_BYTES: usize = 7040;
+pub const CPU_BYTES: usize = 7424;
 /// A [`Miss`] has this much of the stack, of which the red zone lies below the stack pointer.
 pub const MISS_STACK_WORDS: usize = 64;
 pub const RED_ZONE_BYTES: u64 = 128;
@@ -224,8 +224,9 @@ shared! {
         pub pending: u64,
         /// The sampler and the drain can each interrupt the other.
         pub busy: u64,
-        /// The time that the timer's program has taken.
+        /// The time that the timer's program has taken, and the part of that in stall probes.
         pub timer_ns: u64,
+        pub stall_probe_ns: u64,
         /// Goes up as the CPU goes offline or comes online.
         pub hotplugs: u64,
         /// Its timer is off, since no target was running. The next that does must wake user space.

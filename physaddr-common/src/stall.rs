@@ -13,8 +13,11 @@ pub const NEIGHBOUR_BIT: u64 = 256;
 pub const TLB_FILLER_BIT: u64 = 2048;
 /// By then a loop that waits for memory has replaced all of its last cache.
 const MIN_REVISIT_AGE_NS: u64 = 120_000_000;
-/// Between one thread's probes. That is every second sample at the default rate, and a higher rate adds none.
+/// Between one CPU's probes. The least is every second sample at the default rate, and a higher rate adds none.
 const MIN_SPACING_NS: u64 = 4_000_000;
+const MAX_SPACING_NS: u64 = 25_000_000;
+/// This keeps probes under 1.5 µs for each sample at the default rate.
+const SPACING_PER_COST: u64 = 1700;
 const QUEUE_LENGTH: usize = 32;
 /// Threads whose ids are equal modulo this share a queue, and each drops what the other left there.
 pub const QUEUES: u32 = 512;
@@ -72,6 +75,12 @@ impl Load {
     }
 }
 
+/// The time from a probe that took `cost_ns` to the next. Those that miss cost the most, and are the clearest.
+#[inline(always)]
+pub fn spacing_ns(cost_ns: u64) -> u64 {
+    cost_ns.wrapping_mul(SPACING_PER_COST).clamp(MIN_SPACING_NS, MAX_SPACING_NS)
+}
+
 /// A sampled access that waits for its revisit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -94,21 +103,10 @@ pub struct Pending {
 pub struct Queue {
     pushed: u64,
     popped: u64,
-    last_probe_ns: u64,
     entries: [Pending; QUEUE_LENGTH],
 }
 
 impl Queue {
-    /// Whether a sample at this time gets a probe. If so, the next ones do not.
-    #[inline(always)]
-    pub fn takes_turn(&mut self, now_ns: u64) -> bool {
-        let is_due = now_ns.wrapping_sub(self.last_probe_ns) >= MIN_SPACING_NS;
-        if is_due {
-            self.last_probe_ns = now_ns;
-        }
-        is_due
-    }
-
     /// Takes the oldest entry out, if it is old enough for its revisit.
     #[inline(always)]
     pub fn pop_due(&mut self, now_ns: u64) -> Option<&Pending> {
@@ -120,9 +118,12 @@ impl Queue {
         Some(oldest)
     }
 
-    /// The spacing of turns keeps it from filling up.
+    /// One thread alone cannot fill it. If several have, the entry is dropped.
     #[inline(always)]
     pub fn push(&mut self, entry: &Pending) {
+        if self.pushed.saturating_sub(self.popped) >= QUEUE_LENGTH as u64 {
+            return;
+        }
         self.entries[self.pushed as usize % QUEUE_LENGTH] = *entry;
         self.pushed += 1;
     }
@@ -135,22 +136,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn at_any_rate_each_probed_address_is_revisited_once_it_is_old() {
-        for (period_ns, probes) in [(50_000, 250), (2_500_000, 200), (200_000_000, 5)] {
-            let (mut queue, mut pushed, mut popped) = (Queue::default(), 0, 0);
-            for time_ns in (1_000_000_000..2_000_000_000).step_by(period_ns) {
-                if !queue.takes_turn(time_ns) {
-                    continue;
-                }
+    fn at_any_rate_addresses_are_revisited_in_order_once_they_are_old() {
+        for (period_ns, revisits) in [(1_000_000, 256), (MIN_SPACING_NS, 220), (200_000_000, 4)] {
+            let (mut queue, mut last_ns, mut popped) = (Queue::default(), 0, 0);
+            for time_ns in (1_000_000_000..2_000_000_000).step_by(period_ns as usize) {
                 if let Some(old) = queue.pop_due(time_ns) {
-                    assert_eq!(old.virt, popped);
-                    assert!((120_000_000..=200_000_000).contains(&(time_ns - old.time_ns)));
-                    popped += 1;
+                    assert!(
+                        old.time_ns > last_ns
+                            && (120_000_000..=200_000_000).contains(&(time_ns - old.time_ns))
+                    );
+                    (last_ns, popped) = (old.time_ns, popped + 1);
                 }
-                queue.push(&Pending { virt: pushed, time_ns, ..Pending::default() });
-                pushed += 1;
+                queue.push(&Pending { time_ns, ..Pending::default() });
             }
-            assert!(pushed == probes && popped >= probes * 3 / 4, "{period_ns}: {pushed}, {popped}");
+            assert_eq!(popped, revisits, "{period_ns}");
         }
     }
 

@@ -24,14 +24,18 @@ pub type Set = [Count; TABLE_WAYS];
 #[repr(C, align(8))]
 struct Cpu {
     state: CpuState,
+    timing: Timing,
     sample: Sample,
     outbox: Outbox,
     miss: Miss,
     padding: [u8; CPU_BYTES - USED_CPU_BYTES],
 }
 
-const USED_CPU_BYTES: usize =
-    size_of::<CpuState>() + size_of::<Sample>() + size_of::<Outbox>() + size_of::<Miss>();
+const USED_CPU_BYTES: usize = size_of::<CpuState>()
+    + size_of::<Timing>()
+    + size_of::<Sample>()
+    + size_of::<Outbox>()
+    + size_of::<Miss>();
 
 // User space maps these into its memory: a map system call would make the kernel drop samples on its CPU.
 #[map]
@@ -50,15 +54,12 @@ static TARGETS: Array<[u8; 8]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static TABLE: Array<Set> = Array::with_max_entries(1, 0);
 
-/// These three hold the target's data, so user space does not map them.
+/// These two hold the target's data, so user space does not map them.
 #[map]
 static PROBES: PerCpuArray<Probe> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 static SILENT_LINES: Array<SilentLine> = Array::with_max_entries(SILENT_LINE_SLOTS, 0);
-
-#[map]
-static TIMINGS: PerCpuArray<Timing> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 static STALL_QUEUES: Array<Queue> = Array::with_max_entries(QUEUES, 0);
@@ -146,7 +147,7 @@ pub fn current_probe() -> Option<&'static mut Probe> {
 
 #[inline(always)]
 pub fn current_timing() -> Option<&'static mut Timing> {
-    borrow(TIMINGS.get_ptr_mut(0))
+    part_of_cpu(current_cpu(), offset_of!(Cpu, timing))
 }
 
 #[inline(always)]

@@ -5,29 +5,30 @@ use physaddr_common::probe::LINE_BYTES;
 use physaddr_common::skip::Skip;
 use physaddr_common::stall::{
     Load, NEIGHBOUR_BIT, NEIGHBOUR_ROUND, Pending, REVISIT_ROUND, ROUND_SLOTS, StallProbe, TLB_FILLER_BIT,
-    kind,
+    kind, spacing_ns,
 };
 
 use crate::config::config;
-use crate::helpers::{copy_from_kernel, copy_from_user, loop_body, now_ns, random, repeat, word};
-use crate::maps::{control, current_timing, stall_queue};
+use crate::helpers::{copy_from_kernel, copy_from_user, loop_body, now_ns, repeat, word};
+use crate::maps::{control, cpu_state, current_timing, stall_queue};
 use crate::sample::Sample;
 use crate::table;
 use crate::translate::translate;
 
 /// One probe in this many includes the TLB.
-const PROBES_PER_TLB_PROBE: u32 = 3;
+const PROBES_PER_TLB_PROBE: u64 = 3;
 
 /// One CPU's probe.
 #[repr(C)]
 pub struct Timing {
+    probes: u64,
+    next_probe_ns: u64,
     sampled: Pending,
     /// What the revisit is counted as.
     count: Count,
     /// The address that each round loads.
     addresses: [u64; ROUND_SLOTS],
     ends_ns: [u64; ROUND_SLOTS],
-    loaded: [u64; 1],
     /// The addresses are in the direct map, and not the task's own.
     is_direct: bool,
     /// The rounds reach it through its map while their caller holds a reference.
@@ -52,12 +53,28 @@ pub fn wants_store(sample: &Sample) -> bool {
 
 #[inline(always)]
 pub fn finish(sample: &mut Sample) {
+    let Some(timing) = current_timing() else { return };
+    if sample.count.first_ns < timing.next_probe_ns {
+        return;
+    }
     if sample.machine.stand_in != 0 && sample.stalled_at[0] == 0 {
         let page = sample.locate(sample.machine.stand_in);
         offer(sample, page);
     }
-    if sample.stalled_at[0] != 0 && probe(sample) {
-        current_timing().inspect(|timing| table::add(&timing.count));
+    if sample.stalled_at[0] != 0 {
+        let started_ns: u64 = now_ns();
+        timing.probes += 1;
+        if probe(sample) {
+            table::add_beside(
+                &timing.count,
+                if sample.held.times_seen == 0 { &timing.count.key } else { &sample.held.key },
+            );
+        }
+        let cost_ns: u64 = now_ns().wrapping_sub(started_ns);
+        timing.next_probe_ns = started_ns.wrapping_add(spacing_ns(cost_ns));
+        if let Some(state) = cpu_state(sample.count.key.cpu.into()) {
+            state.stall_probe_ns += cost_ns;
+        }
     }
 }
 
@@ -69,10 +86,7 @@ fn probe(sample: &mut Sample) -> bool {
     else {
         return false;
     };
-    if !queue.takes_turn(time_ns) {
-        return false;
-    }
-    let has_tlb: bool = random().is_multiple_of(PROBES_PER_TLB_PROBE);
+    let has_tlb: bool = timing.probes.is_multiple_of(PROBES_PER_TLB_PROBE);
     // The helper that reads user memory can take 20 ns to return, which would hide a hit in L3. A direct load does not.
     timing.is_direct = !has_tlb && config!(word_type) != 0;
     let (is_direct, direct_map) = (timing.is_direct, control.user.direct_map);
@@ -136,11 +150,11 @@ fn describe(count: &mut Count, old: &Pending, sample: &Sample) -> bool {
 impl Timing {
     /// Reads another line of the page. False if it cannot be read, as secret memory cannot through the direct map.
     #[inline(always)]
-    fn fill_tlb(&mut self, line: u64) -> bool {
+    fn fill_tlb(&self, line: u64) -> bool {
         if self.is_direct {
-            copy_from_kernel(&mut self.loaded, 8, line ^ TLB_FILLER_BIT)
+            copy_from_kernel(&mut [0], 8, line ^ TLB_FILLER_BIT)
         } else {
-            copy_from_user(&mut self.loaded, 8, line ^ TLB_FILLER_BIT)
+            copy_from_user(&mut [0], 8, line ^ TLB_FILLER_BIT)
         }
     }
 }
@@ -151,9 +165,9 @@ loop_body! {
         let Some(timing) = current_timing() else { return 1 };
         let (round, mut has_failed) = (index as usize % ROUND_SLOTS, false);
         if timing.is_direct {
-            timing.loaded[0] = word(timing.addresses[round]);
+            word(timing.addresses[round]);
         } else {
-            has_failed = !copy_from_user(&mut timing.loaded, 8, timing.addresses[round]);
+            has_failed = !copy_from_user(&mut [0], 8, timing.addresses[round]);
         }
         timing.ends_ns[round] = now_ns();
         u64::from(has_failed)

@@ -18,14 +18,20 @@ fn words(key: &Key) -> &KeyWords {
     zerocopy::transmute_ref!(key)
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn add(count: &Count) {
+    add_beside(count, &count.key)
+}
+
+/// Into the set of another key. A set that the sample needs anyway costs no further cache misses.
+#[inline(never)]
+pub fn add_beside(count: &Count, other: &Key) {
     let Some(state) = cpu_state(u32::from(count.key.cpu)) else { return };
     let kept = if enabled(flag::UNAGGREGATED) || state.busy != 0 {
         send(count)
     } else {
         set_flag(&mut state.busy, 1);
-        let kept = set_for(&count.key).is_some_and(|set| merge(set, count));
+        let kept = set_for(other).is_some_and(|set| merge(set, count));
         state.pending = 1;
         set_flag(&mut state.busy, 0);
         kept

@@ -73,8 +73,8 @@ locks/writers-cpp     | --all-user                | locks/readers.cpp -O2       
 misses/cells          | --all-user -d 1           | cases/cells.c -O2                   | @
 misses/hash           | --all-user -F 1999        | cases/lookups.c -O2                 | @ 3 hash
 misses/list           | --all-user -F 1999        | cases/lookups.c -O2                 | @ 2 list
-misses/glibc-128M     | -F 1999 -D 2 -d 1         | spread.c -O2                        | @ 128
-misses/jemalloc-512M  | -F 1999 -D 2 -d 1         | spread.c -O2 -Wl,--no-as-needed -l:libjemalloc.so.2 | @ 512
+misses/glibc-128M     | -D 3s -d 2                | spread.c -O2                        | @ 128
+misses/jemalloc-512M  | -D 3s -d 2                | spread.c -O2 -Wl,--no-as-needed -l:libjemalloc.so.2 | @ 512
 stalls/chase-l1       | --all-user                | stalls/cases/stalls.c -O2           | @ chase-l1 full 2
 stalls/chase-much-work | -D 2s -d 2               | stalls/cases/stalls.c -O2           | @ chase-much-work full 9
 stalls/skewed         | -D 2s -d 2                | stalls/cases/stalls.c -O2           | @ skewed full 9
@@ -89,6 +89,7 @@ stalls/crc            |                           | stalls/cases/compute.c -O2  
 stalls/mandel         |                           | stalls/cases/compute.c -O2          | @ mandel
 stalls/branch         |                           | stalls/cases/compute.c -O2          | @ branch
 stalls/divide         |                           | stalls/cases/compute.c -O2          | @ stream
+stalls/requests       | -D 1s -d 2                | stalls/cases/requests.c -O2         | @ 9
 stalls/faults         |                           | stalls/cases/churn.c -O2            | @
 stalls/copy           |                           | stalls/cases/copy.c -O2             | @
 stalls/contended      |                           | demo/counters.c -O2                 | @

@@ -16,6 +16,7 @@ use crate::model::event::Kind;
 pub struct Health {
     reported_lost: u64,
     reported_bpf_ns: u64,
+    reported_stall_probe_ns: u64,
     /// Hits of the watchpoints that `--confirm` arms, which the kernel counts with the samples.
     confirming: u64,
 }
@@ -50,6 +51,9 @@ impl Capture {
         health.reported_lost += chunk.lost;
         chunk.bpf_ns = states.iter().map(|state| state.timer_ns).sum::<u64>() - health.reported_bpf_ns;
         health.reported_bpf_ns += chunk.bpf_ns;
+        chunk.stall_probe_ns =
+            states.iter().map(|state| state.stall_probe_ns).sum::<u64>() - health.reported_stall_probe_ns;
+        health.reported_stall_probe_ns += chunk.stall_probe_ns;
         for event in &chunk.events {
             if let Kind::Confirmation { hits, .. } = event.kind {
                 health.confirming += u64::from(hits);

@@ -269,8 +269,9 @@ pub struct Chunk {
     /// What crossed from the kernel for this chunk.
     pub ring_records: u64,
     pub kernel_bytes: u64,
-    /// What the timer's BPF program took for this chunk, by its own clock.
+    /// What the timer's BPF program took for this chunk, by its own clock, and the part of that in stall probes.
     pub bpf_ns: u64,
+    pub stall_probe_ns: u64,
     pub is_last: bool,
     pub events: Vec<Event>,
 }

@@ -33,6 +33,8 @@ pub struct SiteCoverage {
     pub unresolved: u64,
     /// The weight of those taken after an instruction with no access.
     pub off_memory_weight: u64,
+    /// A bit for each word of a line at which its access was seen, in a sample or as a witness.
+    pub words_seen: u8,
 }
 
 impl SiteCoverage {
@@ -62,12 +64,16 @@ pub struct Coverage {
 
 impl Coverage {
     pub fn add(&mut self, event: &Event, sample: &Sample) {
+        let word: u8 = sample.address.access().map_or(0, |access| 1 << (access.virt.0 / 8 % 8));
         if sample.samples == 0 {
+            self.sites.entry(event.site).and_modify(|site| site.words_seen |= word);
             return;
         }
         let time = Time { samples: sample.samples.into(), weight: sample.weight };
         let taken_at = if sample.callee == SiteId(0) { event.site } else { sample.callee };
-        self.sites.entry(taken_at).or_default().cpu += time;
+        let site: &mut SiteCoverage = self.sites.entry(taken_at).or_default();
+        site.cpu += time;
+        site.words_seen |= word;
         let is_hidden = match sample.address.skip().map(Skip::standing) {
             None => false,
             Some(Standing::NotOnMemory) => {

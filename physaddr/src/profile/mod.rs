@@ -45,6 +45,9 @@ pub struct Totals {
     pub weight: u64,
     /// The part of `weight` that is in the kernel's code.
     pub kernel_weight: u64,
+    /// The same two, after the run's first second.
+    pub later_weight: u64,
+    pub later_kernel_weight: u64,
     pub by_process: FxHashMap<ProcessId, u64>,
     pub capture: CaptureTotals,
     /// An estimate of the ticks at which the target ran on two CPUs at once.
@@ -58,10 +61,23 @@ pub struct CaptureTotals {
     pub ring_records: u64,
     pub kernel_bytes: u64,
     pub bpf_ns: Option<NonZeroU64>,
+    pub stall_probe_ns: u64,
     pub kernel_samples: Option<u64>,
 }
 
 impl Totals {
+    fn add_weight(&mut self, event: &Event, weight: u64) {
+        let (is_in_kernel, is_later) = (event.ip.is_kernel(), event.time_ns >= 1_000_000_000);
+        for (sum, counts) in [
+            (&mut self.weight, true),
+            (&mut self.kernel_weight, is_in_kernel),
+            (&mut self.later_weight, is_later),
+            (&mut self.later_kernel_weight, is_later && is_in_kernel),
+        ] {
+            *sum = sum.saturating_add(weight * u64::from(counts));
+        }
+    }
+
     pub fn skipped_as(&self, standing: Standing) -> u64 {
         let skipped = self.skipped.iter().filter(|(reason, _)| reason.standing() == standing);
         skipped.map(|(_, samples)| samples).sum()
@@ -184,6 +200,7 @@ impl Profile {
         totals.ring_records = totals.ring_records.saturating_add(chunk.ring_records);
         totals.kernel_bytes = totals.kernel_bytes.saturating_add(chunk.kernel_bytes);
         totals.bpf_ns = NonZeroU64::new(totals.bpf_ns.map_or(0, u64::from).saturating_add(chunk.bpf_ns));
+        totals.stall_probe_ns = totals.stall_probe_ns.saturating_add(chunk.stall_probe_ns);
         totals.event_count = chunk.event_count.or(totals.event_count);
         totals.kernel_samples = chunk.kernel_samples.or(totals.kernel_samples);
         self.command = chunk.command.clone().or(self.command.take());
@@ -299,10 +316,7 @@ impl Profile {
         if let Evidence::Slots { slots, .. } = sample.evidence {
             self.contacts.note_running(event.time_ns / self.run.window_ns.max(1), event.cpu, slots);
         }
-        self.totals.weight = self.totals.weight.saturating_add(weight);
-        if event.ip.is_kernel() {
-            self.totals.kernel_weight = self.totals.kernel_weight.saturating_add(weight);
-        }
+        self.totals.add_weight(event, weight);
         if let (Some(level), Some(access), 1..) = (sample.evidence.level(), sample.address.access(), samples)
         {
             self.stall_timings.add_level(self.stall_key(event, access), level, sample.samples, weight);

@@ -94,6 +94,8 @@ pub struct Timings {
     pub only_neighbour_slow: f32,
     /// Only of accesses whose neighbour was not slow, and that are narrower than a line.
     pub positions: Positions,
+    /// The probed accesses that are wider than a word.
+    pub vectors: f32,
     pub latencies: Latencies,
 }
 
@@ -162,6 +164,7 @@ impl StallTimings {
         if !is_neighbour_slow && u64::from(access.size) < LINE_BYTES {
             new.positions.0[(access.virt.0 % LINE_BYTES / 8) as usize] = times;
         }
+        new.vectors = if access.size > 8 { times } else { 0.0 };
         *self.entry(key) += new;
     }
 

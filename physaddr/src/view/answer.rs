@@ -82,7 +82,7 @@ pub fn sentences(Answer { conclusion, estimate }: &Answer) -> Vec<String> {
             said.push(format!("Memory is a problem here: {cause}."));
             said.extend(large.map(|estimate| sentence(&wait(estimate, "cache misses"))));
         }
-        (Conclusion::NoProblem { functions, ran_in_turns }, _) => {
+        (Conclusion::NoProblem { functions, start_up_share, ran_in_turns }, _) => {
             let measured: String = estimate.iter().map(|own| format!(": {}", wait(own, "it"))).collect();
             said.push(format!("Memory is not what slows this program{measured}."));
             let listed = functions
@@ -92,6 +92,10 @@ pub fn sentences(Answer { conclusion, estimate }: &Answer) -> Vec<String> {
                 "" => "The time is spread over many functions. A CPU profiler will say more.".into(),
                 listed => format!("The most time is in {listed}. A CPU profiler will say more."),
             });
+            if *start_up_share >= MIN_SHARE_TO_MENTION {
+                let share: String = percent(*start_up_share);
+                said.push(format!("The kernel took {share} of the time in the first second alone, as when pages are first touched."));
+            }
             if *ran_in_turns {
                 let cause: String = notes::doubt(Doubt::Sharing(SharingDoubt::OneCpu));
                 said.push(format!("Sharing could not have shown: {cause}."));

@@ -55,7 +55,7 @@ fn wait_doubt(doubt: WaitDoubt) -> String {
             "{percent}% of the time is in the kernel, where it measures neither loads nor page faults; --by function shows that code, and --all-user leaves it out"
         ),
         WaitDoubt::Bandwidth(percent) => format!(
-            "{percent}% of the time is in loops that stream or store uncached data, where bandwidth may be the limit; time the code on data that fits the cache"
+            "{percent}% of the time is on data that is cached only briefly, where bandwidth may be the limit; time the code on data that fits the cache"
         ),
         WaitDoubt::Unreached(percent) => format!(
             "{percent}% of the time is at accesses that have no address, or whose memory or thread was soon gone; --by function says where"

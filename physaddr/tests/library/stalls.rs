@@ -147,7 +147,12 @@ fn spread(tick: u64, step: Step) -> Step {
 #[test]
 fn each_pattern_of_access_gets_its_wait() {
     type Loop = fn(u64) -> Step;
-    let loops: [(&str, Loop, f64); 13] = [
+    let loops: [(&str, Loop, f64); 14] = [
+        (
+            "a search that has passed one neighbour",
+            |tick| Step { below_ns: [DRAM, L1][tick as usize % 2], ..load(DRAM, DRAM) },
+            1.0,
+        ),
         ("hits", |_| load(L1, L1), 0.0),
         ("hits in L2", |_| load(L2, L2), 0.0),
         ("hot data among cold", |_| load(L1, DRAM), 0.0),
@@ -190,7 +195,8 @@ fn each_pattern_of_access_gets_its_wait() {
 #[test]
 fn what_was_not_measured_is_never_called_no_problem() {
     type Loop = fn(u64) -> Step;
-    let loops: [(Loop, WaitDoubt); 4] = [
+    let loops: [(Loop, WaitDoubt); 5] = [
+        (|_| load(DRAM, L1), WaitDoubt::Bandwidth(100)),
         (|_| Step { size: 64, ..load(DRAM, L2) }, WaitDoubt::Bandwidth(100)),
         (|_| Step { op: Op::Unknown, ..load(DRAM, L2) }, WaitDoubt::Bandwidth(100)),
         (|tick| Step { is_in_kernel: tick % 2 == 0, ..load(L1, L1) }, WaitDoubt::InKernel(50)),
@@ -237,6 +243,19 @@ fn a_process_with_no_probes_does_not_borrow_those_of_another() {
     let report =
         report_on(&profile_of(run(), Input::Live, (0..SAMPLES).flat_map(of_tick).collect()), By::Line);
     assert_eq!(report.wait_doubt, Some(WaitDoubt::Unreached(50)));
+}
+
+#[test]
+fn the_kernels_time_stands_in_the_way_only_if_it_lasts_or_is_long() {
+    type Phase = fn(u64) -> bool;
+    let phases: [(Phase, bool); 3] =
+        [(|tick| tick < 340, true), (|tick| tick % 7 < 2, false), (|tick| tick < 700, false)];
+    for (is_in_kernel, is_harmless) in phases {
+        let report =
+            report_on(&profile(|tick| Step { is_in_kernel: is_in_kernel(tick), ..load(L1, L1) }), By::Line);
+        assert!(report.memory_stall.unwrap().high > 0.25);
+        assert_eq!(matches!(report.answer.unwrap().conclusion, Conclusion::NoProblem { .. }), is_harmless);
+    }
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn flowed(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Each truth is what the loop lost against its twin, on the machine that made the recording.
+/// Each truth is what the loop loses against its twin, on an AMD guest like the one that made the recording.
 #[test]
 fn the_estimate_is_within_15_points_of_the_truth() {
     for (name, truth) in [
@@ -67,6 +67,17 @@ fn page_faults_and_copies_are_not_called_harmless() {
     assert!(report["answer"]["text"].as_str().unwrap().contains("is in the kernel"), "{}", report["answer"]);
     assert_eq!(show("--fail-on cache-misses", "stalls/faults").status, Some(4));
     assert_ne!(replay("", "stalls/copy")["answer"]["conclusion"], "no-problem");
+}
+
+#[test]
+fn data_that_is_hot_only_briefly_is_not_blamed() {
+    let report = replay("", "stalls/requests");
+    assert!(
+        report["answer"]["conclusion"] != "problem"
+            && number(&report["samples"]["translated"]) + number(&report["samples"]["unaddressed"]) > 600,
+        "{}",
+        report["answer"]
+    );
 }
 
 #[test]

@@ -15,6 +15,8 @@ use crate::profile::line::Use;
 
 /// Every program misses sometimes. So the whole interval of a wait must be over this share of its processes' time.
 const MIN_WAIT_SHARE: f64 = 0.1;
+/// The TLB's part is measured too low, and a setting is cheap to try.
+const MIN_TLB_SHARE: f64 = 0.05;
 /// Fewer samples may be one moment of a start-up.
 const MIN_SAMPLES: u64 = 50;
 /// Another node saves only a part of each miss, and its share counts hits too.
@@ -77,9 +79,9 @@ pub fn small_pages(profile: &Profile, lines: &Lines<'_>, stalls: &Stalls<'_>) ->
     mappings.iter().filter_map(|(mapping, parts)| tlb_misses_on(profile, stalls, mapping, parts)).collect()
 }
 
-fn stands_out(profile: &Profile, hotspot: &Hotspot, wait: &Estimate) -> bool {
+fn stands_out(profile: &Profile, hotspot: &Hotspot, wait: &Estimate, least_share: f64) -> bool {
     let of_processes: f64 = wait.low / hotspot.share * hotspot.share_of_processes(profile);
-    hotspot.samples >= MIN_SAMPLES && of_processes >= MIN_WAIT_SHARE
+    hotspot.samples >= MIN_SAMPLES && of_processes >= least_share
 }
 
 fn is_on_small_page(profile: &Profile, part: &DataSamples<'_>) -> bool {
@@ -110,7 +112,7 @@ fn misses_on(
         data.push(group.name(profile, parts));
     }
     let hotspot = Hotspot::of(profile, data, parts);
-    if !stands_out(profile, &hotspot, &wait) {
+    if !stands_out(profile, &hotspot, &wait, MIN_WAIT_SHARE) {
         return None;
     }
     let loops = parts.iter().map(|part| {
@@ -158,7 +160,7 @@ fn tlb_misses_on(
 ) -> Option<(Hotspot, SmallPages)> {
     let wait: Estimate = stalls.estimate_for_tlb(stalls.of_parts(parts), stalls.tlb_part(parts)?)?;
     let hotspot = Hotspot::of(profile, vec![mapping.name(profile, parts)], parts);
-    if !stands_out(profile, &hotspot, &wait) {
+    if !stands_out(profile, &hotspot, &wait, MIN_TLB_SHARE) {
         return None;
     }
     let (footprint, page_bytes) = (footprint::of(profile, parts), small_page_bytes(profile));

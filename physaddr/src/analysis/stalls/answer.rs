@@ -10,7 +10,7 @@ use crate::analysis::names::function_or_code;
 use crate::analysis::samples::{ranked, share};
 use crate::analysis::sharing::MIN_PARALLEL_TICKS;
 use crate::model::chunk::SiteId;
-use crate::profile::Profile;
+use crate::profile::{Profile, Totals};
 
 /// With no diagnosis, memory is a problem if the whole interval is over the first. It is none if the whole interval is
 /// under the second.
@@ -31,6 +31,8 @@ pub enum Conclusion {
     NoProblem {
         /// The busiest, each with its share.
         functions: Vec<(Arc<str>, f64)>,
+        /// It is in the top of the interval, and was left out of the conclusion.
+        start_up_share: f64,
         /// Several threads were busy, and never at the same time, so sharing had no chance to show.
         ran_in_turns: bool,
     },
@@ -63,7 +65,9 @@ impl RunWait {
         // The kernel's time includes page faults, which are a problem of memory whether or not their loads wait.
         let in_kernel: u64 = if estimate.basis == Basis::Probes { profile.totals.kernel_weight } else { 0 };
         estimate.high = (estimate.high + share(profile, in_kernel)).min(1.0);
-        if estimate.low >= MIN_SHARE_OF_PROBLEM || estimate.high <= MAX_SHARE_OF_NO_PROBLEM {
+        if estimate.low >= MIN_SHARE_OF_PROBLEM
+            || estimate.high - start_up_share(profile) <= MAX_SHARE_OF_NO_PROBLEM
+        {
             return Self { estimate: Some(estimate), doubt: None };
         }
         let percent = |weight: f64| (100.0 * share(profile, weight as u64)).round() as u8;
@@ -83,6 +87,16 @@ impl RunWait {
             || share(profile, (wait.in_doubt + wait.unreached) as u64) > MAX_SHARE_OF_NO_PROBLEM;
         Self { estimate: (!is_hollow).then_some(estimate), doubt: Some(doubt) }
     }
+}
+
+/// The kernel's share of the time, as far as it does not last past the first second. Every program faults its memory in.
+fn start_up_share(profile: &Profile) -> f64 {
+    let totals: &Totals = &profile.totals;
+    if !profile.has_stall_probes() || totals.later_weight < totals.weight / 2 {
+        return 0.0;
+    }
+    let lasting: f64 = totals.later_kernel_weight as f64 / totals.later_weight.max(1) as f64;
+    (share(profile, totals.kernel_weight) - lasting).clamp(0.0, MAX_SHARE_OF_NO_PROBLEM)
 }
 
 /// The hottest instructions of user code, with their weights. Their names say which functions have the time.
@@ -131,6 +145,7 @@ impl Answer {
                     profile.coverage.threads.values().filter(|thread| thread.samples >= least).count();
                 Conclusion::NoProblem {
                     functions: busy_functions(profile),
+                    start_up_share: start_up_share(profile),
                     ran_in_turns: busy_threads > 1 && !is_parallel,
                 }
             }

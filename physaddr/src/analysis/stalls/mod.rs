@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 pub use self::rates::TlbPart;
-use self::rates::{ENOUGH_PROBES, RateTable, Rates};
+use self::rates::{ENOUGH_PROBES, RateTable, Rates, WordsSeen};
 use super::backing::kind_of;
 use super::samples::{DataSamples, ranked};
 use super::sharing::{Lines, Verdict};
@@ -158,6 +158,12 @@ impl<'a> Stalls<'a> {
             + all.neighbours().count
             + all.revisits_with_tlb.count
             + all.neighbours_with_tlb.count;
+        let (mut unreached, mut words_seen) = (FxHashMap::<Location, Time>::default(), WordsSeen::default());
+        for (id, site) in &profile.coverage.sites {
+            let code: Location = profile.tables.sites[*id].code;
+            *unreached.entry(code).or_default() += site.cpu;
+            *words_seen.entry(code).or_default() |= site.words_seen;
+        }
         let (basis, rates) = if run.source != Source::Timer && all.latencies.cycles > 0.0 {
             (Ok(Basis::Levels), RateTable::from_levels(timings, &all))
         } else if !profile.has_stall_probes() {
@@ -165,12 +171,8 @@ impl<'a> Stalls<'a> {
         } else if timings.spoiled > ENOUGH_PROBES.max(MAX_SPOILED * (timed + timings.spoiled)) {
             (Err(Lack::UnsteadyClock), RateTable::default())
         } else {
-            (Ok(Basis::Probes), RateTable::from_probes(timings, &all))
+            (Ok(Basis::Probes), RateTable::from_probes(timings, &all, &words_seen))
         };
-        let mut unreached = FxHashMap::<Location, Time>::default();
-        for (id, site) in &profile.coverage.sites {
-            *unreached.entry(profile.tables.sites[*id].code).or_default() += site.cpu;
-        }
         timings.by_key.keys().for_each(|key| _ = unreached.remove(&key.code));
         unreached.retain(|code, time| {
             time.samples >= MAX_SAMPLES_WITHOUT_PROBE
@@ -264,7 +266,11 @@ impl<'a> Stalls<'a> {
         let mut wait: Wait = profile.all_uses().map(|(key, tally)| self.of_use(key, tally)).sum();
         wait += self.of_parts(&DataSamples::without_address(profile));
         let sample_weight: f64 = profile.totals.weight as f64 / profile.totals.samples().max(1) as f64;
-        let stores = RateTable::from_probes(&profile.store_timings, &profile.store_timings.sum());
+        let stores = RateTable::from_probes(
+            &profile.store_timings,
+            &profile.store_timings.sum(),
+            &WordsSeen::default(),
+        );
         for (id, site) in &profile.coverage.sites {
             let code: Location = profile.tables.sites[*id].code;
             if self.is_left_out(code) {

@@ -16,6 +16,9 @@ const L3_NS: f64 = 8.5;
 const WAIT_PER_LOAD_FROM_L3: f64 = 0.85;
 /// An instruction with fewer probes is *rare*. Rare ones are pooled by the mapping that they use.
 pub const ENOUGH_PROBES: f32 = 16.0;
+/// The part of the neighbours that are cold: at most, in a buffer of 1 KiB; and at least, in a search of a tree.
+const MAX_COLD_IN_BUFFER: f64 = 0.3;
+const MIN_COLD_IN_SEARCH: f64 = 0.7;
 /// The copies of an access in an unrolled loop lie within this distance of each other.
 const LOOP_BYTES: u64 = 256;
 
@@ -113,38 +116,54 @@ impl Model {
     }
 }
 
+/// A bit for each word of a line that an instruction was seen to use, in a sample or as a witness.
+pub type WordsSeen = FxHashMap<Location, u8>;
+
+/// The number of evenly spaced words that covers those in the mask, and those that have a count.
+fn used_words(Positions(counts): &Positions, seen: u8) -> usize {
+    let mut used = (0..WORDS).filter(|at| counts[*at] > 0.0 || seen >> at & 1 == 1);
+    let first: usize = used.next().unwrap_or(0);
+    WORDS >> used.fold(WORDS, |distances, at| distances | (at - first)).trailing_zeros()
+}
+
 /// The part of the samples that pile up at one word of their lines, beyond an even spread.
 ///
 /// A loop that goes through its data in order can wait only at its first access to each line. If it never waits,
 /// every word that it uses gets as many samples.
-fn pile_up(Positions(counts): &Positions) -> Option<f64> {
-    let all: f64 = counts.iter().copied().map(f64::from).sum();
+fn pile_up(positions: &Positions, seen: u8) -> Option<f64> {
+    let (counts, words) = (positions.0.map(f64::from), used_words(positions, seen) as f64);
+    let all: f64 = counts.iter().sum();
     if all < f64::from(ENOUGH_PROBES) {
         return None;
     }
-    let first: usize = counts.iter().position(|count| *count > 0.0)?;
-    let distances: usize =
-        (first..WORDS).filter(|at| counts[*at] > 0.0).fold(WORDS, |bits, at| bits | (at - first));
-    let used_words = (WORDS >> distances.trailing_zeros()) as f64;
-    if used_words == 1.0 {
+    if words == 1.0 {
         return Some(1.0);
     }
-    // If a part `p` piles up, two samples are at one word with a chance of `p² + (1 - p²) / used_words`.
-    let pairs: f64 = counts.iter().map(|count| f64::from(count * (count - 1.0))).sum();
-    let chance: f64 = pairs / (all * (all - 1.0));
-    Some(((chance * used_words - 1.0) / (used_words - 1.0)).clamp(0.0, 1.0).sqrt())
+    // If a part `p` piles up, two samples are at one word with a chance of `p² + (1 - p²) / words`.
+    let chance: f64 = counts.iter().map(|count| count * (count - 1.0)).sum::<f64>() / (all * (all - 1.0));
+    Some(((chance * words - 1.0) / (words - 1.0)).clamp(0.0, 1.0).sqrt())
 }
 
 /// An unrolled loop has an instruction for each word, and is even only as a whole. Two arrays that both wait may
 /// look even together, so the instruction's own figure is the most.
-fn pile_up_at(code: Location, by_code: &BTreeMap<Location, Timings>) -> (f64, f64) {
+fn pile_up_at(code: Location, by_code: &BTreeMap<Location, Timings>, words_seen: &WordsSeen) -> (f64, f64) {
+    let (timings, seen) = (&by_code[&code], words_seen.get(&code).copied().unwrap_or(0));
+    let own: f64 = pile_up(&timings.positions, seen).unwrap_or(1.0);
+    // A field of a struct is always at one word, whether or not it waits. Vectors are seldom fields. Cold neighbours tell
+    // a search, which has passed near each node, from a small buffer that is hot for a while.
+    if used_words(&timings.positions, seen) == 1 && timings.vectors == 0.0 {
+        let cold: f64 = Slowness::of(&timings.neighbours(), None).missed();
+        return (
+            ((cold - MAX_COLD_IN_BUFFER) / (MIN_COLD_IN_SEARCH - MAX_COLD_IN_BUFFER)).clamp(0.0, 1.0),
+            own,
+        );
+    }
     let at = |address: u64| Location { address: VirtAddr(address), ..code };
     let around =
         at(code.address.0.saturating_sub(LOOP_BYTES))..=at(code.address.0.saturating_add(LOOP_BYTES));
     let mut in_loop = Positions::default();
     by_code.range(around).for_each(|(_, timings)| in_loop += timings.positions);
-    let own: f64 = pile_up(&by_code[&code].positions).unwrap_or(1.0);
-    (pile_up(&in_loop).unwrap_or(0.0).min(own), own)
+    (pile_up(&in_loop, seen).unwrap_or(0.0).min(own), own)
 }
 
 /// The rates of every access, from the most that is known of it.
@@ -161,7 +180,7 @@ pub struct RateTable {
 
 impl RateTable {
     /// `all` is the sum of the timings.
-    pub fn from_probes(timings: &StallTimings, all: &Timings) -> Self {
+    pub fn from_probes(timings: &StallTimings, all: &Timings, words_seen: &WordsSeen) -> Self {
         let mut by_code = BTreeMap::<Location, Timings>::new();
         timings.by_key.iter().for_each(|(key, own)| *by_code.entry(key.code).or_default() += *own);
         let is_rare = |code: &Location| by_code[code].count() < ENOUGH_PROBES;
@@ -184,7 +203,7 @@ impl RateTable {
             } else {
                 Model::of(&by_code[&key.code], None)
             };
-            pool.pile_up = pile_up_at(key.code, &by_code);
+            pool.pile_up = pile_up_at(key.code, &by_code, words_seen);
             if !is_rare(&key.code) {
                 table.by_code.insert(key.code, pool.rates());
             }
@@ -255,7 +274,7 @@ mod tests {
             ([0.0, 0.0, 0.0, 400.0, 0.0, 0.0, 0.0, 0.0], Some(1.0)),
             ([0.0, 0.0, 0.0, 4.0, 0.0, 0.0, 0.0, 0.0], None),
         ] {
-            let found: Option<f64> = pile_up(&Positions(counts)).map(|part| (part * 10.0).round() / 10.0);
+            let found: Option<f64> = pile_up(&Positions(counts), 0).map(|part| (part * 10.0).round() / 10.0);
             assert_eq!(found, expected, "{counts:?}");
         }
     }

@@ -125,6 +125,7 @@ objects! {
         ring_records: u64,
         kernel_bytes: u64,
         bpf_ns: u64,
+        stall_probe_ns: u64,
         is_last: bool,
     } without events, objects;
 

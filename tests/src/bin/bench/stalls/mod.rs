@@ -4,6 +4,7 @@ mod plot;
 mod servers;
 
 use physaddr_tests::build::{compile, project};
+use physaddr_tests::number;
 use physaddr_tests::process::{Background, command, facts, physaddr, run as run_command};
 use serde_json::Value;
 
@@ -34,6 +35,8 @@ pub struct Reading {
     /// The estimate, and the ends of its interval.
     estimate: Option<[f64; 3]>,
     conclusion: String,
+    /// The stall probes' time, over all samples.
+    added_us: f64,
 }
 
 impl Reading {
@@ -73,6 +76,9 @@ fn measure(set: &'static str, language: &str, program: &[&str], line: &str) -> R
         is_bandwidth: limit == "bandwidth",
         truth: (1.0 - ratios[1]).max(0.0),
         estimate: wait.is_object().then(|| ["share", "low", "high"].map(|key| wait[key].as_f64().unwrap())),
+        added_us: number(&report["capture"]["stall_probe_ns"]) as f64
+            / number(&report["samples"]["total"]) as f64
+            / 1e3,
         conclusion: report["answer"]["conclusion"].as_str().unwrap().to_owned(),
     }
 }
@@ -133,6 +139,12 @@ pub fn run(arguments: &[String]) {
         }
     }
     SETS.iter().for_each(|set| summarise(set, &readings));
+    let mut added_us: Vec<f64> = readings.iter().map(|reading| reading.added_us).collect();
+    added_us.sort_by(f64::total_cmp);
+    if let [least, .., most] = added_us[..] {
+        let mean: f64 = added_us.iter().sum::<f64>() / added_us.len() as f64;
+        println!("stall probes, in µs for each sample: {mean:.2} on average ({least:.2} to {most:.2})");
+    }
     if arguments.is_empty() {
         std::fs::write(project("target/stalls.svg"), plot::draw(&readings)).unwrap();
         println!("The plot is in target/stalls.svg.");
