@@ -1,5 +1,6 @@
 //! Pure functions of a profile that has its names: verdicts, diagnoses and grouping. They give values, and no sentences.
 
+pub mod answer;
 pub mod backing;
 pub mod diagnoses;
 pub mod doubt;

@@ -41,13 +41,21 @@ pub fn stalled_accesses(
     Some(accesses)
 }
 
-/// Samples with no address have no process, and are left out.
+/// Samples with no address count for the processes in which their instruction was probed.
 pub fn stalled_processes(profile: &Profile, stalls: &Stalls<'_>) -> BTreeMap<ProcessId, Wait> {
     let mut waits = BTreeMap::<ProcessId, Wait>::new();
     for (key, tally) in
         profile.all_uses().filter(|(_, tally)| stalls.basis.is_ok() && tally.placed().samples > 0)
     {
         *waits.entry(profile.tables.threads[key.thread].process).or_default() += stalls.of_use(key, tally);
+    }
+    for part in DataSamples::without_address(profile) {
+        let whole: Wait = stalls.of_part(&part);
+        for (process, fraction) in stalls.processes_at(part.site) {
+            let own: &mut Wait = waits.entry(process).or_default();
+            own.waited += whole.waited * fraction;
+            own.from_dram += whole.from_dram * fraction;
+        }
     }
     waits
 }

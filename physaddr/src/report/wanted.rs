@@ -8,13 +8,13 @@ use rustc_hash::FxHashMap;
 
 use super::notes::{MAX_OMITTED_SITES, hot_binaries, omitted_sites};
 use super::query::{By, NameScope, Query};
+use crate::analysis::answer::busy_sites;
 use crate::analysis::diagnoses::can_diagnose;
 use crate::analysis::diagnoses::contended::MIN_CONTENDED_SAMPLES;
 use crate::analysis::names::variable_at_offset;
 use crate::analysis::samples::share;
 use crate::analysis::sharing::{MIN_EVENTS, Uses, Verdict, bytes_of};
 use crate::analysis::stalls::Stalls;
-use crate::analysis::stalls::answer::busy_sites;
 use crate::model::chunk::SiteId;
 use crate::model::event::first_in_each_word;
 use crate::model::names::Wanted;

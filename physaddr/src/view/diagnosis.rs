@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::grid::{Grid, users};
 use super::text::{counted, distinct, percent, place, plain, short_function, sized, wrap};
-use super::{advice, answer, detail, layout};
+use super::{advice, detail, layout, wait};
 use crate::advice::diagnosis::Fix;
 use crate::analysis::backing::Backing;
 use crate::analysis::diagnoses::{Cause, Diagnosis, Evidence, Kind};
@@ -46,8 +46,8 @@ fn footprint(Footprint { bytes, span_bytes }: Footprint) -> String {
 /// The wait for `what`, and the most that ending it could gain.
 fn cost(wait: &Estimate, what: &str) -> impl Iterator<Item = String> {
     let gain =
-        answer::ceiling(wait).map(|times| format!("A perfect fix would be at most {times:.1} times faster."));
-    [answer::sentence(&answer::wait(wait, what))].into_iter().chain(gain)
+        wait::ceiling(wait).map(|times| format!("A perfect fix would be at most {times:.1} times faster."));
+    [wait::sentence(&wait::clause(wait, what))].into_iter().chain(gain)
 }
 
 /// `line` is the cause's hottest, if it is of contention.
@@ -93,7 +93,7 @@ fn sentences(cause: &Cause, line: Option<&LineRow>) -> Vec<String> {
             let caches: String = Vec::from_iter(misses.caches.iter().copied().map(sized)).join(", ");
             let held = if caches.is_empty() { caches } else { format!("; the caches hold {caches}") };
             said.extend(cost(&misses.wait, "this data"));
-            said.extend(answer::source(&misses.wait));
+            said.extend(wait::source(&misses.wait));
             said.extend(
                 misses.footprint.map(|own| format!("The accesses are spread over {}{held}.", footprint(own))),
             );

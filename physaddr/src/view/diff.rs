@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::grid::Grid;
 use super::table::WIDTH;
 use super::text::{counted, or_dash, percent};
-use super::{advice, answer, diagnosis};
+use super::{advice, diagnosis, wait};
 use crate::diff::{Both, Change, Diff, DiffRow, FieldShare};
 
 fn verdict(field: Option<FieldShare>) -> &'static str {
@@ -39,7 +39,7 @@ pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
     if let Both { old: Some(_), .. } | Both { new: Some(_), .. } = diff.memory_stall {
         for (run, estimate) in [("OLD", diff.memory_stall.old), ("NEW", diff.memory_stall.new)] {
             let wait = estimate
-                .map_or("the wait for memory was not measured".into(), |own| answer::wait(&own, "memory"));
+                .map_or("the wait for memory was not measured".into(), |own| wait::clause(&own, "memory"));
             writeln!(out, "In {run}, {wait}.")?;
         }
     }

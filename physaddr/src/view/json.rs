@@ -7,14 +7,14 @@ use serde_json::ser::{Formatter, Serializer};
 use serde_json::{Value, json};
 
 use super::text::is_unsafe;
-use super::{advice, answer, diagnosis, notes, syntax};
+use super::{advice, answer, diagnosis, notes, syntax, wait};
 use crate::advice::layout::{Placed, Proposal};
 use crate::advice::line::LineAdvice;
 use crate::advice::pages::PageAdvice;
+use crate::analysis::answer::{Answer, Conclusion};
 use crate::analysis::diagnoses::misses::{CacheMisses, SmallPages};
 use crate::analysis::diagnoses::{Cause, Evidence};
 use crate::analysis::footprint::Footprint;
-use crate::analysis::stalls::answer::{Answer, Conclusion};
 use crate::diff;
 use crate::report::{self, DiagnosisRow, Hint, RowFootprint, TypeProposal};
 
@@ -81,7 +81,7 @@ fn diagnosis(row: &DiagnosisRow) -> Value {
         "advice": diagnosis::advice(row), "proposal": row.advice.proposal.as_ref().map(proposal),
         "ignored": own.causes().all(|cause| cause.ignored), "causes": Vec::from_iter(own.causes().map(cause)),
         "cost_share": own.main.cost_share(), "memory_stall": own.main.wait(),
-        "max_speedup": own.main.wait().and_then(answer::ceiling),
+        "max_speedup": own.main.wait().and_then(wait::ceiling),
     });
     if let Evidence::CacheMisses(CacheMisses { footprint, .. })
     | Evidence::SmallPages(SmallPages { footprint, .. }) = own.main.evidence

@@ -1,7 +1,7 @@
 //! All English about a result, and one file for each output. Nothing here runs an analysis.
 
 pub mod advice;
-pub mod answer;
+mod answer;
 mod csv;
 pub mod detail;
 pub mod diagnosis;
@@ -21,6 +21,7 @@ mod syntax;
 mod table;
 pub mod text;
 pub mod unnamed;
+mod wait;
 
 use std::io::{self, Write};
 

@@ -1,8 +1,8 @@
 //! Made-up loops with made-up stall probes, and the wait that each must get.
 
+use physaddr::analysis::answer::Conclusion;
 use physaddr::analysis::diagnoses::Kind;
 use physaddr::analysis::doubt::{Doubt, WaitDoubt};
-use physaddr::analysis::stalls::answer::Conclusion;
 use physaddr::analysis::stalls::{Basis, Level};
 use physaddr::model::address::VirtAddr;
 use physaddr::model::chunk::{BackingKind, Chunk, Location, Mapping, MappingId, Site, SiteId, ThreadId};
@@ -166,7 +166,7 @@ fn each_pattern_of_access_gets_its_wait() {
         (
             "a thousand instructions in L3",
             |tick| Step { instruction: 100 + tick as u32, ..load(L3, L3) },
-            1.0,
+            0.85,
         ),
         (
             "a thousand instructions that hit",

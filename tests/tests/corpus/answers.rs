@@ -76,8 +76,9 @@ fn each_recording_has_its_verdict_diagnosis_and_names() {
         // Having no diagnosis means something only if the workload was seen.
         let probes: u64 =
             items(&report["rows"]).iter().filter_map(|row| row["contention"]["probes"].as_u64()).sum();
-        let is_off_memory = items(&report["rows"]).is_empty() && number(&report["samples"]["total"]) >= 500;
-        if probes < 50 && items(&report["diagnoses"]).is_empty() && !is_off_memory {
+        let [total, translated] = ["total", "translated"].map(|key| number(&report["samples"][key]));
+        let has_no_lines = total >= 500 && translated * 100 <= total;
+        if probes < 50 && items(&report["diagnoses"]).is_empty() && !has_no_lines {
             wrong += &format!("{name} has only {probes} probes\n");
         }
     }

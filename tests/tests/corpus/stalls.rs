@@ -93,8 +93,12 @@ fn a_ceiling_comes_from_the_top_of_the_interval_and_only_up_to_80_percent() {
 
 #[test]
 fn uneven_heat_gives_only_a_least_footprint() {
-    let diagnosis = &replay("", "stalls/tree")["diagnoses"][0];
-    assert!(diagnosis["footprint_is_lower_bound"] == true && number(&diagnosis["footprint_bytes"]) < 1 << 30);
+    const BYTES_OF_NODES: u64 = 3_000_000 * 64;
+    let diagnosis = &replay("", "stalls/map")["diagnoses"][0];
+    assert!(
+        diagnosis["footprint_is_lower_bound"] == true
+            && number(&diagnosis["footprint_bytes"]) < BYTES_OF_NODES
+    );
     assert!(diagnosis["evidence"].as_str().unwrap().contains("spread over at least"), "{diagnosis}");
     assert_eq!(replay("", "misses/glibc-128M")["diagnoses"][0]["footprint_is_lower_bound"], false);
 }

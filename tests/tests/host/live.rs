@@ -45,7 +45,15 @@ fn the_live_view_updates_pauses_filters_opens_and_restores_the_terminal() {
             binary()
         ),
     );
-    let header = || terminal.await_text("false sharing").lines().next().unwrap().to_owned();
+    let header = || {
+        terminal
+            .await_text("false sharing")
+            .lines()
+            .find(|line| line.contains(" samples"))
+            .unwrap()
+            .to_owned()
+    };
+    assert!(terminal.await_text("false sharing").starts_with("Memory is a problem here"));
     let first = header();
     eventually("an update", || (header() != first).then_some(()));
     terminal.keys(&["p"]);
