@@ -8,7 +8,7 @@ use physaddr_tests::number;
 use physaddr_tests::process::{Background, command, facts, physaddr, run as run_command};
 use serde_json::Value;
 
-/// The estimator was made with the first set in view, and then changed for the second. The third was written afterwards.
+/// The estimator was made with the first set in view, and then changed for the second. The third was held out.
 const SETS: [&str; 3] = ["first", "second", "third"];
 const SOURCES: [(&str, &str, &[&str]); 5] = [
     ("C", "loops.c", &["-O2"]),

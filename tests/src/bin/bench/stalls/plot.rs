@@ -5,7 +5,7 @@ use super::{Reading, SETS};
 const SIDE: f64 = 400.0;
 const MARGIN: f64 = 60.0;
 const COLOURS: [&str; 3] = ["#1f77b4", "#1b9e77", "#d95f02"];
-const LEGENDS: [&str; 3] = ["first set", "second set", "third set, written after the estimator was fixed"];
+const LEGENDS: [&str; 3] = ["first set", "second set", "third set, held out"];
 
 fn x(share: f64) -> f64 {
     (MARGIN + share * SIDE).round()
