@@ -1,18 +1,25 @@
 use physaddr_tests::build::probe;
 use physaddr_tests::evidence::{LONG_MS, top_until};
 use physaddr_tests::process::facts;
-use physaddr_tests::{assert_adds_up, distinct, number, row_at};
+use physaddr_tests::{assert_adds_up, distinct, items, number, row_at};
 use serde_json::Value;
 
 use crate::phase_ms;
 
 #[test]
 fn probes_see_the_neighbours_words_change_and_never_their_own() {
+    // A thread that was seen in only a window or two may by chance have none in common with the others.
+    let busy_threads = |row: &Value| {
+        let samples_of = |tid: &u64| -> u64 {
+            let own = items(&row["accesses"]).iter().filter(|access| number(&access["tid"]) == *tid);
+            own.map(|access| number(&access["samples"])).sum()
+        };
+        distinct(row, "tid").iter().filter(|tid| samples_of(tid) >= 150).count() as u64
+    };
     let is_enough = |report: &Value, said: &str| {
         facts(said, "threads").iter().any(|fact| {
             row_at(report, fact[1]).is_some_and(|row| {
-                row["contention"]["changed"].as_u64() >= Some(20)
-                    && distinct(row, "tid").len() as u64 >= fact[0]
+                row["contention"]["changed"].as_u64() >= Some(20) && busy_threads(row) >= fact[0]
             })
         })
     };
