@@ -11,6 +11,7 @@ pub mod cli;
 pub mod diff;
 pub mod driver;
 pub mod elf;
+pub mod experiment;
 pub mod gate;
 pub mod isa;
 pub mod machine;

@@ -92,6 +92,11 @@ pub fn top(flags: &str, command: &[&str]) -> (Value, String) {
     (outcome.json(), outcome.stderr)
 }
 
+/// `physaddr try` on a command, with JSON as its output.
+pub fn try_command(flags: &[&str], command: &[&str]) -> Outcome {
+    run(&mut physaddr("try --format json", &[flags, &["--"], command].concat()))
+}
+
 #[track_caller]
 pub fn top_probe(flags: &str, arguments: &[&str]) -> (Value, String) {
     top(flags, &[&[probe().as_str()], arguments].concat())

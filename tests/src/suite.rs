@@ -70,10 +70,19 @@ impl Workload {
     }
 
     pub fn command(&self, is_padded: bool, milliseconds: u64) -> Vec<String> {
+        self.command_of_length(is_padded, &milliseconds.to_string())
+    }
+
+    /// Each of a positive's threads or tasks makes this many rounds.
+    pub fn fixed_work(&self, is_padded: bool, rounds: u64) -> Vec<String> {
+        self.command_of_length(is_padded, &format!("{rounds}x"))
+    }
+
+    fn command_of_length(&self, is_padded: bool, length: &str) -> Vec<String> {
         let flags = |level: &'static str, padding: &'static str| {
             [level].into_iter().chain(is_padded.then_some(padding)).collect::<Vec<_>>()
         };
-        let arguments = |scenario: &str| [scenario.to_owned(), milliseconds.to_string()];
+        let arguments = |scenario: &str| [scenario, length].map(str::to_owned);
         let with_padding = |program: &[String]| {
             [program, &arguments(self.scenario), &["padded".to_owned()][..is_padded.into()]].concat()
         };

@@ -1,10 +1,11 @@
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.function.IntConsumer;
 
-/** The accuracy suite in Java: `Sharing SCENARIO MILLISECONDS [padded]`. Tasks run in a pool. */
+/** The accuracy suite in Java: `Sharing SCENARIO MILLISECONDS|ROUNDSx [padded]`. Tasks run in a pool. */
 public class Sharing {
     static final int TASKS = 8, BATCH = 20_000;
 
@@ -46,17 +47,23 @@ public class Sharing {
         int tasks = arguments[0].equals("fields") ? 2 : TASKS;
         ExecutorService pool = Executors.newFixedThreadPool(Math.max(2, Runtime.getRuntime().availableProcessors()));
         AtomicLong batches = new AtomicLong();
+        long lastBatch = arguments[1].endsWith("x") ? Long.parseLong(arguments[1].replace("x", "")) : -1;
+        CountDownLatch running = new CountDownLatch(tasks);
         for (int number = 0; number < tasks; number++) {
             int task = number;
             pool.execute(new Runnable() {
+                long done;
+
                 public void run() {
                     for (int round = 0; round < BATCH; round++) step.accept(task);
                     batches.incrementAndGet();
-                    pool.execute(this);
+                    if (++done == lastBatch) running.countDown();
+                    else pool.execute(this);
                 }
             });
         }
-        Thread.sleep(Long.parseLong(arguments[1]));
+        if (lastBatch >= 0) running.await();
+        else Thread.sleep(Long.parseLong(arguments[1]));
         System.out.printf("fact operations %x%n", batches.get());
         Runtime.getRuntime().halt(0);
     }

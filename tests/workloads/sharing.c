@@ -1,4 +1,4 @@
-/* The accuracy suite in C: `sharing SCENARIO MILLISECONDS`. -DPADDED gives each positive's twin. */
+/* The accuracy suite in C: `sharing SCENARIO MILLISECONDS|ROUNDSx`. -DPADDED gives each positive's twin. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -18,9 +18,9 @@
 #define LINE __attribute__((aligned(128)))
 #define ADD(place) __atomic_fetch_add(&(place), 1, __ATOMIC_RELAXED)
 /* Repeats its statement until the end of the run, and returns how often. */
-#define REPEAT(...) long rounds = 0; for (; !stop.now; rounds++) { __VA_ARGS__; } return rounds
+#define REPEAT(...) long rounds = 0; for (long last = stop.round; !stop.now && rounds != last; rounds++) { __VA_ARGS__; } return rounds
 
-static struct { volatile int now; } LINE stop;
+static struct { volatile int now; long round; } LINE stop = {.round = -1};
 
 struct pair { volatile long left APART, right APART; } LINE;
 struct slot { volatile long count; } APART;
@@ -117,7 +117,7 @@ static long lock_stripes(long id) {
 static long queue_ends(long id) {
     enum { ITEMS = sizeof queue.items / sizeof *queue.items };
     long other = 0, own = 0, sum = 0;
-    while (!stop.now)
+    while (!stop.now && own != stop.round)
         if (id ? own == other : own - other == ITEMS) {
             other = id ? queue.tail : queue.head;
         } else if (id) {
@@ -229,6 +229,8 @@ int main(int argc, char **argv) {
     for (chosen = scenarios; strcmp(chosen->name, argv[1]) != 0;)
         if (++chosen == scenarios + sizeof scenarios / sizeof *scenarios)
             return 2;
+    if (strchr(argv[2], 'x'))
+        stop.round = atol(argv[2]);
     long first_id = chosen->threads == 1 && fork() == 0, total = 0;
     pthread_t threads[200];
     pthread_barrier_init(&start, NULL, chosen->threads + 1);
@@ -236,8 +238,10 @@ int main(int argc, char **argv) {
         pthread_create(&threads[i], NULL, work, (void *)(first_id + i));
     long until = now_us() + atol(argv[2]) * 1000;
     pthread_barrier_wait(&start);
-    usleep(until > now_us() ? until - now_us() : 0);
-    stop.now = 1;
+    if (stop.round < 0) {
+        usleep(until > now_us() ? until - now_us() : 0);
+        stop.now = 1;
+    }
     for (int i = 0; i < chosen->threads; i++) {
         void *rounds;
         pthread_join(threads[i], &rounds);

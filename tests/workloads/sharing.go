@@ -1,4 +1,4 @@
-// The accuracy suite in Go: `sharing SCENARIO MILLISECONDS [padded]`. Goroutines hop between threads.
+// The accuracy suite in Go: `sharing SCENARIO MILLISECONDS|ROUNDSx [padded]`. Goroutines hop between threads.
 package main
 
 import (
@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,10 @@ func work(seed uint64) uint64 {
 
 func main() {
 	milliseconds, _ := strconv.Atoi(os.Args[2])
+	lastRound, running := -1, new(sync.WaitGroup)
+	if strings.HasSuffix(os.Args[2], "x") {
+		lastRound, _ = strconv.Atoi(strings.TrimSuffix(os.Args[2], "x"))
+	}
 	stride := 1
 	if len(os.Args) > 3 || os.Args[1] == "carried" {
 		stride = 16
@@ -48,8 +53,10 @@ func main() {
 		default:
 			os.Exit(2)
 		}
+		running.Add(1)
 		go func() {
-			for seed := uint64(1); ; runtime.Gosched() {
+			defer running.Done()
+			for seed := uint64(1); *rounds != int64(lastRound); runtime.Gosched() {
 				for i := 0; i < 2000; i++ {
 					seed = work(seed)
 					step()
@@ -59,6 +66,9 @@ func main() {
 		}()
 	}
 	time.Sleep(time.Duration(milliseconds) * time.Millisecond)
+	if lastRound >= 0 {
+		running.Wait()
+	}
 	var total int64
 	for i := range done {
 		total += atomic.LoadInt64(&done[i])

@@ -1,4 +1,4 @@
-//! The accuracy suite in Rust: `sharing SCENARIO MILLISECONDS`. `--cfg padded` gives each positive's twin.
+//! The accuracy suite in Rust: `sharing SCENARIO MILLISECONDS|ROUNDSx`. `--cfg padded` gives each positive's twin.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -27,9 +27,13 @@ struct Stop(AtomicBool);
 
 static STOP: Stop = Stop(AtomicBool::new(false));
 
+fn last_round() -> Option<u64> {
+    std::env::args().nth(2)?.strip_suffix('x')?.parse().ok()
+}
+
 fn repeat(mut step: impl FnMut()) -> u64 {
-    let mut rounds = 0;
-    while !STOP.0.load(Relaxed) {
+    let (mut rounds, last) = (0, last_round().unwrap_or(u64::MAX));
+    while !STOP.0.load(Relaxed) && rounds != last {
         step();
         rounds += 1;
     }
@@ -57,7 +61,9 @@ fn main() {
         let (scenario, shared, shards) = (arguments[1].clone(), shared.clone(), shards.clone());
         std::thread::spawn(move || work(&scenario, id, &shared, &shards))
     });
-    std::thread::sleep(Duration::from_millis(arguments[2].parse().unwrap()));
-    STOP.0.store(true, Relaxed);
+    if last_round().is_none() {
+        std::thread::sleep(Duration::from_millis(arguments[2].parse().unwrap()));
+        STOP.0.store(true, Relaxed);
+    }
     println!("fact operations {:x}", threads.map(|thread| thread.join().unwrap()).iter().sum::<u64>());
 }

@@ -31,8 +31,6 @@ pub enum Fix {
     EnableContended,
     /// An earlier diagnosis has the struct's layout.
     SeeEarlierLayout,
-    /// The share of false sharing is not its cost, so the gain of padding has to be measured.
-    MeasurePadding,
     DoNotPad,
     FewerSystemCalls,
     /// These four have the function to change, if that is known.
@@ -105,7 +103,6 @@ fn fixes(profile: &Profile, lines: &Lines<'_>, cause: &Cause, proposal: Option<&
                 Some(Language::Java) => fixes.push(Fix::EnableContended),
                 _ => {}
             }
-            fixes.push(Fix::MeasurePadding);
         }
         Evidence::Lock(_) | Evidence::HotCounter(_) | Evidence::TrueSharing(_) if hotspot.is_in_kernel => {
             fixes.push(Fix::FewerSystemCalls)

@@ -1,7 +1,7 @@
 //! Loads BPF, opens perf events and drains the kernel's rings. It yields raw records, and knows no language.
 
 mod calibration;
-mod command;
+pub mod command;
 pub mod events;
 mod health;
 mod hook;

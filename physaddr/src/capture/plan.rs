@@ -1,7 +1,9 @@
 //! What to sample, and how.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::address::VirtAddr;
@@ -70,13 +72,15 @@ pub struct Watchpoint {
     pub writes_only: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CommandOutput {
+#[derive(Clone, Debug)]
+pub enum CommandStreams {
     Stdout,
     /// Our stdout carries data.
     Stderr,
     /// The live view has the terminal.
     Discard,
+    /// Its input, output and errors.
+    Given(Arc<[File; 3]>),
 }
 
 #[derive(Clone, Debug)]
@@ -85,7 +89,7 @@ pub struct Plan {
     pub inherit: bool,
     /// The target, or with another target what sets the length of the run.
     pub command: Vec<OsString>,
-    pub command_output: CommandOutput,
+    pub command_streams: CommandStreams,
     /// Empty means all.
     pub cpus: Vec<u32>,
     pub user: bool,
@@ -127,7 +131,7 @@ impl Default for Plan {
             target: Target::Machine,
             inherit: true,
             command: Vec::new(),
-            command_output: CommandOutput::Stdout,
+            command_streams: CommandStreams::Stdout,
             cpus: Vec::new(),
             user: true,
             kernel: true,

@@ -2,9 +2,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Status;
 use super::options::{DebugArgs, GateArgs, PlainOutputArgs};
 use super::present::gate_status;
+use super::{Status, parse};
 use crate::analysis::sharing::Lines;
 use crate::diff::{self, Change, Summary};
 use crate::driver::input::FileInput;
@@ -17,12 +17,17 @@ use crate::report::{By, Query};
 use crate::view;
 
 #[derive(clap::Args)]
-#[command(after_help = "--fail-on looks only at what OLD did not have.")]
+#[command(
+    after_help = "--fail-on looks only at what OLD did not have, or what costs more than it did there."
+)]
 pub struct Args {
     /// The earlier recording or perf.data
     old: PathBuf,
     /// The later one
     new: PathBuf,
+    /// The units of work in each run, where they differ
+    #[arg(long, value_name = "OLD,NEW", value_parser = parse::work)]
+    work: Option<[f64; 2]>,
     /// How many rows; 0 is all. Every change is shown whatever this is
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     rows: usize,
@@ -51,13 +56,24 @@ pub fn run(args: Args) -> Result<Status> {
     let lacks_paging: bool = !old.run.charges_paging || !new.run.charges_paging;
     let [old, new] =
         Summary::of_both([(&old, &Lines::of(&old)), (&new, &Lines::of(&new))], &args.gate.ignore);
-    let mut diff = diff::compare(&old, &new);
+    let mut diff = diff::compare(&old, &new, args.work);
     let changes = diff.rows.iter().filter(|row| row.change != Change::None).count();
     diff.rows.truncate(if args.rows == 0 { usize::MAX } else { args.rows.max(changes) });
     warn(&Vec::from_iter(diff.warnings.iter().map(view::notes::diff_warning)));
     args.output.write(&diff, |out| view::diff::write(out, &diff))?;
     // What OLD could not have shown is not known to be new.
     let of_wait = if old.wait.estimate.is_none() { old.wait.doubt } else { new.wait.doubt };
-    let doubts = Doubts { of_run: new.doubt, of_wait, lacks_stall_probes, lacks_paging };
-    Ok(gate_status(&gate(&new.findings_since(&old), &new.causes_since(&old), doubts, &args.gate.fail_on)))
+    let doubts = Doubts {
+        of_run: new.doubt,
+        of_wait,
+        lacks_stall_probes,
+        lacks_paging,
+        is_cheaper: diff.is_new_cheaper(),
+    };
+    Ok(gate_status(&gate(
+        &new.findings_since(&old),
+        &new.causes_since(&old, &diff.cost),
+        doubts,
+        &args.gate.fail_on,
+    )))
 }

@@ -2,6 +2,7 @@
 
 mod diff;
 mod doctor;
+mod experiments;
 mod manual;
 mod options;
 pub mod parse;
@@ -38,11 +39,12 @@ pub enum Status {
 const EXAMPLES: &str = "\
 Examples:
   sudo physaddr top -- ./my-program       the hottest lines of one command
+  sudo physaddr try -- ./my-program       what the changes that top suggests would gain
   sudo physaddr top -p 4121 --by field    of a process and its descendants, by struct field
   sudo physaddr record -o run.physaddr    save the whole machine until Ctrl-C
   physaddr report run.physaddr --live     browse that anywhere, without privileges
 
-Exit status: 0 done, 1 failed, 2 usage, 3 --fail-on matched, 4 --fail-on could not tell, 5 COMMAND failed.";
+Exit status: 0 done, 1 failed, 2 usage, 3 a gate matched, 4 a gate could not tell, 5 COMMAND failed.";
 
 /// A memory profiler for Linux: hot physical cache lines, who shares them, and what to change
 #[derive(Parser)]
@@ -59,6 +61,8 @@ pub struct Cli {
 enum Command {
     /// Sample, print the hottest rows, and exit
     Top(top::Args),
+    /// Measure what each suggested change gains, by running a command with and without it
+    Try(experiments::Args),
     /// Save a recording that needs nothing else to be read
     Record(record::Args),
     /// Show a recording or a perf.data; needs no privileges
@@ -104,6 +108,7 @@ fn execute(cli: Cli) -> Result<Status> {
     }
     match cli.command {
         Command::Top(args) => top::run(args),
+        Command::Try(args) => experiments::run(args),
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
         Command::Script(args) => script::run(args),

@@ -12,7 +12,7 @@ use physaddr_common::abi::MAX_CGROUPS;
 
 use super::parse::{self, ChannelMasks, Numbers};
 use crate::analysis::sharing::Verdict;
-use crate::capture::plan::{CommandOutput, Plan, Rate, SourceChoice, StandIn, Target};
+use crate::capture::plan::{CommandStreams, Plan, Rate, SourceChoice, StandIn, Target};
 use crate::driver::input;
 use crate::driver::output::Output;
 use crate::gate::Limit;
@@ -171,7 +171,7 @@ impl SamplingArgs {
         &self,
         target: &TargetArgs,
         debug: &DebugArgs,
-        command_output: CommandOutput,
+        command_streams: CommandStreams,
     ) -> Result<Plan> {
         if self.confirm && self.source == SourceChoice::Faults {
             anyhow::bail!(crate::Usage(
@@ -186,7 +186,7 @@ impl SamplingArgs {
             ));
         }
         Ok(Plan {
-            command_output,
+            command_streams,
             allocations: self.allocations,
             waits: self.waits,
             source: self.source,
@@ -288,13 +288,27 @@ pub struct PlainOutputArgs {
 }
 
 impl PlainOutputArgs {
+    pub fn is_json(&self) -> bool {
+        self.format == PlainFormat::Json
+    }
+
     /// Writes `value` as JSON, or lets `table` show it.
     pub fn write(
         &self,
         value: &impl serde::Serialize,
         table: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>,
     ) -> Result<()> {
-        Output::check(self.output.as_deref())?.write(|out| match self.format {
+        self.write_to(Output::check(self.output.as_deref())?, value, table)
+    }
+
+    /// For an output that was checked before a long run.
+    pub fn write_to(
+        &self,
+        output: Output,
+        value: &impl serde::Serialize,
+        table: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>,
+    ) -> Result<()> {
+        output.write(|out| match self.format {
             PlainFormat::Table => table(out),
             PlainFormat::Json => json::write(out, value),
         })

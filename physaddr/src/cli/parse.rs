@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use regex_lite::{Regex, RegexBuilder};
 
 use crate::analysis::diagnoses::Kind;
+use crate::experiment::Variables;
 use crate::gate::Limit;
 use crate::machine::parse_list;
 use crate::model::address::{PhysAddr, VirtAddr};
 use crate::model::facts::json_name;
+use crate::model::text::parse_number;
 
 type Parsed<T> = Result<T, String>;
 
@@ -209,6 +212,61 @@ pub fn fail_on(text: &str) -> Parsed<Limit> {
         (Some(kind), Some(percent)) => Ok(Limit { kind: *kind, min_share: percent / 100.0 }),
         _ => Err(format!("give KIND, or KIND:PERCENT from 0 to 100, with one of {}", kinds())),
     }
+}
+
+/// As a speed-up: 10% is 1.1.
+pub fn gain(text: &str) -> Parsed<f64> {
+    match tidy(text).trim_end_matches('%').parse::<f64>() {
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(1.0 + percent / 100.0),
+        _ => Err("give a percentage, like 10 or 2.5% for a speed-up of 1.1 or 1.025".into()),
+    }
+}
+
+pub fn runs(text: &str) -> Parsed<usize> {
+    match count(text) {
+        Ok(runs @ 2..=10_000) if !text.contains('.') => Ok(runs as usize),
+        _ => Err("give a whole number from 2 to 10,000, since one run has no interval".into()),
+    }
+}
+
+pub fn metric(text: &str) -> Parsed<Regex> {
+    let pattern = RegexBuilder::new(text).multi_line(true).crlf(true).build();
+    pattern.map_err(|error| format!("{error}; give a regular expression, like 'tps = ([0-9.]+)'"))
+}
+
+/// As a shell takes them before a command. A lone value needs no quotes around its spaces.
+pub fn variables(text: &str) -> Parsed<Variables> {
+    let variable = |word: &str| {
+        let (name, value) = word.split_once('=')?;
+        let is_name: bool = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        is_name.then(|| (name.to_owned(), value.to_owned()))
+    };
+    let text: &str = text.trim().trim_start_matches("export ");
+    let words: Vec<String> = shlex::split(text).unwrap_or_default();
+    let is_for_shell: bool = words.len() > 1 || text.ends_with(['\'', '"']);
+    match words.iter().map(|word| variable(word)).collect::<Option<Variables>>() {
+        Some(all) if is_for_shell && !all.is_empty() => Ok(all),
+        _ => Ok(vec![variable(text).ok_or("give NAME=VALUE, with no space around the =, like GOGC=400")?]),
+    }
+}
+
+/// The units of work in two runs.
+pub fn work(text: &str) -> Parsed<[f64; 2]> {
+    let amounts = |parts: Vec<&str>| {
+        let amount = |part: &str| {
+            let part: String = tidy(part.trim_end_matches(','));
+            let (digits, scale) = [("k", 1e3), ("m", 1e6), ("", 1.0)]
+                .into_iter()
+                .find_map(|(unit, scale)| Some((part.strip_suffix(unit)?, scale)))?;
+            Some(parse_number(digits)? * scale)
+        };
+        <[f64; 2]>::try_from(parts.into_iter().map(amount).collect::<Option<Vec<f64>>>()?).ok()
+    };
+    let apart = text.split([' ', ':', ';', '/']).filter(|part| !["", ","].contains(part));
+    amounts(apart.collect()).or_else(|| amounts(text.split(',').collect())).ok_or_else(|| {
+        "give two amounts above zero, like 1000,2500; if commas group their digits, part them with a colon".into()
+    })
 }
 
 pub fn one_of<const N: usize>(text: &str, allowed: [u16; N]) -> Parsed<u16> {

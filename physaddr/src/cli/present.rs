@@ -9,7 +9,7 @@ use super::options::ViewArgs;
 use crate::Usage;
 use crate::analysis::diagnoses::{self, Cause, Kind};
 use crate::analysis::sharing::Lines;
-use crate::capture::plan::CommandOutput;
+use crate::capture::plan::CommandStreams;
 use crate::driver::live::{self, Feed};
 use crate::driver::naming::LateNames;
 use crate::driver::output::Output;
@@ -97,11 +97,11 @@ impl Presenter {
         Ok(Self { chooses_view, query, filter, output, style, fail_on: args.gate.fail_on.clone() })
     }
 
-    pub fn command_output(&self) -> CommandOutput {
+    pub fn command_streams(&self) -> CommandStreams {
         if self.output.is_stdout() && self.style.format != Format::Table {
-            CommandOutput::Stderr
+            CommandStreams::Stderr
         } else {
-            CommandOutput::Stdout
+            CommandStreams::Stdout
         }
     }
 
@@ -156,6 +156,7 @@ impl Presenter {
             of_wait: report.wait_doubt,
             lacks_stall_probes: !profile.has_stall_probes(),
             lacks_paging: !profile.run.charges_paging,
+            is_cheaper: false,
         };
         let gate: Status = gate_status(&gate(&report.findings, &causes, doubts, &self.fail_on));
         Ok(own_command_status(profile).unwrap_or(gate))

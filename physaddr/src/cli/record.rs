@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Status;
 use super::options::{DebugArgs, SamplingArgs, TargetArgs};
 use super::present::command_status;
-use crate::capture::plan::CommandOutput;
+use crate::capture::plan::CommandStreams;
 use crate::driver::output::means_stdout;
 use crate::driver::recorder::Recorder;
 use crate::driver::{block_on, once, say, warn};
@@ -30,9 +30,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let command_output =
-        if means_stdout(&args.output) { CommandOutput::Stderr } else { CommandOutput::Stdout };
-    let plan = args.sampling.plan(&args.target, &args.debug, command_output)?;
+    let command_streams =
+        if means_stdout(&args.output) { CommandStreams::Stderr } else { CommandStreams::Stdout };
+    let plan = args.sampling.plan(&args.target, &args.debug, command_streams)?;
     let recorder = Recorder::create(&args.output, &plan.debug_dirs)?;
     // The file has every count. This profile serves only the progress line and --confirm.
     let filter = Filter { memory_limit: 8 << 20, ..Filter::default() };

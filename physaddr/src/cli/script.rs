@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::Status;
 use super::options::{DebugArgs, SamplingArgs, TargetArgs, flatten};
 use super::present::command_status;
-use crate::capture::plan::{CommandOutput, Plan};
+use crate::capture::plan::{CommandStreams, Plan};
 use crate::driver::input::FileInput;
 use crate::driver::output::cannot_write;
 use crate::driver::sampling::Sampling;
@@ -93,7 +93,7 @@ pub fn run(args: Args) -> Result<Status> {
         }
     } else {
         block_on(async {
-            let plan = args.sampling.plan(&args.target, &DebugArgs::default(), CommandOutput::Stderr)?;
+            let plan = args.sampling.plan(&args.target, &DebugArgs::default(), CommandStreams::Stderr)?;
             let mut sampling = Sampling::start(Plan { wants_names: false, ..plan }, args.sampling.duration)?;
             for number in (0..CHUNKS_PER_RESTART).cycle() {
                 let Some(chunk) = sampling.next().await else { break };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::Status;
 use super::options::{SamplingArgs, TargetArgs, ViewArgs};
 use super::present::Presenter;
-use crate::capture::plan::CommandOutput;
+use crate::capture::plan::CommandStreams;
 use crate::driver::live::Feed;
 use crate::driver::output::keep_apart;
 use crate::driver::recorder::Recorder;
@@ -38,8 +38,8 @@ pub fn run(mut args: Args) -> Result<Status> {
     if let Some(path) = &args.record {
         keep_apart(path, Some(args.view.output.as_deref().unwrap_or("-".as_ref())))?;
     }
-    let command_output = if args.view.live { CommandOutput::Discard } else { presenter.command_output() };
-    let plan = args.sampling.plan(&args.target, &args.view.debug, command_output)?;
+    let command_streams = if args.view.live { CommandStreams::Discard } else { presenter.command_streams() };
+    let plan = args.sampling.plan(&args.target, &args.view.debug, command_streams)?;
     block_on(async {
         if args.view.live {
             let sampling = Sampling::start(plan, args.sampling.duration)?;

@@ -1,10 +1,13 @@
 //! Compares two profiles by the names of their data, since addresses change between runs.
 
+mod cost;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 
+pub use self::cost::{Basis, Both, Cost};
 use crate::analysis::diagnoses::{self, Cause, Kind};
 use crate::analysis::doubt::{Doubt, has_dropped_hot_uses};
 use crate::analysis::fields::{self, Field};
@@ -15,10 +18,14 @@ use crate::model::chunk;
 use crate::profile::Profile;
 use crate::report::{self, Finding};
 
-/// A change of share must pass all three, since two runs of one program differ by more than sampling noise.
+/// A change of cost or of share must pass all three, since two runs of one program differ by more than sampling noise.
 const MIN_DEVIATIONS: f64 = 4.0;
 const MIN_POINTS: f64 = 0.02;
 const MIN_RATIO: f64 = 1.5;
+/// A whole run is cheaper or dearer only past this factor.
+const MIN_RATIO_OF_RUN: f64 = 1.1;
+/// OLD could have had a cause of this share, and no diagnosis of it.
+const MAX_UNSEEN_SHARE: f64 = 0.1;
 
 #[derive(Clone, Debug)]
 pub enum Warning {
@@ -61,16 +68,11 @@ pub struct DiffRow {
 pub struct Diff {
     pub schema: u32,
     pub warnings: Vec<Warning>,
+    pub cost: Cost,
     pub memory_stall: Both<Estimate>,
     /// Changes first.
     pub rows: Vec<DiffRow>,
     pub diagnoses: Vec<DiagnosisChange>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Both<T> {
-    pub old: Option<T>,
-    pub new: Option<T>,
 }
 
 /// A diagnosis's share in each run that has it.
@@ -138,25 +140,53 @@ impl<'a> Summary<'a> {
         fields.filter(|name| !self.fields.contains_key(*name) || !other.fields.contains_key(*name))
     }
 
+    fn cost_since(&self, old: &Self, work: Option<[f64; 2]>) -> Cost {
+        let run = |own: &Self| cost::Run { profile: own.profile, wait: own.wait.estimate, doubt: own.doubt };
+        Cost::of([old, self].map(run), work)
+    }
+
     /// Data with no name is labelled by its address, which changes, so the code counts too.
     fn counterpart(&self, other: &Cause) -> Option<&Cause> {
         let is_unnamed = |cause: &Cause| cause.hotspot.data.iter().all(|name| name.starts_with(['[', '/']));
-        let is_others = |function: &Arc<str>| {
-            other.hotspot.code.iter().any(|frame| frame.function.as_ref() == Some(function))
-        };
         self.causes.iter().filter(|own| own.kind == other.kind).find(|own| {
-            let mut functions = own.hotspot.code.iter().filter_map(|frame| frame.function.as_ref());
-            own.hotspot.data.iter().any(|name| other.hotspot.data.contains(name))
-                || ((is_unnamed(own) || is_unnamed(other)) && functions.any(is_others))
+            have_same_data(own, other)
+                || ((is_unnamed(own) || is_unnamed(other)) && have_same_code(own, other))
         })
     }
 
-    pub fn causes_since(&self, old: &Self) -> Vec<Cause> {
-        let could_show = |cause: &Cause| match cause.kind {
-            Kind::PageFaults => old.profile.run.charges_paging,
-            kind => !kind.is_wait() || old.wait.estimate.is_some(),
+    fn could_show(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::PageFaults => self.profile.run.charges_paging,
+            kind => !kind.is_wait() || self.wait.estimate.is_some(),
+        }
+    }
+
+    fn lacks(&self, cause: &Cause) -> bool {
+        self.could_show(cause.kind) && self.counterpart(cause).is_none()
+    }
+
+    /// Whether a cause of a later run is new or has grown. That run's CPU time is `ratio` times this one's.
+    fn is_outdone_by(&self, cause: &Cause, ratio: f64) -> bool {
+        let cost_of = |own: &Cause| own.cost_share().unwrap_or(own.hotspot.share);
+        let cost: f64 = cost_of(cause) * ratio;
+        // A fix gives what is left a larger share, and may turn one kind into another, as misses into streaming.
+        let was_there =
+            |own: &Cause| (have_same_data(own, cause) || have_same_code(own, cause)) && cost_of(own) >= cost;
+        match self.counterpart(cause) {
+            Some(own) => ratio >= MIN_RATIO_OF_RUN && cost >= MIN_RATIO * cost_of(own),
+            None if !self.could_show(cause.kind) => cost >= MIN_RATIO,
+            None if ratio > 1.0 / MIN_RATIO_OF_RUN => true,
+            None => cost > MAX_UNSEEN_SHARE && !self.causes.iter().any(was_there),
+        }
+    }
+
+    /// The causes that `--fail-on` looks at. What contention costs is not known, so only its being new counts.
+    pub fn causes_since(&self, old: &Self, cost: &Cost) -> Vec<Cause> {
+        let is_worse = |own: &&Cause| match cost.ratio {
+            Some(ratio) if !own.kind.is_sharing() => old.is_outdone_by(own, ratio),
+            _ => old.lacks(own),
         };
-        self.causes.iter().filter(|own| could_show(own) && old.counterpart(own).is_none()).cloned().collect()
+        self.causes.iter().filter(is_worse).cloned().collect()
     }
 
     /// The findings that write a field which no finding of `old` wrote.
@@ -175,7 +205,25 @@ impl<'a> Summary<'a> {
     }
 }
 
-pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
+fn have_same_data(one: &Cause, other: &Cause) -> bool {
+    one.hotspot.data.iter().any(|name| other.hotspot.data.contains(name))
+}
+
+fn have_same_code(one: &Cause, other: &Cause) -> bool {
+    let mut named = one.hotspot.code.iter().filter(|frame| frame.function.is_some());
+    named.any(|frame| other.hotspot.code.iter().any(|own| own.function == frame.function))
+}
+
+impl Diff {
+    /// So much so that it is no regression, whatever it could not measure.
+    pub fn is_new_cheaper(&self) -> bool {
+        self.cost.ratio.is_some_and(|ratio| ratio <= 1.0 / MIN_RATIO)
+    }
+}
+
+/// `work` has the units of work in each run, if they were given.
+pub fn compare(old: &Summary<'_>, new: &Summary<'_>, work: Option<[f64; 2]>) -> Diff {
+    let cost: Cost = new.cost_since(old, work);
     let doubts = [old, new].map(Summary::sharing_doubt);
     let renamed: Vec<&Arc<str>> = old.renamed_in(new).chain(new.renamed_in(old)).collect();
     // Nothing says which fields the dropped uses were of.
@@ -195,7 +243,7 @@ pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
         let change = if has_dropped_uses || renamed.contains(&name) {
             Change::None
         } else {
-            change(comparable(old, totals[0]), comparable(new, totals[1]), totals, could_see)
+            change(comparable(old, totals[0]), comparable(new, totals[1]), totals, cost.ratio, could_see)
         };
         DiffRow { name: name.clone(), old, new, change }
     };
@@ -221,21 +269,38 @@ pub fn compare(old: &Summary<'_>, new: &Summary<'_>) -> Diff {
         DiagnosisChange { kind: own.kind, data: own.hotspot.data.clone(), old, new, cost_share }
     };
     let present = new.causes.iter().map(|own| compare(own, old.counterpart(own), Some(own)));
-    let gone = old.causes_since(new).into_iter().map(|own| compare(&own, Some(&own), None));
+    let gone = old.causes.iter().filter(|own| new.lacks(own)).map(|own| compare(own, Some(own), None));
     let memory_stall = Both { old: old.wait.estimate, new: new.wait.estimate };
-    Diff { schema: report::SCHEMA, warnings, memory_stall, rows, diagnoses: present.chain(gone).collect() }
+    Diff {
+        schema: report::SCHEMA,
+        warnings,
+        cost,
+        memory_stall,
+        rows,
+        diagnoses: present.chain(gone).collect(),
+    }
 }
 
+/// With the `ratio` of the runs' CPU times it compares costs, and without it shares.
 fn change(
     old: Option<FieldShare>,
     new: Option<FieldShare>,
     totals: [f64; 2],
+    ratio: Option<f64>,
     could_see: [bool; 2],
 ) -> Change {
     let [before, after] = [old, new].map(|field| field.map_or(0.0, |field| field.share));
     let pooled = (before * totals[0] + after * totals[1]) / (totals[0] + totals[1]);
-    let deviation = (pooled * (1.0 - pooled) * (1.0 / totals[0] + 1.0 / totals[1])).sqrt();
-    let has_moved = (after - before).abs() >= (MIN_DEVIATIONS * deviation).max(MIN_POINTS)
+    let (before, after, variance): (f64, f64, f64) = match ratio {
+        None => (before, after, pooled * (1.0 - pooled) * (1.0 / totals[0] + 1.0 / totals[1])),
+        // Both become parts of the dearer run's time.
+        Some(ratio) => {
+            let [of_old, of_new] = [1.0, ratio].map(|time| time / ratio.max(1.0));
+            let variance: f64 = before * of_old.powi(2) / totals[0] + after * of_new.powi(2) / totals[1];
+            (before * of_old, after * of_new, variance)
+        }
+    };
+    let has_moved = (after - before).abs() >= (MIN_DEVIATIONS * variance.sqrt()).max(MIN_POINTS)
         && before.max(after) >= MIN_RATIO * before.min(after);
     let [was, is] = [old, new].map(|field| field.map_or(Verdict::Unknown, |field| field.verdict));
     // `unknown` is a lack of evidence. It counts against a finding only if the time has gone too.
@@ -260,9 +325,13 @@ mod tests {
     use super::*;
 
     fn between(old: (f64, Verdict), new: (f64, Verdict), samples: f64) -> Change {
+        at_ratio(old, new, samples, None)
+    }
+
+    fn at_ratio(old: (f64, Verdict), new: (f64, Verdict), samples: f64, ratio: Option<f64>) -> Change {
         let [old, new] = [old, new]
             .map(|(share, verdict)| Some(FieldShare { samples: 0, share, stall_share: None, verdict }));
-        change(old, new, [samples; 2], [true; 2])
+        change(old, new, [samples; 2], ratio, [true; 2])
     }
 
     #[test]
@@ -272,6 +341,15 @@ mod tests {
         assert_eq!(between(private(0.1), private(0.2), 100.0), Change::None);
         assert_eq!(between(private(0.5), private(0.6), 1e6), Change::None);
         assert_eq!(between(private(0.001), private(0.01), 1e6), Change::None);
+    }
+
+    #[test]
+    fn with_the_cost_known_a_larger_share_of_less_time_is_colder() {
+        let at =
+            |old, new, ratio| at_ratio((old, Verdict::Private), (new, Verdict::Private), 1000.0, Some(ratio));
+        assert_eq!(at(0.3, 0.9, 0.08), Change::Colder);
+        assert_eq!(at(0.07, 0.9, 0.08), Change::None);
+        assert_eq!(at(0.9, 0.9, 11.0), Change::Hotter);
     }
 
     #[test]

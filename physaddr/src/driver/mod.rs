@@ -2,6 +2,7 @@
 
 pub mod doctor;
 pub mod excerpts;
+pub mod experiments;
 pub mod input;
 pub mod live;
 pub mod naming;

@@ -19,10 +19,18 @@ pub async fn gather(
     plan: Plan,
     duration: Option<Duration>,
     filter: Filter,
-    mut recorder: Option<Recorder>,
+    recorder: Option<Recorder>,
 ) -> Result<(Profile, Option<LateNames>)> {
     let namer = Namer::new(&plan.debug_dirs);
-    let mut sampling = Sampling::start(plan, duration)?;
+    gather_from(&mut Sampling::start(plan, duration)?, namer, filter, recorder).await
+}
+
+pub async fn gather_from(
+    sampling: &mut Sampling,
+    namer: Namer,
+    filter: Filter,
+    mut recorder: Option<Recorder>,
+) -> Result<(Profile, Option<LateNames>)> {
     let mut profile = sampling.new_profile(filter);
     let progress = Progress::on_stderr();
     while let Some(mut chunk) = sampling.next().await {

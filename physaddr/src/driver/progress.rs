@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 
 /// One line on stderr, if that is a terminal. It is wiped when dropped.
 pub struct Progress {
-    is_shown: bool,
+    pub is_shown: bool,
 }
 
 impl Progress {

@@ -40,6 +40,15 @@ impl Interrupts {
             _ = hangup.recv() => {}
         }
     }
+
+    /// Does not wait.
+    pub async fn has_come(&mut self) -> bool {
+        tokio::select! {
+            biased;
+            () = self.next() => true,
+            () = std::future::ready(()) => crate::sys::process::was_signalled(),
+        }
+    }
 }
 
 pub struct Sampling {
@@ -49,8 +58,8 @@ pub struct Sampling {
     deadline: Option<Instant>,
     next_confirmation: Option<Instant>,
     warnings: Vec<Warning>,
-    /// The processes of the command that outlived it, with their names.
-    left_running: Vec<(u32, Arc<str>)>,
+    /// The processes of the command that outlived it, with their names. Any that are still here at the end get a warning.
+    pub left_running: Vec<(u32, Arc<str>)>,
     is_done: bool,
 }
 

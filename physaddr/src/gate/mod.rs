@@ -36,11 +36,14 @@ pub struct Doubts {
     /// Only stall probes show the TLB's part of a wait, and whether its data is used in order.
     pub lacks_stall_probes: bool,
     pub lacks_paging: bool,
+    /// The run costs far less than the one that it is compared with, which leaves only contention in doubt.
+    pub is_cheaper: bool,
 }
 
 impl Doubts {
     fn about(&self, kind: Kind) -> Option<Doubt> {
         match (self.of_run, self.of_wait) {
+            _ if self.is_cheaper && !kind.is_sharing() => None,
             // These two need no addresses.
             (Some(Doubt::FewAddresses), _)
                 if kind == Kind::GarbageCollection || (kind == Kind::PageFaults && !self.lacks_paging) =>

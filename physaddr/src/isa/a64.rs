@@ -415,6 +415,8 @@ impl Lifter {
         const READ_THREAD_POINTER: u32 = 0xd53b_d040;
         const ZERO_BLOCK: u32 = 0xd50b_7420;
         const NOP: u32 = 0xd503_201f;
+        // `yield`, `wfe` and `isb`. Runtimes use the last because `yield` takes no time on most cores.
+        self.lifted.is_pause = [0xd503_203f, 0xd503_205f, 0xd503_3fdf].contains(&self.word);
         if self.is(!31, READ_THREAD_POINTER) {
             self.assign(self.unless_zero(0), Some(Formula::Sum(Sum::anchored(Anchor::Thread, 0))), false);
         } else if self.bit(21) {

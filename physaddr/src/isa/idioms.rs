@@ -1,4 +1,4 @@
-//! What the code around an access shows of its purpose: taking a lock, counting, or following a chain.
+//! What the code around an access shows of its purpose: taking a lock, counting, following a chain, or spinning.
 
 use std::ops::RangeInclusive;
 
@@ -18,8 +18,11 @@ const MAX_LOOP_INSTRUCTIONS: usize = 256;
 
 pub fn at(listing: &Listing, position: usize) -> Option<Idiom> {
     let instruction = &listing[position];
-    if instruction.accesses.first()?.op != Op::Atomic {
-        return is_chain(listing, position).then_some(Idiom::Chain);
+    match instruction.accesses.first().map(|access| access.op) {
+        Some(Op::Atomic) => {}
+        _ if position > 0 && listing[position - 1].is_pause => return Some(Idiom::Spin),
+        Some(_) => return is_chain(listing, position).then_some(Idiom::Chain),
+        None => return None,
     }
     match instruction.update? {
         Update::Arithmetic => Some(Idiom::Count),
@@ -121,6 +124,13 @@ mod tests {
         assert_eq!(of(b"\x48\x03\x10\x48\x83\xe8\x80\x48\x39\xc8\x75\xf4", 0), None);
         // mov rcx,[rax]; add rdx,[rcx]; add rax,8; jmp
         assert_eq!(of(b"\x48\x8b\x08\x48\x03\x11\x48\x83\xc0\x08\xeb\xf4", 1), None);
+    }
+
+    #[test]
+    fn a_sample_after_a_pause_is_of_spinning() {
+        // pause or nop; mov eax,[rdi]; test eax,eax; je
+        assert_eq!(of(b"\xf3\x90\x8b\x07\x85\xc0\x74\xf8", 1), Some(Idiom::Spin));
+        assert_eq!(of(b"\x66\x90\x8b\x07\x85\xc0\x74\xf8", 1), None);
     }
 
     #[test]

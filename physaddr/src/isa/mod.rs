@@ -225,6 +225,8 @@ pub struct Instruction {
     /// It waits for earlier stores.
     pub is_fence: bool,
     pub is_prefetch: bool,
+    /// It only delays a loop that waits for another thread.
+    pub is_pause: bool,
     pub is_padding: bool,
 }
 

@@ -150,6 +150,7 @@ fn lift(decoded: &Decoded, factory: &mut InstructionInfoFactory, rest: &[u8]) ->
         reads_flags: decoded.rflags_read() != 0,
         added: added(decoded),
         is_prefetch: PREFETCHES.contains(&decoded.mnemonic()),
+        is_pause: decoded.mnemonic() == M::Pause,
         fuses: matches!(decoded.mnemonic(), M::Cmp | M::Test),
         update: update(decoded),
         is_fence: is_fence(decoded),

@@ -63,6 +63,14 @@ impl Root {
         self.list("sys/devices/system/cpu/online").unwrap_or_default()
     }
 
+    /// Whether two of the chosen CPUs are threads of one core.
+    pub fn has_siblings(&self, is_chosen: impl Fn(u32) -> bool) -> bool {
+        let siblings =
+            |cpu: u32| self.list(&format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
+        let mut cores = self.online_cpus().into_iter().filter_map(siblings);
+        cores.any(|core| core.into_iter().filter(|cpu| is_chosen(*cpu)).count() > 1)
+    }
+
     /// Online or not.
     pub fn present_cpus(&self) -> Vec<u32> {
         self.list("sys/devices/system/cpu/present").unwrap_or_else(|| self.online_cpus())

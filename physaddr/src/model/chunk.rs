@@ -204,6 +204,12 @@ pub struct CommandRun {
     pub argv: Vec<String>,
     /// `None` if it was still running when sampling ended.
     pub exit_status: Option<i32>,
+    /// Otherwise it only set how long to sample, or the recording does not say.
+    #[serde(skip)]
+    pub is_target: bool,
+    /// `-D` left its start out.
+    #[serde(skip)]
+    pub lacks_start: bool,
 }
 
 pub fn op_name(op: Op) -> Option<&'static str> {

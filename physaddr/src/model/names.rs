@@ -26,6 +26,8 @@ pub enum Idiom {
     Count,
     /// In its loop, the address comes from what the round before loaded.
     Chain,
+    /// It follows the instruction with which a loop pauses while it waits.
+    Spin,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,14 @@ pub fn grouped(number: u64) -> String {
     groups.join(",")
 }
 
+/// A number above zero. Commas and underscores may group its digits in threes.
+pub fn parse_number(text: &str) -> Option<f64> {
+    let digits = |group: &str| group.chars().take_while(char::is_ascii_digit).count();
+    let is_grouped: bool = text.split(',').skip(1).all(|group| digits(group) == 3);
+    let number: f64 = text.trim().replace([',', '_'], "").parse().ok()?;
+    (is_grouped && number.is_finite() && number > 0.0).then_some(number)
+}
+
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
         0.0 => "0%".to_owned(),

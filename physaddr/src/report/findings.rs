@@ -59,6 +59,13 @@ pub struct DiagnosisRow {
     pub members: Vec<MemberHeat>,
 }
 
+impl DiagnosisRow {
+    /// Whether `physaddr try` has an experiment for it.
+    pub fn can_be_tried(&self) -> bool {
+        self.advice.setting.is_some() || self.diagnosis.main.kind.is_sharing()
+    }
+}
+
 fn contended_writes<'a>(profile: &Profile, lines: &Lines<'a>, line: &JudgedLine<'_>) -> Vec<&'a Use> {
     let Some(detail) = &line.detail else { return Vec::new() };
     let mut sites = sums(lines.uses_of(line).iter().map(|(key, tally)| (key.site, tally.times_seen)));

@@ -49,6 +49,7 @@ pub struct Variable {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {
+    pub goal: Goal,
     /// What reads it, such as `malloc`.
     pub reader: &'static str,
     pub variables: Vec<Variable>,
@@ -108,7 +109,15 @@ impl Runtime {
         let tuning: &Tuning = self.tuning.as_ref()?;
         let variable = |(name, value)| Variable { name, value, extends: subject.option(name) == Some("") };
         let variables: Vec<Variable> = (tuning.variables)(goal, subject).into_iter().map(variable).collect();
-        (!variables.is_empty()).then_some(Setting { reader: tuning.reader, variables })
+        (!variables.is_empty()).then_some(Setting { goal, reader: tuning.reader, variables })
+    }
+}
+
+/// The variable's value once it has `value` too. In a list, the later option wins.
+pub fn after(name: &str, old: &str, value: &str) -> String {
+    match LISTS.iter().find(|(list, _)| *list == name) {
+        Some((_, separator)) if !old.is_empty() => format!("{old}{separator}{value}"),
+        _ => value.to_owned(),
     }
 }
 

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
+use std::time::Duration;
 
 use super::checked;
 
@@ -66,6 +67,35 @@ pub fn spawn_prepared<E>(
     }
     let child = spawner.and_then(|_| outcome.recv().map_err(io::Error::other)?);
     Ok(child.map(|child| Spawned { child, _parent: parent }))
+}
+
+pub fn shell_status(status: ExitStatus) -> i32 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0))
+}
+
+/// A child that has exited. Its figures include those of the descendants that it waited for.
+pub struct Exit {
+    pub pid: u32,
+    /// As a shell gives it.
+    pub status: i32,
+    pub user: Duration,
+    pub kernel: Duration,
+    pub faults: u64,
+}
+
+/// Takes any one child that has exited, without waiting.
+pub fn reap() -> Option<Exit> {
+    let (mut status, mut usage) = (0, libc::rusage::default());
+    // SAFETY: the call only fills in what it is given.
+    let pid: libc::pid_t = unsafe { libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage) };
+    let time = |own: libc::timeval| Duration::new(own.tv_sec as u64, own.tv_usec as u32 * 1000);
+    (pid > 0).then(|| Exit {
+        pid: pid as u32,
+        status: shell_status(ExitStatus::from_raw(status)),
+        user: time(usage.ru_utime),
+        kernel: time(usage.ru_stime),
+        faults: (usage.ru_minflt + usage.ru_majflt) as u64,
+    })
 }
 
 /// The kernel's `struct procmap_query`.

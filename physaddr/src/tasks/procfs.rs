@@ -147,8 +147,11 @@ pub fn threads(pid: u32) -> Vec<u32> {
 
 /// The last number on a line of `/proc/PID/status`.
 pub fn status_number(pid: u32, field: &str) -> Option<u32> {
-    let status = text(pid, "status")?;
-    let numbers = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    last_number(&text(pid, "status")?, field)
+}
+
+fn last_number(table: &str, field: &str) -> Option<u32> {
+    let numbers = table.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     numbers.split_whitespace().rev().find_map(|word| word.parse().ok())
 }
 
@@ -166,6 +169,23 @@ pub fn exists(pid: u32) -> bool {
 pub fn has_exited(tid: u32) -> bool {
     text(tid, "stat")
         .is_none_or(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['Z', 'X'])))
+}
+
+/// A process's first thread may exit before its others.
+pub fn is_running(pid: u32) -> bool {
+    !has_exited(pid) || threads(pid).len() > 1
+}
+
+pub fn cpu_ticks(pid: u32) -> Option<u64> {
+    Some(stat_field(pid, 14)? + stat_field(pid, 15)?)
+}
+
+/// Its resident anonymous memory, and the part of that on huge pages. The kernel walks its page tables for this.
+pub fn anonymous_and_huge_bytes(pid: u32) -> Option<[u64; 2]> {
+    let sums: String = text(pid, "smaps_rollup")?;
+    let bytes = |field: &str| Some(u64::from(last_number(&sums, field)?) << 10);
+    let reserved: u64 = bytes("Private_Hugetlb")?;
+    Some([bytes("Anonymous")? + reserved, bytes("AnonHugePages")? + reserved])
 }
 
 /// The minor and major faults of all its threads, and the most memory that it has had at once.
@@ -195,17 +215,32 @@ pub fn owner_and_start(pid: u32) -> Option<(u32, i64)> {
     Some((status_number(pid, "Uid")?, boot + (ticks / rustix::param::clock_ticks_per_second()) as i64))
 }
 
-/// These processes and all that descend from them, without physaddr and its own.
-pub fn with_descendants(mut found: Vec<u32>) -> BTreeSet<u32> {
+/// Each process with its parent.
+fn parents() -> Vec<(u32, u32)> {
     let with_parent = |pid: u32| Some((pid, stat_field(pid, 4)? as u32));
-    let parents: Vec<(u32, u32)> =
-        Root::host().numbered("proc", "").into_iter().filter_map(with_parent).collect();
-    let mut members = BTreeSet::new();
+    Root::host().numbered("proc", "").into_iter().filter_map(with_parent).collect()
+}
+
+/// `found` and all that descend from them, without any that is `excluded` and its own.
+fn descend(mut found: Vec<u32>, excluded: &[u32]) -> BTreeSet<u32> {
+    let (parents, mut members) = (parents(), BTreeSet::<u32>::new());
     while let Some(pid) = found.pop() {
-        if pid != std::process::id() && members.insert(pid) {
+        if !excluded.contains(&pid) && members.insert(pid) {
             found.extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
         }
     }
+    members
+}
+
+/// These processes and all that descend from them, without physaddr and its own.
+pub fn with_descendants(found: Vec<u32>) -> BTreeSet<u32> {
+    descend(found, &[std::process::id()])
+}
+
+/// All that descend from physaddr, without `excluded` and their own.
+pub fn own_descendants(excluded: &[u32]) -> BTreeSet<u32> {
+    let mut members: BTreeSet<u32> = descend(vec![std::process::id()], excluded);
+    members.remove(&std::process::id());
     members
 }
 

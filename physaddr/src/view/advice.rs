@@ -146,12 +146,12 @@ pub fn for_line(advice: &LineAdvice) -> Option<String> {
 }
 
 /// Such as `GOGC=400`.
+pub fn assignment(name: &str, value: &str) -> String {
+    if value.contains(' ') { format!("{name}='{value}'") } else { format!("{name}={value}") }
+}
+
 pub fn assignments(setting: &Setting) -> Vec<String> {
-    let assignment = |Variable { name, value, .. }: &Variable| match value.contains(' ') {
-        true => format!("{name}='{value}'"),
-        false => format!("{name}={value}"),
-    };
-    setting.variables.iter().map(assignment).collect()
+    setting.variables.iter().map(|Variable { name, value, .. }| assignment(name, value)).collect()
 }
 
 /// What to do for huge pages, where [`HugePages::setting`] has none to show by itself.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use unicode_width::UnicodeWidthStr;
 
 use super::grid::{Grid, users};
-use super::text::{counted, distinct, percent, place, plain, roughly, short_function, wrap};
+use super::text::{counted, distinct, is_unsafe, percent, place, plain, roughly, short_function, wrap};
 use super::{advice, causes, detail, layout, wait};
 use crate::advice::diagnosis::Fix;
 use crate::analysis::backing::Backing;
@@ -109,7 +109,6 @@ fn fix(fix: &Fix, reader: Option<&str>) -> String {
         Fix::AllocateAligned => "On the heap that takes aligned_alloc, since malloc aligns only to 16 bytes.".into(),
         Fix::EnableContended => format!("For @Contended, compile with {COMPILER_FLAG} and without --release, and run with {RUN_FLAG}."),
         Fix::SeeEarlierLayout => "An earlier diagnosis has a layout for this struct that serves both.".into(),
-        Fix::MeasurePadding => "The share is where time lands, not a cost: padding may gain nothing, so measure it.".into(),
         Fix::DoNotPad => "Padding will not help.".into(),
         Fix::FewerSystemCalls => advice::FEWER_SYSTEM_CALLS.into(),
         Fix::BatchOrShardLock(function) => format!("Take it less often{}, by doing a batch of work each time; or split its data into shards with a lock each.", within(function)),
@@ -199,6 +198,10 @@ pub fn advice(DiagnosisRow { diagnosis, advice, .. }: &DiagnosisRow) -> String {
             said.extend(fixes.iter().map(|own| fix(own, reader)));
         }
     }
+    if diagnosis.main.kind.is_sharing() {
+        let change: &str = if diagnosis.main.kind == Kind::FalseSharing { "padding" } else { "a fix" };
+        said.push(format!("The share is where time lands, not a cost: {change} may gain nothing."));
+    }
     said.join(" ")
 }
 
@@ -208,6 +211,22 @@ pub fn setting(row: &DiagnosisRow) -> Vec<String> {
     let extended = setting.variables.iter().filter(|own| own.extends);
     let notes = extended.map(|own| format!("# {} is set already: add this to what it has.", own.name));
     advice::assignments(setting).into_iter().chain(notes).collect()
+}
+
+/// The command that measures its gain, if `try` can. The profiled one serves only if it ended by itself, and fits.
+pub fn how_to_measure(row: &DiagnosisRow, report: &Report<impl Rows>, width: usize) -> Option<String> {
+    if !row.can_be_tried() {
+        return None;
+    }
+    let start: &str = "To measure the gain: physaddr try --";
+    let profiled = report.command.as_ref().filter(|own| own.is_target && own.exit_status.is_some());
+    let words: Option<String> =
+        profiled.and_then(|own| shlex::try_join(own.argv.iter().map(String::as_str)).ok());
+    Some(match words.map(|words| format!("{start} {words}")) {
+        Some(line) if line.width() <= width && !line.contains(is_unsafe) => line,
+        Some(_) => format!("{start} COMMAND"),
+        None => format!("{start} COMMAND, which starts the program and ends"),
+    })
 }
 
 /// Who contends for the data. Its headings are empty.
@@ -236,5 +255,6 @@ pub fn body(row: &DiagnosisRow, report: &Report<impl Rows>, width: usize) -> Vec
         lines.extend(wrap(&layout::heading(proposal), width));
         lines.extend(layout::source(proposal).iter().map(inset));
     }
+    lines.extend(how_to_measure(row, report, width));
     lines
 }

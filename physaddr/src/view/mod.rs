@@ -7,6 +7,7 @@ mod csv;
 pub mod detail;
 pub mod diagnosis;
 pub mod diff;
+pub mod experiments;
 pub mod grid;
 mod html;
 pub mod json;

@@ -125,7 +125,7 @@ fn in_cycles(modules: &BTreeMap<Module, String>) -> Vec<String> {
 #[test]
 fn no_files_import_each_other_from_analysis_to_view() {
     let (source, mut modules) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), BTreeMap::new());
-    for folder in ["analysis", "advice", "report", "gate", "diff", "view"] {
+    for folder in ["analysis", "advice", "report", "gate", "diff", "experiment", "view"] {
         for file in
             files_under(&source.join(folder)).iter().filter(|file| file.extension() == Some("rs".as_ref()))
         {

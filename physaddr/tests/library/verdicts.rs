@@ -288,7 +288,7 @@ fn hot_lines_with_more_users_than_fit_keep_their_counts_and_get_no_wrong_verdict
     }
     let lines = profiles.each_ref().map(Lines::of);
     let [old, new] = Summary::of_both([0, 1].map(|at| (&profiles[at], &lines[at])), &[]);
-    assert!(diff::compare(&old, &new).rows.iter().all(|row| row.change == Change::None));
+    assert!(diff::compare(&old, &new, None).rows.iter().all(|row| row.change == Change::None));
 }
 
 #[test]

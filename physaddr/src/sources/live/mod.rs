@@ -262,7 +262,7 @@ impl Live {
             patterns: take(&mut self.patterns.found),
             end_ns: clock.drained_ns - clock.start_ns,
             watched: take(&mut self.watched),
-            command: if is_last { command.as_mut().map(|command| command.outcome()) } else { None },
+            command: if is_last { command.as_mut().map(|command| command.outcome(plan)) } else { None },
             is_last,
             ..self.tracker.attributor.take_chunk(previous_ns)
         };

@@ -36,6 +36,7 @@ pub enum Idiom {
     Lock,
     Count,
     Chain,
+    Spin,
     Stride(i32),
 }
 
@@ -50,6 +51,7 @@ impl Wire<Option<names::Idiom>> for AnyIdiom {
             names::Idiom::Lock => Idiom::Lock,
             names::Idiom::Count => Idiom::Count,
             names::Idiom::Chain => Idiom::Chain,
+            names::Idiom::Spin => Idiom::Spin,
         }))
     }
 
@@ -58,6 +60,7 @@ impl Wire<Option<names::Idiom>> for AnyIdiom {
             Idiom::Lock => Some(names::Idiom::Lock),
             Idiom::Count => Some(names::Idiom::Count),
             Idiom::Chain => Some(names::Idiom::Chain),
+            Idiom::Spin => Some(names::Idiom::Spin),
             Idiom::Stride(_) => None,
         }
     }
@@ -229,5 +232,12 @@ objects! {
     StackSample = chunk::StackSample {
         thread: ThreadId, site: SiteId, virt: VirtAddr, deeper: SiteId, weight: u64,
     };
-    Command = chunk::CommandRun { argv: Vec<String>, exit_status: Option<i32>, };
+    Command = chunk::CommandRun {
+        argv: Vec<String>,
+        exit_status: Option<i32>,
+        #[serde(default)]
+        is_target: bool,
+        #[serde(default)]
+        lacks_start: bool,
+    };
 }

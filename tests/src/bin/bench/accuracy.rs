@@ -51,7 +51,7 @@ fn measure(workload: &Workload, flags: &str) -> Outcome {
 }
 
 /// Spearman's, with ties given their mean rank.
-fn rank_correlation(pairs: &[[f64; 2]]) -> f64 {
+pub fn rank_correlation(pairs: &[[f64; 2]]) -> f64 {
     let centred_rank = |pair: &[f64; 2], side: usize| {
         let count = |is_counted: &dyn Fn(f64) -> bool| {
             pairs.iter().filter(|other| is_counted(other[side])).count() as f64

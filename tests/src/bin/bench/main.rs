@@ -4,6 +4,7 @@ mod accuracy;
 mod advice;
 mod cost;
 mod diagnoses;
+mod experiments;
 mod footprint;
 mod memory;
 mod named;
@@ -14,10 +15,11 @@ mod stalls;
 
 type Benchmark = fn(&[String]);
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("accuracy", accuracy::run),
     ("stalls", stalls::run),
     ("advice", advice::run),
+    ("try", experiments::run),
     ("diagnoses", |_| diagnoses::run()),
     ("cost", |_| cost::run()),
     ("slowdown", |_| cost::slowdown()),

@@ -83,10 +83,15 @@ pub fn large_redis(scratch: &Scratch) -> Service {
     redis_with(scratch, 4_000_000, true)
 }
 
-fn redis_with(scratch: &Scratch, keys: u32, is_filled_first: bool) -> Service {
-    // The checker and the server are one program, which goes by the name that it is run under.
-    let (program, socket) = (scratch.path("redis-server"), scratch.path("socket"));
+/// The checker and the server are one program, which goes by the name that it is run under.
+pub fn redis_server(scratch: &Scratch) -> String {
+    let program = scratch.path("redis-server");
     shell(&format!("cp $(command -v redis-check-rdb) {program}")).succeeded();
+    program
+}
+
+fn redis_with(scratch: &Scratch, keys: u32, is_filled_first: bool) -> Service {
+    let (program, socket) = (redis_server(scratch), scratch.path("socket"));
     let mut server = words(&format!("{program} --port 0 --unixsocket {socket}"));
     let server = start(server.args(["--save", ""]).current_dir(scratch.path("")));
     eventually("Redis's socket", || UnixStream::connect(&socket).ok());

@@ -1,0 +1,217 @@
+//! `physaddr try`: what the runs with and without a change say of its gain.
+
+mod interval;
+mod plan;
+mod reading;
+
+use statrs::statistics::Statistics;
+
+pub use self::interval::{Conclusion, Interval};
+pub use self::plan::{Caveat, Change, Plan, Variables};
+pub use self::reading::{Peaks, Reading, Skip};
+use crate::analysis::diagnoses::Kind;
+use crate::report::Report;
+use crate::runtime::settings::Goal;
+
+/// A setting took effect if faults or memory moved by this factor, or if this much more of the memory is on huge pages.
+const MIN_FACTOR_OF_EFFECT: f64 = 1.2;
+const MIN_SHARE_OF_EFFECT: f64 = 0.1;
+/// Switching between threads takes some time on one CPU. A ratio that is certainly below this shows more: they spin.
+const MAX_RATIO_OF_SPINNING: f64 = 0.9;
+/// Sharing a core or the memory's bandwidth is taken to slow a thread by at most this factor.
+const MAX_RATIO_OF_SHARED_HARDWARE: f64 = 2.0;
+/// The kernel's time is known only by ticks, so a saving there must be a fair part both of all saving and of the run.
+const MIN_KERNEL_PART_OF_SAVING: f64 = 0.15;
+const MIN_KERNEL_PART_OF_RUN: f64 = 0.05;
+/// A run of a set time may be this much longer or shorter, for what it does before and after.
+const MAX_FACTOR_OF_SAME_TIME: f64 = 1.1;
+
+/// What shows whether a change took effect. Each pair is without the change and with it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// In a run, and the second for as much work as the first.
+    Faults([f64; 2]),
+    HugeShare([f64; 2]),
+    ResidentBytes([f64; 2]),
+    Preloaded(bool),
+    OnOneCpu(bool),
+}
+
+impl Effect {
+    pub fn has_happened(self) -> bool {
+        match self {
+            Self::Faults([before, after]) => before >= MIN_FACTOR_OF_EFFECT * after,
+            Self::HugeShare([before, after]) => after >= before + MIN_SHARE_OF_EFFECT,
+            Self::ResidentBytes([before, after]) => after >= MIN_FACTOR_OF_EFFECT * before,
+            Self::Preloaded(has) | Self::OnOneCpu(has) => has,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Experiment {
+    pub plan: Plan,
+    /// From each round: the run without the change, and the run with it.
+    pub pairs: Vec<[Reading; 2]>,
+    pub skipped: Option<Skip>,
+}
+
+impl Experiment {
+    pub fn new(plan: Plan) -> Self {
+        Self { plan, pairs: Vec::new(), skipped: None }
+    }
+
+    pub fn is_one_cpu(&self) -> bool {
+        matches!(self.plan.change, Change::OneCpu(_))
+    }
+
+    /// For one CPU it is a ratio of CPU times, since the threads then take turns.
+    pub fn speedup(&self) -> Option<Interval> {
+        let ratio = |[without, with]: &[Reading; 2]| match self.plan.change {
+            Change::OneCpu(_) => (without.cpu / without.work()) / (with.cpu / with.work()),
+            _ => with.speed() / without.speed(),
+        };
+        if self.skipped.is_some() { None } else { Interval::of(self.pairs.iter().map(ratio)) }
+    }
+
+    /// Of each side. `None` unless both have the figure.
+    pub fn means(&self, figure: impl Fn(&Reading) -> Option<f64>) -> Option<[f64; 2]> {
+        let means = [0, 1].map(|side| self.pairs.iter().filter_map(|pair| figure(&pair[side])).mean());
+        means.iter().all(|mean| mean.is_finite()).then_some(means)
+    }
+
+    /// Whether the change left the elapsed time as it was, which it does if the command runs for a set time.
+    pub fn takes_same_time(&self) -> bool {
+        self.means(|run| Some(run.elapsed)).is_some_and(|[without, with]| is_same_time(without, with))
+    }
+
+    /// `None` if there is nothing to check, or nothing was seen.
+    pub fn effect(&self) -> Option<Effect> {
+        Some(match self.plan.change {
+            Change::Setting(Goal::KeepFreedMemory) => {
+                let [work, _] = self.means(|run| Some(run.work()))?;
+                Effect::Faults(self.means(|run| Some(run.faults / run.work() * work))?)
+            }
+            Change::Setting(Goal::HugePages) => {
+                Effect::HugeShare(self.means(|run| Some(run.peaks?.huge_share))?)
+            }
+            Change::Setting(Goal::FewerCollections) => {
+                Effect::ResidentBytes(self.means(|run| Some(run.peaks?.resident_bytes as f64))?)
+            }
+            Change::OneCpu(_) => {
+                let [_, cpus] = self.means(|run| Some(run.cpu / run.elapsed))?;
+                Effect::OnOneCpu(cpus <= MAX_FACTOR_OF_SAME_TIME)
+            }
+            Change::User if self.plan.preloads().is_empty() => return None,
+            Change::User => {
+                let [_, loaded] = self.means(|run| Some(f64::from(run.peaks?.has_preloads)))?;
+                Effect::Preloaded(loaded > 0.0)
+            }
+        })
+    }
+
+    pub fn caveats(&self) -> Vec<Caveat> {
+        let Some(speedup) = self.speedup() else { return Vec::new() };
+        let mut caveats: Vec<Caveat> = Vec::new();
+        if let Change::OneCpu(known) = &self.plan.change {
+            caveats.clone_from(known);
+            let is_gain: bool = speedup.conclusion() == Conclusion::Gain;
+            if !is_gain || speedup.low > MAX_RATIO_OF_SHARED_HARDWARE {
+                caveats.retain(|own| !matches!(own, Caveat::SiblingThreads | Caveat::SharedBandwidth));
+            }
+            caveats.extend((speedup.high < MAX_RATIO_OF_SPINNING).then_some(Caveat::Spinning));
+            caveats.extend(self.has_fewer_threads().then_some(Caveat::ResizedPool));
+            caveats.extend((is_gain && self.saves_much_in_kernel()).then_some(Caveat::KernelTime));
+        }
+        caveats.extend(self.is_metric_odd(speedup).then_some(Caveat::Metric));
+        caveats.sort();
+        caveats.dedup();
+        caveats
+    }
+
+    /// A look can miss a short-lived thread, so every run with the change must have had fewer than any without.
+    fn has_fewer_threads(&self) -> bool {
+        let threads = |side: usize| self.pairs.iter().filter_map(move |pair| Some(pair[side].peaks?.threads));
+        matches!((threads(0).min(), threads(1).max()), (Some(without), Some(with)) if with < without)
+    }
+
+    fn saves_much_in_kernel(&self) -> bool {
+        let per_work = |time: fn(&Reading) -> f64| self.means(|run| Some(time(run) / run.work()));
+        let (Some(kernel), Some(cpu)) = (per_work(|run| run.kernel), per_work(|run| run.cpu)) else {
+            return false;
+        };
+        kernel[0] - kernel[1]
+            >= (MIN_KERNEL_PART_OF_SAVING * (cpu[0] - cpu[1])).max(MIN_KERNEL_PART_OF_RUN * cpu[0])
+    }
+
+    /// Where the work is fixed, a count stays as it is, and a time goes the wrong way. A rate is right, except on one CPU.
+    fn is_metric_odd(&self, speedup: Interval) -> bool {
+        let Some([work_without, work_with]) = self.means(|run| run.metric) else { return false };
+        let ratios = self.pairs.iter().map(|[without, with]| without.elapsed / with.elapsed);
+        match Interval::of(ratios) {
+            Some(time) if time.includes(1.0) || is_same_time(time.ratio, 1.0) => false,
+            Some(_) if self.is_one_cpu() => work_without != work_with,
+            Some(time) => time.conclusion() != speedup.conclusion(),
+            None => false,
+        }
+    }
+
+    /// One CPU gives a ceiling, which is near the gain only for false sharing alone.
+    pub fn counts_for_gate(&self) -> bool {
+        !self.is_one_cpu() || (self.plan.diagnosis == Some(Kind::FalseSharing) && self.caveats().is_empty())
+    }
+}
+
+pub fn is_same_time(one: f64, other: f64) -> bool {
+    one.max(other) <= MAX_FACTOR_OF_SAME_TIME * one.min(other)
+}
+
+/// All that `try` found.
+pub struct Trial {
+    /// Of the run that was profiled.
+    pub report: Report,
+    pub experiments: Vec<Experiment>,
+    /// What ended the trial early.
+    pub stop: Option<Skip>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum GainGate<'a> {
+    Passed,
+    Matched(&'a Experiment),
+    /// With the experiment that is in doubt, unless the trial ended before it had any.
+    CannotTell(Option<&'a Experiment>),
+}
+
+impl Trial {
+    /// physaddr's own changes may well break a command. That is no failure of the user's.
+    pub fn has_command_failed(&self) -> bool {
+        let of_user = self.experiments.iter().filter(|own| own.plan.change == Change::User);
+        let mut skips = of_user.flat_map(|own| &own.skipped).chain(&self.stop);
+        skips.any(Skip::is_failure)
+    }
+
+    pub fn gate(&self, max_speedup: f64) -> GainGate<'_> {
+        gate(&self.experiments, self.stop.is_some(), max_speedup)
+    }
+}
+
+fn gate(experiments: &[Experiment], is_cut_short: bool, max_speedup: f64) -> GainGate<'_> {
+    let mut gate =
+        if is_cut_short && experiments.is_empty() { GainGate::CannotTell(None) } else { GainGate::Passed };
+    for own in experiments.iter().filter(|own| own.counts_for_gate()) {
+        let is_in_doubt: bool = match own.speedup() {
+            Some(_) if own.caveats().contains(&Caveat::Metric) => true,
+            Some(speedup) if speedup.low > max_speedup => return GainGate::Matched(own),
+            Some(speedup) => speedup.high > max_speedup,
+            None => matches!(own.skipped, None | Some(Skip::SetTime | Skip::Interrupted)),
+        };
+        if is_in_doubt && matches!(gate, GainGate::Passed) {
+            gate = GainGate::CannotTell(Some(own));
+        }
+    }
+    gate
+}
+
+#[cfg(test)]
+mod tests;
