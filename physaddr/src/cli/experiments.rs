@@ -6,7 +6,7 @@ use regex_lite::Regex;
 use super::options::{DebugArgs, PlainOutputArgs};
 use super::{Status, parse};
 use crate::capture::plan::{Plan, Target};
-use crate::driver::experiments::{self, Options};
+use crate::driver::experiments::{self, Limits};
 use crate::driver::output::Output;
 use crate::driver::{block_on, say};
 use crate::experiment::{GainGate, Skip, Trial, Variables};
@@ -47,9 +47,8 @@ pub fn run(args: Args) -> Result<Status> {
         debug_dirs: args.debug.debug_dir,
         ..Plan::default()
     };
-    let options =
-        Options { users: args.env, runs: args.runs, metric: args.metric, max_speedup: args.fail_on_gain };
-    let trial: Trial = block_on(experiments::run(plan, options))?;
+    let limits = Limits { runs: args.runs, max_speedup: args.fail_on_gain };
+    let trial: Trial = block_on(experiments::run(plan, args.env, args.metric, limits))?;
     let failures = trial.experiments.iter().filter(|own| own.skipped != trial.stop);
     failures.filter_map(view::experiments::failure).for_each(|line| say(&line));
     // The line that says why the command failed is all that there is to say, if nothing was measured before.

@@ -53,16 +53,22 @@ pub struct Experiment {
     pub plan: Plan,
     /// From each round: the run without the change, and the run with it.
     pub pairs: Vec<[Reading; 2]>,
+    /// Runs with the change that only prepared for the next.
+    pub warm_ups: Vec<Reading>,
     pub skipped: Option<Skip>,
 }
 
 impl Experiment {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, pairs: Vec::new(), skipped: None }
+        Self { plan, pairs: Vec::new(), warm_ups: Vec::new(), skipped: None }
     }
 
     pub fn is_one_cpu(&self) -> bool {
         matches!(self.plan.change, Change::OneCpu(_))
+    }
+
+    pub fn is_of_huge_pages(&self) -> bool {
+        self.plan.change == Change::Setting(Goal::HugePages)
     }
 
     /// For one CPU it is a ratio of CPU times, since the threads then take turns.
@@ -80,9 +86,17 @@ impl Experiment {
         means.iter().all(|mean| mean.is_finite()).then_some(means)
     }
 
-    /// Whether the change left the elapsed time as it was, which it does if the command runs for a set time.
-    pub fn takes_same_time(&self) -> bool {
-        self.means(|run| Some(run.elapsed)).is_some_and(|[without, with]| is_same_time(without, with))
+    /// With no metric, a command that runs for a set time would seem to gain nothing.
+    pub fn may_run_for_set_time(&self) -> bool {
+        let times: Option<[f64; 2]> = self.means(|run| run.metric.is_none().then_some(run.elapsed));
+        times.is_some_and(|[without, with]| is_same_time(without, with))
+    }
+
+    /// How much longer its warm-ups took than the runs that count, in seconds, if that is notable.
+    pub fn start_up_s(&self) -> Option<f64> {
+        let [_, warm] = self.means(|run| Some(run.elapsed))?;
+        let cold: f64 = self.warm_ups.iter().map(|run| run.elapsed).mean();
+        (cold > MAX_FACTOR_OF_SAME_TIME * warm).then_some(cold - warm)
     }
 
     /// `None` if there is nothing to check, or nothing was seen.
@@ -123,6 +137,7 @@ impl Experiment {
             caveats.extend(self.has_fewer_threads().then_some(Caveat::ResizedPool));
             caveats.extend((is_gain && self.saves_much_in_kernel()).then_some(Caveat::KernelTime));
         }
+        caveats.extend(self.start_up_s().map(|_| Caveat::SlowStart));
         caveats.extend(self.is_metric_odd(speedup).then_some(Caveat::Metric));
         caveats.sort();
         caveats.dedup();
@@ -162,7 +177,7 @@ impl Experiment {
     }
 }
 
-pub fn is_same_time(one: f64, other: f64) -> bool {
+fn is_same_time(one: f64, other: f64) -> bool {
     one.max(other) <= MAX_FACTOR_OF_SAME_TIME * one.min(other)
 }
 

@@ -24,6 +24,8 @@ pub enum Caveat {
     KernelTime,
     SiblingThreads,
     SharedBandwidth,
+    /// A run with the change takes longer after one without it, and such runs were not counted.
+    SlowStart,
     /// The elapsed time changed as if the work were fixed.
     Metric,
 }

@@ -100,8 +100,12 @@ fn effect(effect: Effect) -> Option<String> {
     })
 }
 
-fn caveat(caveat: Caveat) -> &'static str {
-    match caveat {
+fn caveat(own: &Experiment, caveat: Caveat) -> String {
+    let text: &str = match caveat {
+        Caveat::SlowStart => &format!(
+            "Each counted run followed another with huge pages. After one without them it took {:.1} s longer, as when the kernel or a hypervisor must first find the pages. A short run may lose its gain to that.",
+            own.start_up_s().unwrap_or(0.0)
+        ),
         Caveat::TrueSharing => {
             "One CPU ends the true sharing too, which padding will not, so padding may gain much less."
         }
@@ -123,7 +127,8 @@ fn caveat(caveat: Caveat) -> &'static str {
         Caveat::Metric => {
             "The elapsed time changed in a way that does not fit the metric, which must be the work done in a set time. If the work is fixed, leave --metric out."
         }
-    }
+    };
+    text.to_owned()
 }
 
 fn has_failed_to_apply(own: &Experiment) -> bool {
@@ -135,7 +140,7 @@ fn remarks(own: &Experiment) -> Vec<String> {
     if let Some(cause) = &own.skipped {
         return vec![format!("The command {}.", skip(cause))];
     }
-    let mut said: Vec<String> = own.caveats().into_iter().map(|own| caveat(own).to_owned()).collect();
+    let mut said: Vec<String> = own.caveats().into_iter().map(|each| caveat(own, each)).collect();
     if has_failed_to_apply(own) {
         said.push(
             match own.effect() {

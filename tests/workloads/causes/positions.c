@@ -1,4 +1,4 @@
-// A game search probes a 1 GiB table of positions at random. Arguments: slow|fixed [millions of probes].
+// A game search probes a 1 GiB table of positions at random. Arguments: slow|fixed.
 // The cause is TLB misses on the table. The change is madvise(MADV_HUGEPAGE) on it, and the fixed run must not be told
 // so again.
 #include "../stalls/timing.h"
@@ -28,7 +28,7 @@ int main(int argc, char **argv) {
         madvise(table, size, MADV_HUGEPAGE);
     memset(table, 1, size);
     double a = now();
-    for (long i = 0, rounds = argc > 2 ? atol(argv[2]) * 1000000 : ROUNDS; i < rounds; i++) {
+    for (long i = 0; i < ROUNDS; i++) {
         next(&h);
         h += visit(&table[(h >> 16) % (size / sizeof *table)], h);
     }

@@ -96,7 +96,7 @@ impl Runner<'_> {
         }
         let left_running: Option<String> = tree::end(|| tree.pids());
         if skip.is_none() {
-            left_running.inspect(|name| super::note_left_running(name));
+            left_running.inspect(|name| tree::note_left_running(name));
         }
         reaper.reap_all();
         let Reaper { status, reading, .. } = reaper;

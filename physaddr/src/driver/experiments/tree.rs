@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Once;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use crate::driver::say;
 use crate::experiment::Peaks;
 use crate::model::chunk::file_name;
 use crate::sys::wait_until;
@@ -124,4 +126,12 @@ pub fn end(pids: impl Fn() -> BTreeSet<u32>) -> Option<String> {
         });
     }
     name
+}
+
+/// A server that stayed would serve the next run too, without that run's change.
+pub fn note_left_running(name: &str) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        say(&format!("the command left {name} running; what it leaves is ended after each run"))
+    });
 }

@@ -124,7 +124,7 @@ fn settings() {
     let redis = ["sh", &script, &server, &scratch.path("socket")];
     let cases: [(&str, &[&str], &[&str]); 3] = [
         ("churn.c", &[], &[&churn]),
-        ("positions.c", &[], &[&positions, "slow", "20"]),
+        ("positions.c", &[], &[&positions]),
         ("Redis", &["--metric", "([0-9.]+) requests per second"], &redis),
     ];
     for (name, flags, words) in cases {
