@@ -1,8 +1,8 @@
 /* Two threads count into neighbouring fields of one struct. Build with -DPADDED for the fix. */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 struct stats {
     atomic_long requests;
@@ -38,4 +38,5 @@ int main(void) {
     stop = 1;
     pthread_join(threads[0], NULL);
     pthread_join(threads[1], NULL);
+    printf("%ld counted in 2 s\n", stats->requests + stats->errors);
 }

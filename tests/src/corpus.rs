@@ -15,6 +15,9 @@ demo/padded           |                           | demo/counters.c -O2 -DPADDED
 demo/nameless         |                           | demo/counters.c -O2 -g0             | @
 demo/one-cpu          |                           | demo/counters.c -O2                 | taskset 1 @
 demo/confirmed        | --confirm                 | demo/counters.c -O2                 | @
+demo/frames           |                           | demo/frames.c -O2                   | @
+demo/frames-by-row    |                           | demo/frames.c -O2 -DBY_ROW          | @
+demo/frames-mended    |                           | demo/frames.c -O2 -DBY_ROW -DREUSE  | @
 cases/shards          |                           | cases/shards.c -O2                  | @ 1
 cases/shards-padded   |                           | cases/shards.c -O2                  | @ 1 padded
 cases/shards-brief    | -D 500ms -d 250ms -p      | cases/shards.c -O2                  | @ 9

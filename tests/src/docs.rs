@@ -11,9 +11,10 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use crate::process::{Background, binary, command, run};
 
 /// Every page that has commands, but for the tutorial, which is run as a whole. A guest has no copy of the files.
-pub const PAGES: [(&str, &str); 5] = [
+pub const PAGES: [(&str, &str); 6] = [
     ("README.md", include_str!("../../README.md")),
     ("docs/containers.md", include_str!("../../docs/containers.md")),
+    ("docs/measuring-a-gain.md", include_str!("../../docs/measuring-a-gain.md")),
     ("docs/names.md", include_str!("../../docs/names.md")),
     ("docs/reading-a-report.md", include_str!("../../docs/reading-a-report.md")),
     ("docs/reference.md", include_str!("../../docs/reference.md")),

@@ -11,6 +11,7 @@ use super::backing::Backing;
 use super::names::{data_name, function_or_code, is_in_library, name_in_user_code};
 use super::sharing::{JudgedLine, Lines, bytes_of};
 use crate::model::chunk::SiteId;
+use crate::model::chunk::ThreadId;
 use crate::model::facts::Source;
 use crate::model::names::{Frame, Idiom};
 use crate::profile::Profile;
@@ -69,7 +70,16 @@ pub struct Lock<'a, 'b> {
     pub waits: Time,
 }
 
-fn is_lock_code(profile: &Profile, site: SiteId) -> bool {
+/// Whether two threads update one word atomically.
+pub fn has_two_takers<'a>(profile: &Profile, uses: impl Iterator<Item = &'a Use>) -> bool {
+    let mut first_taker = BTreeMap::<(LineNumber, u8), ThreadId>::new();
+    uses.filter(|key| key.op == Op::Atomic).any(|key| {
+        let word: (LineNumber, u8) = (key.line, bytes_of(key, profile.line_size).offset);
+        *first_taker.entry(word).or_insert(key.thread) != key.thread
+    })
+}
+
+pub fn is_lock_code(profile: &Profile, site: SiteId) -> bool {
     profile.tables.site_names[site].idiom == Some(Idiom::Lock)
 }
 

@@ -165,6 +165,10 @@ impl<'a> Summary<'a> {
         self.could_show(cause.kind) && self.counterpart(cause).is_none()
     }
 
+    fn waited_for(&self, cause: &Cause) -> bool {
+        self.causes.iter().any(|own| own.kind.is_wait() && have_same_data(own, cause))
+    }
+
     /// Whether a cause of a later run is new or has grown. That run's CPU time is `ratio` times this one's.
     fn is_outdone_by(&self, cause: &Cause, ratio: f64) -> bool {
         let cost_of = |own: &Cause| own.cost_share().unwrap_or(own.hotspot.share);
@@ -184,6 +188,8 @@ impl<'a> Summary<'a> {
     pub fn causes_since(&self, old: &Self, cost: &Cost) -> Vec<Cause> {
         let is_worse = |own: &&Cause| match cost.ratio {
             Some(ratio) if !own.kind.is_sharing() => old.is_outdone_by(own, ratio),
+            // Streaming is what is left of misses once their data is used in order.
+            _ if own.kind == Kind::Streaming && old.waited_for(own) => false,
             _ => old.lacks(own),
         };
         self.causes.iter().filter(is_worse).cloned().collect()

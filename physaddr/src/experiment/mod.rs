@@ -25,6 +25,8 @@ const MIN_KERNEL_PART_OF_SAVING: f64 = 0.15;
 const MIN_KERNEL_PART_OF_RUN: f64 = 0.05;
 /// A run of a set time may be this much longer or shorter, for what it does before and after.
 const MAX_FACTOR_OF_SAME_TIME: f64 = 1.1;
+/// A change may add this many seconds to the start of any command, as by loading a library.
+const START_UP_S: f64 = 0.1;
 
 /// What shows whether a change took effect. Each pair is without the change and with it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,7 +95,7 @@ impl Experiment {
     }
 
     /// How much longer its warm-ups took than the runs that count, in seconds, if that is notable.
-    pub fn start_up_s(&self) -> Option<f64> {
+    pub fn slow_start_s(&self) -> Option<f64> {
         let [_, warm] = self.means(|run| Some(run.elapsed))?;
         let cold: f64 = self.warm_ups.iter().map(|run| run.elapsed).mean();
         (cold > MAX_FACTOR_OF_SAME_TIME * warm).then_some(cold - warm)
@@ -137,7 +139,7 @@ impl Experiment {
             caveats.extend(self.has_fewer_threads().then_some(Caveat::ResizedPool));
             caveats.extend((is_gain && self.saves_much_in_kernel()).then_some(Caveat::KernelTime));
         }
-        caveats.extend(self.start_up_s().map(|_| Caveat::SlowStart));
+        caveats.extend(self.slow_start_s().map(|_| Caveat::SlowStart));
         caveats.extend(self.is_metric_odd(speedup).then_some(Caveat::Metric));
         caveats.sort();
         caveats.dedup();
@@ -162,6 +164,12 @@ impl Experiment {
     /// Where the work is fixed, a count stays as it is, and a time goes the wrong way. A rate is right, except on one CPU.
     fn is_metric_odd(&self, speedup: Interval) -> bool {
         let Some([work_without, work_with]) = self.means(|run| run.metric) else { return false };
+        if self
+            .means(|run| Some(run.elapsed))
+            .is_none_or(|[without, with]| (without - with).abs() < START_UP_S)
+        {
+            return false;
+        }
         let ratios = self.pairs.iter().map(|[without, with]| without.elapsed / with.elapsed);
         match Interval::of(ratios) {
             Some(time) if time.includes(1.0) || is_same_time(time.ratio, 1.0) => false,

@@ -1,16 +1,20 @@
 //! The experiments that a profile's diagnoses suggest.
 
 use crate::analysis::diagnoses::Kind;
+use crate::analysis::locks::{has_two_takers, is_lock_code};
 use crate::analysis::samples::share;
 use crate::analysis::sharing::Verdict;
 use crate::model::names::Idiom;
 use crate::profile::Profile;
+use crate::profile::line::Use;
 use crate::report::{DiagnosisRow, Report};
 use crate::runtime::settings::Goal;
 
 /// Less time in spin-wait loops, or waiting for memory, moves a ratio by no more than its noise.
 const MIN_SHARE_OF_SPINNING: f64 = 0.05;
 const MIN_SHARE_OF_WAIT: f64 = 0.1;
+/// A probe stops a lock's holder. If this many see the line taken again and again and left unchanged, its waiters spin.
+const MIN_RATE_OF_SPIN_LOCK: f64 = 0.5;
 
 /// A reason that a ratio may not be the gain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -84,20 +88,37 @@ impl Plan {
     }
 }
 
+fn share_of_pauses(profile: &Profile) -> f64 {
+    let sites = profile.coverage.sites.iter();
+    let after_pause = sites.filter(|(id, _)| profile.tables.site_names[**id].idiom == Some(Idiom::Spin));
+    share(profile, after_pause.map(|(_, site)| site.off_memory_weight).fold(0, u64::saturating_add))
+}
+
+fn rate_of_silent_probes(profile: &Profile, uses: &[&Use]) -> f64 {
+    let silent: u64 = uses.iter().filter_map(|key| Some(profile.changes.get(key)?.silent)).sum();
+    let probes: u64 = uses.iter().filter_map(|key| Some(u64::from(profile.uses.get(key)?.probes))).sum();
+    silent as f64 / probes.max(1) as f64
+}
+
 fn one_cpu(profile: &Profile, report: &Report, has_siblings: bool) -> Option<Plan> {
     let causes = || report.diagnoses.iter().flat_map(|row| row.diagnosis.causes());
     let sharing: Vec<Kind> = causes().map(|cause| cause.kind).filter(|kind| kind.is_sharing()).collect();
     let kind: Kind =
         if sharing.contains(&Kind::FalseSharing) { Kind::FalseSharing } else { *sharing.first()? };
-    let is_mixed: bool = sharing.iter().any(|own| *own != Kind::FalseSharing)
+    // Each of a line's many locks may be too seldom contended for a diagnosis of its own.
+    let uses =
+        causes().filter(|cause| cause.kind == Kind::FalseSharing).flat_map(|cause| &cause.hotspot.uses);
+    let of_locks: Vec<&Use> = uses.filter(|key| is_lock_code(profile, key.site)).collect();
+    let has_shared_locks: bool = has_two_takers(profile, of_locks.iter().copied());
+    let is_mixed: bool = has_shared_locks
+        || sharing.iter().any(|own| *own != Kind::FalseSharing)
         || report.findings.iter().any(|finding| finding.verdict == Verdict::Mixed);
-    let sites = profile.coverage.sites.iter();
-    let spinning = sites.filter(|(id, _)| profile.tables.site_names[**id].idiom == Some(Idiom::Spin));
-    let spinning: u64 = spinning.map(|(_, site)| site.off_memory_weight).fold(0, u64::saturating_add);
+    let spins: bool = share_of_pauses(profile) >= MIN_SHARE_OF_SPINNING
+        || (has_shared_locks && rate_of_silent_probes(profile, &of_locks) >= MIN_RATE_OF_SPIN_LOCK);
     let waiting: f64 = report.memory_stall.map_or(0.0, |wait| wait.share);
     let caveats = [
         (Caveat::TrueSharing, kind == Kind::FalseSharing && is_mixed),
-        (Caveat::Spinning, share(profile, spinning) >= MIN_SHARE_OF_SPINNING),
+        (Caveat::Spinning, spins),
         (Caveat::SiblingThreads, has_siblings),
         (Caveat::SharedBandwidth, waiting >= MIN_SHARE_OF_WAIT),
     ];

@@ -17,6 +17,7 @@ use crate::runtime::contended::{COMPILER_FLAG, RUN_FLAG};
 
 const MAX_NAMES: usize = 4;
 const MAX_ACCESSES: usize = 8;
+const MAX_LINES_OF_COMMAND: usize = 3;
 
 /// The kind's name, and the word between that and its data's.
 fn name_and_link(kind: Kind) -> (&'static str, &'static str) {
@@ -213,20 +214,32 @@ pub fn setting(row: &DiagnosisRow) -> Vec<String> {
     advice::assignments(setting).into_iter().chain(notes).collect()
 }
 
-/// The command that measures its gain, if `try` can. The profiled one serves only if it ended by itself, and fits.
-pub fn how_to_measure(row: &DiagnosisRow, report: &Report<impl Rows>, width: usize) -> Option<String> {
+/// The command that measures its gain, if `try` can. The profiled one serves only if it ended by itself.
+pub fn how_to_measure(row: &DiagnosisRow, report: &Report<impl Rows>, width: usize) -> Vec<String> {
+    const START: &str = "To measure the gain: physaddr try --";
     if !row.can_be_tried() {
-        return None;
+        return Vec::new();
     }
-    let start: &str = "To measure the gain: physaddr try --";
-    let profiled = report.command.as_ref().filter(|own| own.is_target && own.exit_status.is_some());
-    let words: Option<String> =
-        profiled.and_then(|own| shlex::try_join(own.argv.iter().map(String::as_str)).ok());
-    Some(match words.map(|words| format!("{start} {words}")) {
-        Some(line) if line.width() <= width && !line.contains(is_unsafe) => line,
-        Some(_) => format!("{start} COMMAND"),
-        None => format!("{start} COMMAND, which starts the program and ends"),
-    })
+    let Some(command) = report.command.as_ref().filter(|own| own.is_target && own.exit_status.is_some())
+    else {
+        return wrap(&format!("{START} COMMAND, which starts the program and ends"), width);
+    };
+    let mut lines: Vec<String> = vec![START.to_owned()];
+    for word in command.argv.iter().map(|word| shlex::try_quote(word).unwrap_or(word.into())) {
+        let last: usize = lines.len() - 1;
+        if lines[last].width() + word.width() + " \\ ".len() <= width {
+            lines[last] += &format!(" {word}");
+        } else {
+            lines[last] += " \\";
+            lines.push(format!("  {word}"));
+        }
+    }
+    let is_pasteable = |line: &String| line.width() <= width && !line.contains(is_unsafe);
+    if lines.len() <= MAX_LINES_OF_COMMAND && lines.iter().all(is_pasteable) {
+        lines
+    } else {
+        wrap(&format!("{START} COMMAND"), width)
+    }
 }
 
 /// Who contends for the data. Its headings are empty.

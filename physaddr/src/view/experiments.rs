@@ -104,10 +104,10 @@ fn caveat(own: &Experiment, caveat: Caveat) -> String {
     let text: &str = match caveat {
         Caveat::SlowStart => &format!(
             "Each counted run followed another with huge pages. After one without them it took {:.1} s longer, as when the kernel or a hypervisor must first find the pages. A short run may lose its gain to that.",
-            own.start_up_s().unwrap_or(0.0)
+            own.slow_start_s().unwrap_or(0.0)
         ),
         Caveat::TrueSharing => {
-            "One CPU ends the true sharing too, which padding will not, so padding may gain much less."
+            "Some of the data is truly shared too. One CPU ends that and padding will not, so padding may gain much less, or lose."
         }
         Caveat::Spinning => {
             "Threads seem to spin while they wait. They spin for another time on one CPU, so this figure may be far off either way."

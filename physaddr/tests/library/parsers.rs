@@ -52,7 +52,7 @@ fn version_1_cannot_tell_where_its_unaddressed_samples_were() {
 
     let [old, new] =
         physaddr::diff::Summary::of_both([(&old, &Lines::of(&old)), (&new, &Lines::of(&new))], &[]);
-    let diff = physaddr::diff::compare(&old, &new);
+    let diff = physaddr::diff::compare(&old, &new, None);
     assert!(diff.rows.iter().all(|row| row.change == physaddr::diff::Change::None), "{:?}", diff.rows);
     assert!(matches!(diff.warnings[0], physaddr::diff::Warning::VersionsDiffer));
 }

@@ -90,3 +90,39 @@ fn lists_and_counts() {
         ]
     );
 }
+
+#[test]
+fn an_experiments_variables() {
+    for (text, expected) in [
+        ("GOGC=400", &[("GOGC", "400")][..]),
+        (" export GOGC=400\r\n", &[("GOGC", "400")]),
+        ("EMPTY=", &[("EMPTY", "")]),
+        ("T=glibc.malloc.hugetlb=1 PAD_=64", &[("T", "glibc.malloc.hugetlb=1"), ("PAD_", "64")]),
+        ("OPTS=-Xms1g -Da=1", &[("OPTS", "-Xms1g -Da=1")]),
+        ("OPTS='-j2 CC=gcc'", &[("OPTS", "-j2 CC=gcc")]),
+        (r#"CONF={"a":"b\c"}"#, &[("CONF", r#"{"a":"b\c"}"#)]),
+    ] {
+        let expected =
+            Vec::from_iter(expected.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        assert_eq!(variables(text), Ok(expected), "{text}");
+    }
+    for text in ["", "GOGC", "=1", "GOGC = 400", "1A=2"] {
+        assert!(variables(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn amounts_of_work_runs_and_gains() {
+    for text in
+        ["1000,2500", "1000, 2500", "1,000:2,500", "1,000, 2,500", "1k,2.5K", "1e3 2_500", "1000/2500"]
+    {
+        assert_eq!(work(text), Ok([1000.0, 2500.0]), "{text}");
+    }
+    for text in ["", "1000", "1,000", "1,000,2,500", "0,5", "-1,2", "nan,1", "1,5:2"] {
+        assert!(work(text).is_err(), "{text}");
+    }
+    assert_eq!(["10", "10%", " 10.0 % "].map(gain), [Ok(1.1), Ok(1.1), Ok(1.1)]);
+    assert!(["", "-5", "1,5", "1.1x", "nan"].iter().all(|text| gain(text).is_err()));
+    assert_eq!([runs("2"), runs("1,000")], [Ok(2), Ok(1000)]);
+    assert!(["0", "1", "2.000", "1m", "many"].iter().all(|text| runs(text).is_err()));
+}

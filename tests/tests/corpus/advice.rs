@@ -253,3 +253,21 @@ fn one_hot_line_is_advised_only_out_of_a_huge_page() {
     assert!(number(&small["samples"]) >= 200 && small["advice"].is_null(), "{small}");
     assert!(says(&huge, "advice", "demote"), "{huge}");
 }
+
+#[test]
+fn a_diagnosis_that_try_can_measure_ends_with_its_command() {
+    let commands = |name: &str| -> Vec<String> {
+        let table = crate::show("", name).succeeded().stdout;
+        table
+            .replace("\\\n", "")
+            .lines()
+            .filter_map(|line| Some(line.split_once("physaddr try -- ")?.1.to_owned()))
+            .collect()
+    };
+    // Its page faults have a setting, and its cache conflicts have none.
+    assert!(matches!(&commands("demo/frames")[..], [only] if only.contains("frames")));
+    // It was still running when sampling ended.
+    assert_eq!(commands("causes/churn-jemalloc"), ["COMMAND, which starts the program and ends"]);
+    assert_eq!([commands("cases/arc").len(), commands("causes/column-4096").len()], [1, 0]);
+    assert!(says(&first_diagnosis("cases/arc"), "advice", "not a cost"));
+}

@@ -1,7 +1,9 @@
 //! `--fail-on` and `diff`.
 
+use physaddr_tests::build::Scratch;
 use physaddr_tests::corpus::recording;
-use physaddr_tests::process::{physaddr, run};
+use physaddr_tests::items;
+use physaddr_tests::process::{Outcome, physaddr, run};
 
 use crate::show;
 
@@ -62,12 +64,86 @@ fn diff_sees_the_fix_and_no_change_between_two_runs() {
         ("nameless", "plain", 0, "No change of verdict."),
         ("plain", "nameless", 0, "No change of verdict."),
     ] {
-        let [old, new] = [old, new].map(|name| recording(&format!("demo/{name}")));
-        let outcome = run(&mut physaddr("diff --fail-on false-sharing", &[&old, &new]));
+        let outcome = diff("--fail-on false-sharing", &format!("demo/{old}"), &format!("demo/{new}"));
         assert_eq!(
             (outcome.status, outcome.stdout.lines().next()),
             (Some(status), Some(headline)),
             "{old} {new}"
         );
     }
+}
+
+fn diff(flags: &str, old: &str, new: &str) -> Outcome {
+    run(&mut physaddr(&format!("diff {flags}"), &[&recording(old), &recording(new)]))
+}
+
+/// The fixed twins in `causes` do a multiple of the work, which their sources give as `SCALE`.
+#[test]
+fn diff_fails_a_regression_and_passes_its_fix() {
+    let gate = "--fail-on cache-misses,cache-conflicts,streaming,page-faults,small-pages";
+    for (slow, fast, scale) in [
+        ("causes/column-4096", "causes/column-fixed", Some(10)),
+        ("causes/churn", "causes/churn-fixed", Some(7)),
+        ("causes/gather", "causes/gather-fixed", Some(5)),
+        ("demo/frames", "demo/frames-by-row", None),
+        ("demo/frames", "demo/frames-mended", None),
+        ("demo/frames-by-row", "demo/frames-mended", None),
+    ] {
+        let [of_fix, of_regression] = scale.map_or([gate.to_owned(), gate.to_owned()], |scale| {
+            [format!("{gate} --work 1,{scale}"), format!("{gate} --work {scale},1")]
+        });
+        let (fix, regression) = (diff(&of_fix, slow, fast), diff(&of_regression, fast, slow));
+        assert!(fix.status == Some(0) && fix.stdout.contains("times less CPU time"), "{fast}: {fix:?}");
+        assert!(
+            regression.status == Some(3) && regression.stdout.contains("times as much CPU"),
+            "{regression:?}"
+        );
+    }
+}
+
+#[test]
+fn diff_fails_a_cause_that_both_runs_have_only_if_it_costs_more() {
+    for (work, status) in [("1,1", 0), ("1.2,1", 0), ("2,1", 3), ("1,2", 0)] {
+        let outcome = diff(&format!("--fail-on cache-misses --work {work}"), "stalls/map", "stalls/map");
+        assert_eq!(outcome.status, Some(status), "{work}: {outcome:?}");
+    }
+}
+
+#[test]
+fn diff_calls_no_data_hotter_for_its_larger_share_of_less_time() {
+    let fix = diff("--format json --work 1,7", "causes/churn", "causes/churn-fixed").succeeded().json();
+    let buffer = items(&fix["rows"]).iter().find(|row| row["name"] == "b[]").unwrap();
+    assert!(buffer["new"]["share"].as_f64() > Some(0.5) && buffer["change"] != "hotter", "{buffer}");
+    let [old, new] = ["old", "new"].map(|run| fix["cost"]["cpu_s"][run].as_f64().unwrap());
+    assert!(
+        old > 8.0 * new && fix["cost"]["stalled_s"]["new"].as_f64().is_some_and(|own| own < new),
+        "{fix}"
+    );
+}
+
+#[test]
+fn diff_says_where_the_amounts_of_work_are_unknown() {
+    for (old, new, basis) in
+        [("demo/plain", "demo/padded", "same-duration"), ("causes/svc", "causes/svc-fixed", "part-of-run")]
+    {
+        let cost = &diff("--format json", old, new).succeeded().json()["cost"];
+        assert!(cost["basis"] == basis && cost["ratio"].is_null(), "{cost}");
+        let table = diff("", old, new).stdout;
+        assert!(
+            table.contains("The amounts of work are unknown") && !table.contains("costs more"),
+            "{table}"
+        );
+    }
+}
+
+#[test]
+fn diff_takes_no_stream_for_new_where_its_data_missed_before() {
+    // A recording that is cut short has no cost to compare.
+    let (scratch, whole) = (Scratch::default(), std::fs::read(recording("causes/column-4096")).unwrap());
+    std::fs::write(scratch.path("old"), &whole[..whole.len() - 1]).unwrap();
+    let files = [scratch.path("old"), recording("causes/column-fixed")];
+    let outcome = run(&mut physaddr("diff --fail-on streaming --format json", &[&files[0], &files[1]]));
+    let diff = outcome.json();
+    assert!(diff["cost"]["basis"] == "no-cpu-time" && diff["diagnoses"][0]["kind"] == "streaming", "{diff}");
+    assert_ne!(outcome.status, Some(3));
 }

@@ -30,6 +30,7 @@ fn the_tutorial_works_as_written() {
     for diagnosis in ["cache conflicts on pixels[]", "page faults on memory that was just freed"] {
         assert!(said.contains(diagnosis) && !mended.contains(diagnosis), "{said}");
     }
+    assert!(said.contains("faults fell from") && said.contains("one CPU (ceiling"), "{said}");
     assert!(
         said.contains("_Alignas(64) atomic_long errors;") && said.contains("False sharing is gone"),
         "{said}"
@@ -56,6 +57,7 @@ fn the_commands_for_one_process_or_file_run() {
     std::fs::write(scratch.path("app.py"), "sum(range(1000000))").unwrap();
     std::fs::write(scratch.path("app.js"), "Array(100000).fill(1).join()").unwrap();
     scratch.copy(&text(project("physaddr/tests/fixtures/v2-x86_64.physaddr")), "run.physaddr");
+    scratch.copy(&scratch.path("run.physaddr"), "before.physaddr");
     scratch.copy(&text(project("physaddr/tests/fixtures/faults.perf.data")), "perf.data");
     let target = Background::workload(&mut command(&[&compile("tests/workloads/idle_counters.c", &["-O2"])]));
     let lines = docs::all_of(Kind::Local);

@@ -8,6 +8,7 @@ mod contention;
 mod debug_info;
 mod diagnoses;
 mod docs;
+mod experiments;
 mod harm;
 mod heat;
 mod identities;

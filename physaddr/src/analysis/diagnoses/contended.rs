@@ -9,7 +9,6 @@ use super::hotspot::{Hotspot, MAX_LISTED};
 use crate::analysis::locks::{self, Caller, Lock, WordName, thread_count};
 use crate::analysis::names::{data_name, name_in_user_code};
 use crate::analysis::sharing::{JudgedLine, Lines, MIN_EVENTS, Uses, Verdict, bytes_of};
-use crate::model::chunk::ThreadId;
 use crate::model::facts::Source;
 use crate::model::names::{Frame, Idiom};
 use crate::profile::Profile;
@@ -94,13 +93,8 @@ impl<'a, 'b> Candidates<'a, 'b> {
 
     /// A truly shared line is not enough, since the sharing may be of the lock's neighbour.
     fn is_contended(&self, lock: &Lock<'_, '_>) -> bool {
-        let has_two_takers = |uses: &Uses<'_>| {
-            let mut first_taker = BTreeMap::<u8, ThreadId>::new();
-            uses.iter().filter(|(key, _)| key.op == Op::Atomic).any(|(key, _)| {
-                let offset: u8 = bytes_of(key, self.profile.line_size).offset;
-                *first_taker.entry(offset).or_insert(key.thread) != key.thread
-            })
-        };
+        let has_two_takers =
+            |uses: &Uses<'_>| locks::has_two_takers(self.profile, uses.iter().map(|(key, _)| *key));
         let Tally { slow_loads, probes, .. } = lock.tally;
         let is_often_away = f64::from(slow_loads) >= MIN_RATE_OF_TAKEN_LOCK * f64::from(probes);
         lock.uses.chunk_by(|a, b| a.0.line == b.0.line).zip(&lock.lines).any(|(uses, line)| {

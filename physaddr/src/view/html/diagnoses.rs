@@ -32,7 +32,7 @@ pub fn all(report: &Report<impl Rows>, excerpts: &Excerpts) -> Markup {
                 @if own.advice.setting.is_some() { pre { (diagnosis::setting(own).join("\n")) } }
                 (proposal(own, report.line_size))
                 @for frame in &own.diagnosis.main.hotspot.code { (excerpt(frame, excerpts).unwrap_or_default()) }
-                @if let Some(line) = diagnosis::how_to_measure(own, report, usize::MAX) { p { (line) } }
+                @for line in diagnosis::how_to_measure(own, report, usize::MAX) { p { (line) } }
             }
         }
     }

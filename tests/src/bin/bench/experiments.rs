@@ -38,8 +38,8 @@ fn describe(experiment: &Value) -> String {
     )
 }
 
-/// The gain of the padded twin, and the experiment that predicts it, which is null if there was none.
-fn predict(workload: &Workload) -> (f64, Value) {
+/// The gain of the padded twin before the trial and after it, and the trial's prediction, which may be null.
+fn predict(workload: &Workload) -> ([f64; 2], Value) {
     let time_of = |rounds: u64| seconds(&workload.fixed_work(false, rounds));
     let (rounds, time) = (1..)
         .map(|power| 4u64.pow(power))
@@ -48,20 +48,25 @@ fn predict(workload: &Workload) -> (f64, Value) {
         .unwrap();
     let [plain, padded] =
         [false, true].map(|is_padded| workload.fixed_work(is_padded, (rounds as f64 * RUN_S / time) as u64));
+    let gain =
+        || ((0..PAIRS).map(|_| (seconds(&plain) / seconds(&padded)).ln()).sum::<f64>() / PAIRS as f64).exp();
+    let before: f64 = gain();
     let trial: Value = try_command(&["--runs", &PAIRS.to_string()], &borrowed(&plain)).succeeded().json();
     let one_cpu =
         items(&trial["experiments"]).iter().find(|own| own["name"] == "one-cpu").unwrap_or(&Value::Null);
-    let logs = (0..PAIRS).map(|_| (seconds(&plain) / seconds(&padded)).ln());
-    let gain: f64 = (logs.sum::<f64>() / PAIRS as f64).exp();
-    println!("{:<34} gains {gain:5.2}, predicted {}", workload.name(), describe(one_cpu));
-    (gain, one_cpu.clone())
+    let after: f64 = gain();
+    println!("{:<34} gains {before:5.2} and {after:5.2}, predicted {}", workload.name(), describe(one_cpu));
+    ([before, after], one_cpu.clone())
 }
 
 fn padding(filters: &[String]) {
     let is_chosen =
         |own: &Workload| filters.is_empty() || filters.iter().any(|name| own.name().contains(name));
     let positives = suite::all().into_iter().filter(|own| own.shares_falsely && is_chosen(own));
-    let outcomes: Vec<(f64, Value)> = positives.map(|workload| predict(&workload)).collect();
+    let (gains, experiments): (Vec<[f64; 2]>, Vec<Value>) = positives.map(|own| predict(&own)).unzip();
+    println!("the gains before have a rank correlation of {:.2} with those after", rank_correlation(&gains));
+    let outcomes: Vec<(f64, Value)> =
+        gains.iter().map(|[before, after]| (before * after).sqrt()).zip(experiments).collect();
     for (title, allows_caveats) in [("all", true), ("those with no caveat", false)] {
         let pairs: Vec<[f64; 2]> = outcomes
             .iter()
@@ -86,7 +91,7 @@ fn padding(filters: &[String]) {
 
 fn intervals() {
     let steps: String = compile("tests/workloads/try/steps.c", &["-O2"]);
-    // It shares the caches and the kernel's allocator with a neighbour, and the other only the CPUs.
+    // Unlike the arithmetic, this shares the caches and the kernel's allocator with a neighbour.
     let faults = ["dd", "if=/dev/zero", "of=/dev/null", "bs=64M", "count=4"];
     let trials = |title: &str, variable: &str, words: &[&str], is_right: &dyn Fn(f64, f64) -> bool| {
         let all = (0..TRIALS)
@@ -125,7 +130,7 @@ fn settings() {
     let cases: [(&str, &[&str], &[&str]); 3] = [
         ("churn.c", &[], &[&churn]),
         ("positions.c", &[], &[&positions]),
-        ("Redis", &["--metric", "([0-9.]+) requests per second"], &redis),
+        ("Redis", &["--runs", "20", "--metric", "([0-9.]+) requests per second"], &redis),
     ];
     for (name, flags, words) in cases {
         let trial: Value = try_command(flags, words).succeeded().json();
