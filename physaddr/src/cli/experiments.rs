@@ -14,8 +14,9 @@ use crate::view;
 
 #[derive(clap::Args)]
 #[command(
+    override_usage = "physaddr try [OPTIONS] -- COMMAND...",
     after_help = "COMMAND runs many times. It must end by itself, and either do a fixed amount of work or print \
-                        a --metric. Ctrl-C prints what was measured."
+                        a --metric. Ctrl-C prints what was measured. If COMMAND fails, the exit status is 5."
 )]
 pub struct Args {
     /// One more experiment, of your own. For several variables in one, give 'A=1 B=2'
@@ -24,7 +25,7 @@ pub struct Args {
     /// Runs of each side [default: from 5 to 50, until the interval is tight or a minute for each experiment is spent]
     #[arg(long, value_name = "N", value_parser = parse::runs)]
     runs: Option<usize>,
-    /// For a command that runs for a set time: the first group of its last match in the output is the work done
+    /// For a command that runs for a set time: the first group of its last match in the output is the work done, so more is better
     #[arg(long, value_name = "REGEX", value_parser = parse::metric, allow_hyphen_values = true)]
     metric: Option<Regex>,
     /// Exit with 3 if an experiment certainly gains more, or with 4 if noise hides the answer
@@ -68,6 +69,6 @@ pub fn run(args: Args) -> Result<Status> {
     Ok(match gate {
         GainGate::Passed => Status::Done,
         GainGate::Matched(_) => Status::Matched,
-        GainGate::CannotTell(_) => Status::CannotTell,
+        GainGate::CannotTell(_) | GainGate::TooShort => Status::CannotTell,
     })
 }

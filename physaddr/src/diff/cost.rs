@@ -9,6 +9,8 @@ use crate::profile::Profile;
 
 /// Runs this near in length may both have ended at a set time, and so done different amounts of work.
 const MAX_FACTOR_OF_SAME_TIME: f64 = 1.1;
+const MIN_SHARE_BESIDE_UNMEASURED: f64 = 0.1;
+const MAX_UNMEASURED_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Both<T> {
@@ -30,8 +32,9 @@ pub enum Basis {
     Work,
     /// The whole command, which is taken to have done the same work.
     Command,
-    /// A run is not that of a command from its start to a good end.
+    /// A run is not known to be that of a command from its start to a good end.
     PartOfRun,
+    CommandFailed,
     SameDuration,
     /// A run's samples are not all of its CPU time.
     NoCpuTime,
@@ -63,8 +66,21 @@ impl Run<'_> {
         (is_whole && has_time).then_some(self.profile.totals.weight as f64 / 1e9)
     }
 
+    fn has_failed(self) -> bool {
+        self.profile.command.as_ref().is_some_and(|own| own.exit_status.is_some_and(|status| status != 0))
+    }
+
+    /// Contention and the kernel's time are not measured. A small wait beside much of those says nothing.
+    fn stalled_share(self) -> Option<f64> {
+        let Estimate { share, high, .. } = self.wait?;
+        (share >= MIN_SHARE_BESIDE_UNMEASURED || high - share <= MAX_UNMEASURED_SHARE).then_some(share)
+    }
+
     fn is_whole_command(self) -> bool {
-        self.profile.command.as_ref().is_some_and(|own| own.exit_status == Some(0) && !own.lacks_start)
+        self.profile
+            .command
+            .as_ref()
+            .is_some_and(|own| own.is_target && own.exit_status == Some(0) && !own.lacks_start)
     }
 }
 
@@ -81,13 +97,14 @@ impl Cost {
         let basis: Basis = match work {
             _ if is_kernel_in_one || runs.iter().any(|run| run.cpu_s().is_none()) => Basis::NoCpuTime,
             Some(_) => Basis::Work,
+            None if runs.iter().any(|run| run.has_failed()) => Basis::CommandFailed,
             None if !runs.iter().all(|run| run.is_whole_command()) => Basis::PartOfRun,
             None if longer <= MAX_FACTOR_OF_SAME_TIME * shorter => Basis::SameDuration,
             None => Basis::Command,
         };
         let units: [f64; 2] = work.filter(|_| basis == Basis::Work).unwrap_or([1.0; 2]);
         let cpu_s: [Option<f64>; 2] = [0, 1].map(|side| Some(runs[side].cpu_s()? / units[side]));
-        let stalled_s: [Option<f64>; 2] = [0, 1].map(|side| Some(cpu_s[side]? * runs[side].wait?.share));
+        let stalled_s: [Option<f64>; 2] = [0, 1].map(|side| Some(cpu_s[side]? * runs[side].stalled_share()?));
         let ratio: Option<f64> = match (basis, cpu_s) {
             (Basis::Work | Basis::Command, [Some(old), Some(new)]) => Some(new / old),
             _ => None,

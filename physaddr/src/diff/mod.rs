@@ -186,10 +186,11 @@ impl<'a> Summary<'a> {
 
     /// The causes that `--fail-on` looks at. What contention costs is not known, so only its being new counts.
     pub fn causes_since(&self, old: &Self, cost: &Cost) -> Vec<Cause> {
+        let is_dearer: bool = cost.ratio.is_some_and(|ratio| ratio >= MIN_RATIO_OF_RUN);
         let is_worse = |own: &&Cause| match cost.ratio {
-            Some(ratio) if !own.kind.is_sharing() => old.is_outdone_by(own, ratio),
             // Streaming is what is left of misses once their data is used in order.
-            _ if own.kind == Kind::Streaming && old.waited_for(own) => false,
+            _ if own.kind == Kind::Streaming && !is_dearer && old.waited_for(own) => false,
+            Some(ratio) if !own.kind.is_sharing() => old.is_outdone_by(own, ratio),
             _ => old.lacks(own),
         };
         self.causes.iter().filter(is_worse).cloned().collect()

@@ -52,6 +52,11 @@ impl Interval {
         (self.high / self.ratio).ln() <= TIGHT_ERROR.max(TIGHT_PART_OF_CHANGE * self.ratio.ln().abs())
     }
 
+    /// By its own width again. Runs may stop by this, since noise so seldom goes that far.
+    pub fn is_far_from(self, ratio: f64) -> bool {
+        (ratio / self.ratio).ln().abs() > (self.high / self.low).ln()
+    }
+
     pub fn conclusion(self) -> Conclusion {
         if self.low > 1.0 {
             Conclusion::Gain

@@ -10,16 +10,16 @@ pub use self::interval::{Conclusion, Interval};
 pub use self::plan::{Caveat, Change, Plan, Variables};
 pub use self::reading::{Peaks, Reading, Skip};
 use crate::analysis::diagnoses::Kind;
+use crate::analysis::doubt::Doubt;
 use crate::report::Report;
 use crate::runtime::settings::Goal;
 
-/// A setting took effect if faults or memory moved by this factor, or if this much more of the memory is on huge pages.
+/// A setting took effect if faults fell by this factor, or if this much more of the memory is on huge pages.
 const MIN_FACTOR_OF_EFFECT: f64 = 1.2;
 const MIN_SHARE_OF_EFFECT: f64 = 0.1;
-/// Switching between threads takes some time on one CPU. A ratio that is certainly below this shows more: they spin.
-const MAX_RATIO_OF_SPINNING: f64 = 0.9;
-/// Sharing a core or the memory's bandwidth is taken to slow a thread by at most this factor.
-const MAX_RATIO_OF_SHARED_HARDWARE: f64 = 2.0;
+/// Switching between threads takes some time on one CPU. A ratio that is certainly below this shows more, such as spinning.
+const MIN_CEILING: f64 = 0.9;
+const THREADS_PER_CORE: f64 = 2.0;
 /// The kernel's time is known only by ticks, so a saving there must be a fair part both of all saving and of the run.
 const MIN_KERNEL_PART_OF_SAVING: f64 = 0.15;
 const MIN_KERNEL_PART_OF_RUN: f64 = 0.05;
@@ -34,7 +34,8 @@ pub enum Effect {
     /// In a run, and the second for as much work as the first.
     Faults([f64; 2]),
     HugeShare([f64; 2]),
-    ResidentBytes([f64; 2]),
+    /// A larger heap may well have less of it resident, so all that shows is whether the variables reached the process.
+    Reached(bool),
     Preloaded(bool),
     OnOneCpu(bool),
 }
@@ -44,8 +45,7 @@ impl Effect {
         match self {
             Self::Faults([before, after]) => before >= MIN_FACTOR_OF_EFFECT * after,
             Self::HugeShare([before, after]) => after >= before + MIN_SHARE_OF_EFFECT,
-            Self::ResidentBytes([before, after]) => after >= MIN_FACTOR_OF_EFFECT * before,
-            Self::Preloaded(has) | Self::OnOneCpu(has) => has,
+            Self::Reached(has) | Self::Preloaded(has) | Self::OnOneCpu(has) => has,
         }
     }
 }
@@ -88,12 +88,6 @@ impl Experiment {
         means.iter().all(|mean| mean.is_finite()).then_some(means)
     }
 
-    /// With no metric, a command that runs for a set time would seem to gain nothing.
-    pub fn may_run_for_set_time(&self) -> bool {
-        let times: Option<[f64; 2]> = self.means(|run| run.metric.is_none().then_some(run.elapsed));
-        times.is_some_and(|[without, with]| is_same_time(without, with))
-    }
-
     /// How much longer its warm-ups took than the runs that count, in seconds, if that is notable.
     pub fn slow_start_s(&self) -> Option<f64> {
         let [_, warm] = self.means(|run| Some(run.elapsed))?;
@@ -103,6 +97,7 @@ impl Experiment {
 
     /// `None` if there is nothing to check, or nothing was seen.
     pub fn effect(&self) -> Option<Effect> {
+        let has_reached = || Some(self.means(|run| Some(f64::from(run.peaks?.has_change)))?[1] > 0.0);
         Some(match self.plan.change {
             Change::Setting(Goal::KeepFreedMemory) => {
                 let [work, _] = self.means(|run| Some(run.work()))?;
@@ -111,19 +106,31 @@ impl Experiment {
             Change::Setting(Goal::HugePages) => {
                 Effect::HugeShare(self.means(|run| Some(run.peaks?.huge_share))?)
             }
-            Change::Setting(Goal::FewerCollections) => {
-                Effect::ResidentBytes(self.means(|run| Some(run.peaks?.resident_bytes as f64))?)
-            }
-            Change::OneCpu(_) => {
-                let [_, cpus] = self.means(|run| Some(run.cpu / run.elapsed))?;
-                Effect::OnOneCpu(cpus <= MAX_FACTOR_OF_SAME_TIME)
-            }
+            Change::Setting(Goal::FewerCollections) => Effect::Reached(has_reached()?),
+            Change::OneCpu(_) => Effect::OnOneCpu(self.means(|run| Some(run.peaks?.cpus as f64))?[1] <= 1.0),
             Change::User if self.plan.preloads().is_empty() => return None,
-            Change::User => {
-                let [_, loaded] = self.means(|run| Some(f64::from(run.peaks?.has_preloads)))?;
-                Effect::Preloaded(loaded > 0.0)
-            }
+            Change::User => Effect::Preloaded(has_reached()?),
         })
+    }
+
+    pub fn has_failed_to_apply(&self) -> bool {
+        self.effect().is_some_and(|effect| !effect.has_happened())
+    }
+
+    /// `None` if the ratio says nothing of the gain.
+    pub fn conclusion(&self) -> Option<Conclusion> {
+        let speedup: Interval = self.speedup()?;
+        match speedup.conclusion() {
+            Conclusion::Loss if self.is_one_cpu() => {
+                (speedup.high >= MIN_CEILING).then_some(Conclusion::NoGain)
+            }
+            Conclusion::NoGain | Conclusion::TooNoisy if self.has_failed_to_apply() => None,
+            conclusion => Some(conclusion),
+        }
+    }
+
+    pub fn has_metric(&self) -> bool {
+        self.means(|run| run.metric).is_some()
     }
 
     pub fn caveats(&self) -> Vec<Caveat> {
@@ -132,10 +139,14 @@ impl Experiment {
         if let Change::OneCpu(known) = &self.plan.change {
             caveats.clone_from(known);
             let is_gain: bool = speedup.conclusion() == Conclusion::Gain;
-            if !is_gain || speedup.low > MAX_RATIO_OF_SHARED_HARDWARE {
-                caveats.retain(|own| !matches!(own, Caveat::SiblingThreads | Caveat::SharedBandwidth));
-            }
-            caveats.extend((speedup.high < MAX_RATIO_OF_SPINNING).then_some(Caveat::Spinning));
+            let cpus: f64 = self.means(|run| Some(run.cpu / run.elapsed)).map_or(1.0, |[without, _]| without);
+            // Each of these two can explain only so much.
+            caveats.retain(|own| match own {
+                Caveat::SiblingThreads => is_gain && speedup.low <= THREADS_PER_CORE,
+                Caveat::SharedBandwidth => is_gain && speedup.low <= cpus,
+                _ => true,
+            });
+            caveats.extend((speedup.high < MIN_CEILING && !self.has_metric()).then_some(Caveat::Spinning));
             caveats.extend(self.has_fewer_threads().then_some(Caveat::ResizedPool));
             caveats.extend((is_gain && self.saves_much_in_kernel()).then_some(Caveat::KernelTime));
         }
@@ -181,7 +192,23 @@ impl Experiment {
 
     /// One CPU gives a ceiling, which is near the gain only for false sharing alone.
     pub fn counts_for_gate(&self) -> bool {
-        !self.is_one_cpu() || (self.plan.diagnosis == Some(Kind::FalseSharing) && self.caveats().is_empty())
+        !self.is_one_cpu()
+            || (self.plan.diagnosis == Some(Kind::FalseSharing)
+                && self.caveats().is_empty()
+                && self.conclusion().is_some())
+    }
+}
+
+/// Whether the command may end at a set time, with no metric, and so seem to gain nothing. If one CPU changed its time,
+/// it does not.
+pub fn may_run_for_set_time(experiments: &[Experiment]) -> bool {
+    let took_as_long = |own: &Experiment| {
+        let [without, with] = own.means(|run| run.metric.is_none().then_some(run.elapsed))?;
+        Some(is_same_time(without, with))
+    };
+    match experiments.iter().find(|own| own.is_one_cpu()).and_then(took_as_long) {
+        Some(is_same) => is_same,
+        None => experiments.iter().any(|own| took_as_long(own) == Some(true)),
     }
 }
 
@@ -202,8 +229,10 @@ pub struct Trial {
 pub enum GainGate<'a> {
     Passed,
     Matched(&'a Experiment),
-    /// With the experiment that is in doubt, unless the trial ended before it had any.
+    /// With the experiment that is in doubt, unless the trial ended early.
     CannotTell(Option<&'a Experiment>),
+    /// There is no experiment, and the profiled run could not have suggested one.
+    TooShort,
 }
 
 impl Trial {
@@ -215,19 +244,21 @@ impl Trial {
     }
 
     pub fn gate(&self, max_speedup: f64) -> GainGate<'_> {
+        if self.experiments.is_empty() && self.stop.is_none() && self.report.doubt == Some(Doubt::TooShort) {
+            return GainGate::TooShort;
+        }
         gate(&self.experiments, self.stop.is_some(), max_speedup)
     }
 }
 
 fn gate(experiments: &[Experiment], is_cut_short: bool, max_speedup: f64) -> GainGate<'_> {
-    let mut gate =
-        if is_cut_short && experiments.is_empty() { GainGate::CannotTell(None) } else { GainGate::Passed };
+    let mut gate = if is_cut_short { GainGate::CannotTell(None) } else { GainGate::Passed };
     for own in experiments.iter().filter(|own| own.counts_for_gate()) {
         let is_in_doubt: bool = match own.speedup() {
             Some(_) if own.caveats().contains(&Caveat::Metric) => true,
             Some(speedup) if speedup.low > max_speedup => return GainGate::Matched(own),
-            Some(speedup) => speedup.high > max_speedup,
-            None => matches!(own.skipped, None | Some(Skip::SetTime | Skip::Interrupted)),
+            Some(speedup) => speedup.high > max_speedup || own.has_failed_to_apply(),
+            None => false,
         };
         if is_in_doubt && matches!(gate, GainGate::Passed) {
             gate = GainGate::CannotTell(Some(own));

@@ -1,6 +1,7 @@
 //! The experiments that a profile's diagnoses suggest.
 
 use crate::analysis::diagnoses::Kind;
+use crate::analysis::doubt::WaitDoubt;
 use crate::analysis::locks::{has_two_takers, is_lock_code};
 use crate::analysis::samples::share;
 use crate::analysis::sharing::Verdict;
@@ -103,8 +104,12 @@ fn rate_of_silent_probes(profile: &Profile, uses: &[&Use]) -> f64 {
 fn one_cpu(profile: &Profile, report: &Report, has_siblings: bool) -> Option<Plan> {
     let causes = || report.diagnoses.iter().flat_map(|row| row.diagnosis.causes());
     let sharing: Vec<Kind> = causes().map(|cause| cause.kind).filter(|kind| kind.is_sharing()).collect();
-    let kind: Kind =
-        if sharing.contains(&Kind::FalseSharing) { Kind::FalseSharing } else { *sharing.first()? };
+    // Threads that keep step with each other can leave contended lines with no verdict.
+    if sharing.is_empty() && !matches!(report.wait_doubt, Some(WaitDoubt::Contended(_))) {
+        return None;
+    }
+    let diagnosis: Option<Kind> =
+        sharing.iter().find(|own| **own == Kind::FalseSharing).or(sharing.first()).copied();
     // Each of a line's many locks may be too seldom contended for a diagnosis of its own.
     let uses =
         causes().filter(|cause| cause.kind == Kind::FalseSharing).flat_map(|cause| &cause.hotspot.uses);
@@ -117,12 +122,12 @@ fn one_cpu(profile: &Profile, report: &Report, has_siblings: bool) -> Option<Pla
         || (has_shared_locks && rate_of_silent_probes(profile, &of_locks) >= MIN_RATE_OF_SPIN_LOCK);
     let waiting: f64 = report.memory_stall.map_or(0.0, |wait| wait.share);
     let caveats = [
-        (Caveat::TrueSharing, kind == Kind::FalseSharing && is_mixed),
+        (Caveat::TrueSharing, diagnosis == Some(Kind::FalseSharing) && is_mixed),
         (Caveat::Spinning, spins),
         (Caveat::SiblingThreads, has_siblings),
         (Caveat::SharedBandwidth, waiting >= MIN_SHARE_OF_WAIT),
     ];
     let caveats: Vec<Caveat> =
         caveats.into_iter().filter(|(_, applies)| *applies).map(|(own, _)| own).collect();
-    Some(Plan { change: Change::OneCpu(caveats), diagnosis: Some(kind), env: Vec::new() })
+    Some(Plan { change: Change::OneCpu(caveats), diagnosis, env: Vec::new() })
 }

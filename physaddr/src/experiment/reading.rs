@@ -18,11 +18,13 @@ pub struct Reading {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Peaks {
     pub threads: usize,
+    /// Those that any of the threads may run on.
+    pub cpus: usize,
     pub resident_bytes: u64,
     /// The part of their anonymous memory that was on huge pages, when they had the most of that memory.
     pub huge_share: f64,
-    /// Whether the busiest process had loaded all that the experiment preloads.
-    pub has_preloads: bool,
+    /// Whether the busiest process had the experiment's variables, or if they preload libraries, those.
+    pub has_change: bool,
 }
 
 impl Reading {

@@ -38,12 +38,16 @@ fn a_speedup_is_of_elapsed_time_or_of_the_metric_and_on_one_cpu_of_cpu_time_for_
 #[test]
 fn what_misleads_one_cpu_is_a_caveat() {
     let fewer = Reading { peaks: Some(Peaks { threads: 2, ..Peaks::default() }), ..run(1.0, 1.0) };
+    let on_bandwidth =
+        |cpu| experiment(Change::OneCpu(vec![Caveat::SharedBandwidth]), run(1.0, 16.0), run(cpu, cpu));
     let on_siblings =
         |cpu| experiment(Change::OneCpu(vec![Caveat::SiblingThreads]), run(1.0, cpu), run(0.5, 0.5));
     for (own, expected) in [
         (one_cpu(run(1.0, 2.0), run(3.0, 3.0)), Some(Caveat::Spinning)),
         (one_cpu(run(1.0, 2.0), fewer), Some(Caveat::ResizedPool)),
         (one_cpu(Reading { kernel: 0.9, ..run(1.0, 2.0) }, run(1.0, 1.0)), Some(Caveat::KernelTime)),
+        (on_bandwidth(3.0), Some(Caveat::SharedBandwidth)),
+        (on_bandwidth(0.5), None),
         (on_siblings(0.8), Some(Caveat::SiblingThreads)),
         (on_siblings(2.0), None),
         (on_siblings(0.5), None),
@@ -85,15 +89,25 @@ fn the_gate_matches_only_a_gain_that_is_certain_and_counts() {
         (vec![user(1.1), user(1.2)], "matched"),
         (vec![one_cpu(run(4.0, 8.0), run(1.0, 1.0))], "matched"),
         (vec![user(1.1)], "cannot tell"),
-        (vec![skipped(Skip::SetTime)], "cannot tell"),
+        (vec![experiment(Change::Setting(Goal::HugePages), run(1.0, 1.0), run(1.0, 1.0))], "cannot tell"),
         (vec![user(1.05), lock, skipped(Skip::Failed(1, None)), skipped(Skip::Spins)], "passed"),
         (vec![], "passed"),
     ] {
         let found = match gate(&experiments, false, 1.1) {
             GainGate::Matched(_) => "matched",
-            GainGate::CannotTell(_) => "cannot tell",
+            GainGate::CannotTell(_) | GainGate::TooShort => "cannot tell",
             GainGate::Passed => "passed",
         };
         assert_eq!(found, expected, "{experiments:?}");
     }
+    assert!(matches!(gate(&[user(1.0)], true, 1.1), GainGate::CannotTell(None)));
+}
+
+#[test]
+fn a_time_that_one_cpu_changes_is_not_set() {
+    let idle = || experiment(Change::User, run(1.0, 2.0), run(1.0, 2.0));
+    assert!(
+        may_run_for_set_time(&[idle()]) && may_run_for_set_time(&[one_cpu(run(1.0, 2.0), run(1.0, 1.0))])
+    );
+    assert!(!may_run_for_set_time(&[idle(), one_cpu(run(1.0, 2.0), run(0.5, 0.5))]));
 }

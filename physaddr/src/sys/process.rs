@@ -83,11 +83,22 @@ pub struct Exit {
     pub faults: u64,
 }
 
-/// Takes any one child that has exited, without waiting.
-pub fn reap() -> Option<Exit> {
+#[derive(Clone, Copy)]
+pub enum Children {
+    All,
+    /// For the main thread, the orphans that it has adopted. Other threads start commands and workers.
+    OfThisThread,
+}
+
+/// Takes one child that has exited, without waiting.
+pub fn reap(children: Children) -> Option<Exit> {
+    let flags: libc::c_int = match children {
+        Children::All => libc::WNOHANG,
+        Children::OfThisThread => libc::WNOHANG | libc::__WNOTHREAD,
+    };
     let (mut status, mut usage) = (0, libc::rusage::default());
     // SAFETY: the call only fills in what it is given.
-    let pid: libc::pid_t = unsafe { libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage) };
+    let pid: libc::pid_t = unsafe { libc::wait4(-1, &mut status, flags, &mut usage) };
     let time = |own: libc::timeval| Duration::new(own.tv_sec as u64, own.tv_usec as u32 * 1000);
     (pid > 0).then(|| Exit {
         pid: pid as u32,

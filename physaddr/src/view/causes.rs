@@ -100,7 +100,7 @@ pub fn small_pages(hotspot: &Hotspot, pages: &SmallPages) -> String {
     at_code(
         hotspot,
         &format!(
-            "its accesses reach more {}K pages than the TLB holds, which is a part of each miss",
+            "it uses more {}K pages than the TLB holds, which is part of each miss",
             pages.page_bytes >> 10
         ),
     )

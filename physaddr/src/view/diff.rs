@@ -1,5 +1,6 @@
 //! `physaddr diff` as a table.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use super::grid::Grid;
 use super::table::WIDTH;
 use super::text::{counted, or_dash, percent, wrap};
 use super::{advice, diagnosis, wait};
+use crate::analysis::diagnoses::Kind;
 use crate::diff::{Basis, Both, Change, Cost, Diff, DiffRow, FieldShare};
 
 fn verdict(field: Option<FieldShare>) -> &'static str {
@@ -25,10 +27,11 @@ fn cost(cost: &Cost) -> String {
             Basis::NoCpuTime => {
                 return "Only shares are compared, since the two do not both have all of their CPU time. Record both with the timer and the same flags.".into();
             }
+            Basis::CommandFailed => "the command failed in one of the runs",
             Basis::SameDuration => {
                 "both runs took about as long, as they would if the command runs for a set time"
             }
-            _ => "a run is not that of a whole command",
+            _ => "a run is not known to be that of a whole command",
         };
         return format!(
             "The amounts of work are unknown, so only shares are compared: {why}. --work OLD,NEW compares costs."
@@ -69,6 +72,17 @@ pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
         if let count @ 1.. = diff.rows.iter().filter(|row| row.change == change).count() {
             sentences.push(format!("{what} {}.", counted(count, "field", "fields")));
         }
+    }
+    for (run, is_new) in [("NEW", true), ("OLD", false)] {
+        let kinds_of = |is_new: bool| {
+            let present =
+                diff.diagnoses.iter().filter(|own| if is_new { own.new } else { own.old }.is_some());
+            BTreeSet::from_iter(present.map(|own| own.kind).filter(|kind| *kind != Kind::FalseSharing))
+        };
+        let names =
+            Vec::from_iter(kinds_of(is_new).difference(&kinds_of(!is_new)).copied().map(diagnosis::name));
+        sentences
+            .extend((!names.is_empty()).then(|| format!("Diagnosed only in {run}: {}.", names.join(", "))));
     }
     let summary = if sentences.is_empty() { "No change of verdict." } else { &sentences.join(" ") };
     let is_of_cost: bool = diff.cost.ratio.is_some();

@@ -9,8 +9,9 @@ use super::advice::assignment;
 use super::grid::Grid;
 use super::table::WIDTH;
 use super::text::{fit, grouped, or_dash, percent, plain, roughly, sized, wrap};
-use super::{answer, diagnosis};
+use super::{answer, diagnosis, notes};
 use crate::analysis::diagnoses::Kind;
+use crate::analysis::doubt::Doubt;
 use crate::experiment::{
     Caveat, Change, Conclusion, Effect, Experiment, GainGate, Interval, Plan, Skip, Trial,
 };
@@ -78,22 +79,25 @@ pub fn stop_cause(stop: &Skip, program: &str) -> String {
 pub fn failure(own: &Experiment) -> Option<String> {
     let cause: &Skip = own.skipped.as_ref().filter(|own| own.is_failure())?;
     let change: String = if own.is_one_cpu() { "`taskset 1`".into() } else { assignments(&own.plan) };
-    Some(format!("with {change}, the command {}; run it so by itself to see why", skip(cause)))
+    Some(format!("with {change}, the command {}; run that by itself to see why", skip(cause)))
 }
 
-fn effect(effect: Effect) -> Option<String> {
+fn effect(own: &Experiment) -> Option<String> {
+    let effect: Effect = own.effect()?;
     Some(match (effect, effect.has_happened()) {
         (Effect::Faults([before, after]), true) => {
-            format!("faults fell from {} to {}", roughly(before), roughly(after))
+            let work: &str = if own.has_metric() { " for the same work" } else { "" };
+            format!("faults fell from {} to {}{work}", roughly(before), roughly(after))
         }
         (Effect::Faults(_), false) => "faults did not fall".into(),
         (Effect::HugeShare([_, after]), true) => format!("{} of memory got huge pages", percent(after)),
         (Effect::HugeShare(_), false) => "few huge pages were granted".into(),
-        (Effect::ResidentBytes(bytes), true) => {
-            let [before, after] = bytes.map(|own| sized(own as u64));
-            format!("memory grew from {before} to {after}")
+        (Effect::Reached(_), true) => {
+            let [before, after] =
+                own.means(|run| Some(run.peaks?.resident_bytes as f64))?.map(|own| sized(own as u64));
+            format!("memory from {before} to {after}")
         }
-        (Effect::ResidentBytes(_), false) => "the heap did not grow".into(),
+        (Effect::Reached(_), false) => "the busiest process lacked the variable".into(),
         (Effect::Preloaded(_), true) => "the library was loaded".into(),
         (Effect::Preloaded(_), false) => "the library was not loaded".into(),
         (Effect::OnOneCpu(_), _) => return None,
@@ -131,17 +135,13 @@ fn caveat(own: &Experiment, caveat: Caveat) -> String {
     text.to_owned()
 }
 
-fn has_failed_to_apply(own: &Experiment) -> bool {
-    own.effect().is_some_and(|effect| !effect.has_happened())
-}
-
 /// The sentences that go under an experiment's row.
 fn remarks(own: &Experiment) -> Vec<String> {
     if let Some(cause) = &own.skipped {
         return vec![format!("The command {}.", skip(cause))];
     }
     let mut said: Vec<String> = own.caveats().into_iter().map(|each| caveat(own, each)).collect();
-    if has_failed_to_apply(own) {
+    if own.has_failed_to_apply() {
         said.push(
             match own.effect() {
                 Some(Effect::Preloaded(_)) => {
@@ -155,10 +155,20 @@ fn remarks(own: &Experiment) -> Vec<String> {
             .into(),
         );
     }
-    if own.is_one_cpu() && own.plan.diagnosis != Some(Kind::FalseSharing) {
+    if own.is_one_cpu() && own.plan.diagnosis.is_some_and(|kind| kind != Kind::FalseSharing) {
         said.push("Padding will not give this: the data is truly shared. Time asleep on a lock is not in the figure.".into());
     }
-    if own.speedup().is_some_and(|speedup| speedup.conclusion() == Conclusion::TooNoisy) {
+    if own.is_one_cpu() && own.has_metric() {
+        said.push(
+            "CPU time outside the part that the metric counts, as for set-up, makes this too low.".into(),
+        );
+    }
+    if own.has_metric() && own.conclusion() == Some(Conclusion::Loss) {
+        said.push(
+            "A larger metric is taken to be better. If it is a time, give a count or a rate instead.".into(),
+        );
+    }
+    if own.conclusion() == Some(Conclusion::TooNoisy) {
         said.push("Give more --runs, or use a quieter machine.".into());
     }
     said
@@ -174,7 +184,10 @@ fn note(own: &Experiment) -> String {
         None if own.is_one_cpu() => own.means(|run| Some(run.cpu)).map(|own| times(own, "CPU time")),
         None => own.means(|run| Some(run.elapsed)).map(|own| times(own, "time")),
     };
-    own.effect().and_then(effect).or(figures).unwrap_or_default()
+    match (effect(own), figures) {
+        (Some(effect), Some(figures)) if own.has_metric() => format!("{figures}; {effect}"),
+        (effect, figures) => effect.or(figures).unwrap_or_default(),
+    }
 }
 
 fn figure(number: f64) -> String {
@@ -183,15 +196,13 @@ fn figure(number: f64) -> String {
 
 fn result(own: &Experiment) -> String {
     let Some(speedup) = own.speedup() else { return "not measured".into() };
-    match speedup.conclusion() {
-        Conclusion::Gain => format!("{:.2}x", speedup.ratio),
-        // It would be no ceiling.
-        Conclusion::Loss if own.caveats().contains(&Caveat::Spinning) => "cannot tell".into(),
-        Conclusion::Loss if own.is_one_cpu() => "no gain".into(),
-        Conclusion::Loss => format!("{:.2}x, slower", speedup.ratio),
-        _ if has_failed_to_apply(own) => "not applied".into(),
-        Conclusion::NoGain => "no gain".into(),
-        Conclusion::TooNoisy => "too noisy to tell".into(),
+    match own.conclusion() {
+        Some(Conclusion::Gain) => format!("{:.2}x", speedup.ratio),
+        Some(Conclusion::Loss) => format!("{:.2}x, slower", speedup.ratio),
+        Some(Conclusion::NoGain) => "no gain".into(),
+        Some(Conclusion::TooNoisy) => "too noisy to tell".into(),
+        None if own.has_failed_to_apply() => "not applied".into(),
+        None => "cannot tell".into(),
     }
 }
 
@@ -264,7 +275,7 @@ fn experiment(own: &Experiment) -> Value {
         "speedup": speedup.map(|own| own.ratio), "low": speedup.map(|own| own.low), "high": speedup.map(|own| own.high),
         "runs": own.pairs.len(), "took_effect": own.effect().map(Effect::has_happened),
         "skipped": own.skipped.as_ref().map(|own| format!("the command {}", skip(own))),
-        "conclusion": speedup.map(Interval::conclusion), "caveats": own.caveats(), "note": note(own),
+        "conclusion": own.conclusion(), "caveats": own.caveats(), "note": note(own),
     })
 }
 
@@ -281,10 +292,13 @@ pub fn gate(gate: GainGate<'_>) -> Option<String> {
     let (outcome, own): (&str, Option<&Experiment>) = match gate {
         GainGate::Passed => return None,
         GainGate::Matched(own) => ("matched", Some(own)),
+        GainGate::TooShort => ("could not tell", None),
         GainGate::CannotTell(own) => ("could not tell", own),
     };
     let why: String = match own.and_then(|own| Some((own, own.speedup()?))) {
-        None => "the gain was not measured".into(),
+        None if matches!(gate, GainGate::TooShort) => notes::doubt(Doubt::TooShort),
+        None => "the trial ended early".into(),
+        Some((own, _)) if own.conclusion().is_none() => format!("{} was not applied", label(&own.plan)),
         Some((own, _)) if own.caveats().contains(&Caveat::Metric) => {
             "the metric does not fit the elapsed time".into()
         }

@@ -78,7 +78,9 @@ fn each_recording_has_its_verdict_diagnosis_and_names() {
             items(&report["rows"]).iter().filter_map(|row| row["contention"]["probes"].as_u64()).sum();
         let [total, translated] = ["total", "translated"].map(|key| number(&report["samples"][key]));
         let has_no_lines = total >= 500 && translated * 100 <= total;
-        if probes < 50 && items(&report["diagnoses"]).is_empty() && !has_no_lines {
+        // This one is there to show `diff` a fix that is too fast to judge by itself.
+        let is_meant_short = name == "demo/frames-mended" && report["answer"]["conclusion"] == "cannot-tell";
+        if probes < 50 && items(&report["diagnoses"]).is_empty() && !has_no_lines && !is_meant_short {
             wrong += &format!("{name} has only {probes} probes\n");
         }
     }

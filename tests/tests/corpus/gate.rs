@@ -113,7 +113,8 @@ fn diff_fails_a_cause_that_both_runs_have_only_if_it_costs_more() {
 fn diff_calls_no_data_hotter_for_its_larger_share_of_less_time() {
     let fix = diff("--format json --work 1,7", "causes/churn", "causes/churn-fixed").succeeded().json();
     let buffer = items(&fix["rows"]).iter().find(|row| row["name"] == "b[]").unwrap();
-    assert!(buffer["new"]["share"].as_f64() > Some(0.5) && buffer["change"] != "hotter", "{buffer}");
+    let [old, new] = ["old", "new"].map(|run| buffer[run]["share"].as_f64().unwrap());
+    assert!(new > 10.0 * old && buffer["change"] == "none", "{buffer}");
     let [old, new] = ["old", "new"].map(|run| fix["cost"]["cpu_s"][run].as_f64().unwrap());
     assert!(
         old > 8.0 * new && fix["cost"]["stalled_s"]["new"].as_f64().is_some_and(|own| own < new),
@@ -122,9 +123,15 @@ fn diff_calls_no_data_hotter_for_its_larger_share_of_less_time() {
 }
 
 #[test]
+fn diff_names_the_kinds_that_one_run_alone_has() {
+    let table = diff("", "causes/churn-fixed", "causes/churn").succeeded().stdout;
+    assert!(table.contains("Diagnosed only in NEW: page faults.") && !table.contains("No change"), "{table}");
+}
+
+#[test]
 fn diff_says_where_the_amounts_of_work_are_unknown() {
     for (old, new, basis) in
-        [("demo/plain", "demo/padded", "same-duration"), ("causes/svc", "causes/svc-fixed", "part-of-run")]
+        [("demo/frames", "demo/frames", "same-duration"), ("causes/svc", "causes/svc-fixed", "part-of-run")]
     {
         let cost = &diff("--format json", old, new).succeeded().json()["cost"];
         assert!(cost["basis"] == basis && cost["ratio"].is_null(), "{cost}");

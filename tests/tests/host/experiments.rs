@@ -75,6 +75,25 @@ fn the_gate_fails_only_for_a_gain_that_was_measured() {
 }
 
 #[test]
+fn with_nothing_to_try_the_gate_passes_unless_the_run_was_too_short() {
+    let steps = compile("tests/workloads/try/steps.c", &["-O2"]);
+    for (millions, status) in [("2000", 0), ("1", 4)] {
+        let outcome = run(&mut physaddr("try --fail-on-gain 5", &[&steps, millions]));
+        assert!(outcome.status == Some(status) && outcome.stdout.contains("nothing to try"), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_collectors_setting_takes_effect_if_it_reaches_the_busiest_process() {
+    let program = compile("tests/workloads/reports/gzip_replies.go", &[]);
+    for (start, took_effect) in [("", true), ("GOGC=100", false)] {
+        let outcome = script(&["--runs", "2"], &format!("{start} timeout 1.5 {program} slow; echo tps = 1"));
+        let own = named(&outcome.succeeded(), "setting");
+        assert!(own["env"]["GOGC"] == "400" && own["took_effect"] == took_effect, "{own}");
+    }
+}
+
+#[test]
 fn runs_go_on_while_the_interval_is_wide() {
     let scratch = Scratch::default();
     // The runs give 1, 2, 3, 1, 2, 3, whichever side they are of.
@@ -131,6 +150,12 @@ fn a_daemon_is_ended_after_each_run_and_no_other_process_is() {
     assert!(has_survived && outcome.status == Some(0), "{outcome:?}");
     assert!(matches!(messages(&outcome)[..], [only] if only.contains("left sleep running")), "{outcome:?}");
     assert_eq!(Vec::from_iter(lines_of(&daemons).iter().map(|pid| exists(pid))), [false; 5]);
+}
+
+#[test]
+fn a_script_can_wait_for_its_daemons_pid_to_go() {
+    let text = "pid=$(sleep 0.05 > /dev/null & echo $!); for i in $(seq 500); do kill -0 $pid || exec echo tps = 1; sleep 0.01; done";
+    assert_eq!(named(&script(&["--runs", "2", "--env", "A=1"], text).succeeded(), "user")["runs"], 2);
 }
 
 #[test]
@@ -217,8 +242,11 @@ fn a_run_on_one_cpu_has_one_and_says_where_that_misleads() {
 #[test]
 fn locks_that_both_threads_take_are_true_sharing_however_many_they_are() {
     let program = compile("tests/workloads/sharing.c", &["-O2"]);
-    let found = [("lock_stripes", "30000000x"), ("neighbouring_locks", "15000000x")]
-        .map(|(scenario, rounds)| has_caveat(&on_one_cpu(&[&program, scenario, rounds]), "true-sharing"));
+    let found =
+        [("lock_stripes", "30000000x"), ("neighbouring_locks", "15000000x")].map(|(scenario, rounds)| {
+            let own = on_one_cpu(&[&program, scenario, rounds]);
+            own["diagnosis"] != "false-sharing" || has_caveat(&own, "true-sharing")
+        });
     assert_eq!(found, [true, false]);
 }
 

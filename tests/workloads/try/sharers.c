@@ -29,15 +29,16 @@ static void pin(long id) {
 
 static void *work(void *number) {
     long id = (long)number, is_early = id && !strcmp(mode, "pause"), takes_turns = !strcmp(mode, "turns");
+    long batches = strcmp(mode, "pause") ? BATCHES : is_early ? BATCHES / 2 : BATCHES * 4;
     if (!strcmp(mode, "pinned"))
         pin(id);
-    for (long batch = 1; batch <= (is_early ? BATCHES / 3 : BATCHES); batch++) {
+    for (long batch = 1; batch <= batches; batch++) {
         for (int i = 0; i < BATCH; i++)
             counts.each[id]++;
         done[id].batches = batch;
         while (takes_turns && done[!id].batches < batch) {}
     }
-    while (is_early && done[0].batches < BATCHES)
+    while (is_early && done[0].batches < BATCHES * 4)
 #ifdef __x86_64__
         asm volatile("pause");
 #else

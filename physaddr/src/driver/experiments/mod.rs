@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use regex_lite::Regex;
 use rustix::process::getpriority_process;
 use rustix::thread::sched_getaffinity;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use self::rounds::Limits;
 use self::rounds::Rounds;
@@ -24,6 +25,7 @@ use crate::profile::Profile;
 use crate::profile::filter::Filter;
 use crate::report::{self, Query, Report};
 use crate::symbols::Namer;
+use crate::sys::process::{Children, reap};
 use crate::view::experiments::stop_cause;
 
 /// `users` has the variables of each experiment that the user has added.
@@ -46,7 +48,11 @@ pub async fn run(
 
     let (given, tail) = streams.open()?;
     plan.command_streams = given;
+    let tree = Tree::adopt_orphans()?;
     let (profile, report) = profile(plan).await?;
+    tree.end();
+    // Their time is no part of the next run's.
+    while reap(Children::All).is_some() {}
     let has_siblings: bool = Root::host().has_siblings(|cpu| inherited.cpus.is_set(cpu as usize));
     let plans =
         Plan::all(&profile, &report, has_siblings).into_iter().chain(users.into_iter().map(Plan::of_user));
@@ -59,8 +65,7 @@ pub async fn run(
         warn(&profile.warnings);
         // Each run is forked from this process, and pays for all that this has mapped.
         drop(profile);
-        let (tree, looks_at_huge_pages) =
-            (Tree::adopt_orphans()?, experiments.iter().any(Experiment::is_of_huge_pages));
+        let looks_at_huge_pages: bool = experiments.iter().any(Experiment::is_of_huge_pages);
         let runner =
             Runner { command: &command, streams: &streams, inherited, interrupts, tree, looks_at_huge_pages };
         stop = Rounds::new(runner, &mut experiments, limits, report.duration_s).run().await?;
@@ -74,14 +79,23 @@ pub async fn run(
     Ok(Trial { report, experiments, stop })
 }
 
+/// A script may wait for a daemon's pid to go.
+async fn reap_orphans(mut exits: Signal) {
+    while exits.recv().await.is_some() {
+        while reap(Children::OfThisThread).is_some() {}
+    }
+}
+
 /// As `top` does it.
 async fn profile(plan: plan::Plan) -> Result<(Profile, Report)> {
-    let namer = Namer::new(&plan.debug_dirs);
+    let (namer, reaping) =
+        (Namer::new(&plan.debug_dirs), tokio::spawn(reap_orphans(signal(SignalKind::child())?)));
     let mut sampling = Sampling::start(plan, None)?;
     let (mut profile, names) = once::gather_from(&mut sampling, namer, Filter::default(), None).await?;
-    let left_running: Vec<u32> = sampling.left_running.drain(..).map(|(pid, _)| pid).collect();
+    // They are ended, and need no warning.
+    sampling.left_running.clear();
     drop(sampling);
-    tree::end(|| left_running.iter().copied().collect()).inspect(|name| tree::note_left_running(name));
+    reaping.abort();
     let query = Query { rows: 1, wants_diagnoses: true, ..Query::default() };
     if let Some(names) = names {
         names.fill(&mut profile, &query);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::runner::{Cpus, Runner};
 use crate::driver::progress::Progress;
 use crate::driver::say;
-use crate::experiment::{Effect, Experiment, Reading, Skip};
+use crate::experiment::{Effect, Experiment, Reading, Skip, may_run_for_set_time};
 use crate::view::experiments::label;
 use crate::view::text::{fit, plain};
 
@@ -30,7 +30,7 @@ const MAX_COLUMNS: usize = 79;
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub runs: Option<usize>,
-    /// The gate's. Runs go on while an interval includes it.
+    /// The gate's. Runs go on while an interval is near it.
     pub max_speedup: Option<f64>,
 }
 
@@ -69,7 +69,7 @@ impl<'a> Rounds<'a> {
                 break;
             }
             let mut stop: Option<Skip> = self.round(round, open).await?;
-            if round == 0 && stop.is_none() && self.experiments.iter().any(Experiment::may_run_for_set_time) {
+            if round == 0 && stop.is_none() && may_run_for_set_time(self.experiments) {
                 stop = self.check_work_is_fixed().await?;
             }
             if stop.is_some() {
@@ -88,7 +88,7 @@ impl<'a> Rounds<'a> {
         let own: &Experiment = &self.experiments[index];
         let runs: usize = own.pairs.len();
         let is_clear = own.speedup().is_some_and(|speedup| {
-            let decides_gate = |limit: f64| !own.counts_for_gate() || !speedup.includes(limit);
+            let decides_gate = |limit: f64| !own.counts_for_gate() || speedup.is_far_from(limit);
             speedup.is_tight() && self.limits.max_speedup.is_none_or(decides_gate)
         });
         match self.limits.runs {
@@ -171,7 +171,7 @@ impl<'a> Rounds<'a> {
             seconds @ ..120 => format!("{seconds} s"),
             seconds => format!("{} minutes", seconds.div_ceil(60)),
         };
-        let what: String = side.map_or("no change".into(), |index| label(&self.experiments[index].plan));
+        let what: String = side.map_or("the baseline".into(), |index| label(&self.experiments[index].plan));
         let text: String =
             fit(&plain(&format!("run {}, up to about {left} left: {what}", self.runs)), MAX_COLUMNS);
         if self.progress.is_shown {

@@ -10,12 +10,12 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::streams::Streams;
-use super::tree::{self, Questions, Tree, as_pid};
+use super::tree::{Tree, as_pid};
 use crate::capture::command::spawn;
 use crate::driver::sampling::Interrupts;
 use crate::experiment::{Change, Plan, Reading, Skip};
 use crate::runtime::settings;
-use crate::sys::process::reap;
+use crate::sys::process::{Children, reap};
 
 /// A command that has got its CPUs back is ended, if it needs this many times its limit in all.
 const LIMITS_UNTIL_END: u32 = 4;
@@ -55,6 +55,9 @@ impl Runner<'_> {
     /// `Skip::Spins` means that the run passed its limit.
     pub async fn run(&mut self, plan: Option<&Plan>, cpus: Cpus) -> Result<Result<Reading, Skip>> {
         let Self { inherited, tree, interrupts, .. } = self;
+        if interrupts.has_come().await {
+            return Ok(Err(Skip::Interrupted));
+        }
         let mut one = CpuSet::new();
         one.set((0..CpuSet::MAX_CPU).find(|cpu| inherited.cpus.is_set(*cpu)).unwrap_or(0));
         let ((streams, tail), mut exits) = (self.streams.open()?, signal(SignalKind::child())?);
@@ -70,15 +73,14 @@ impl Runner<'_> {
         })?;
         drop(streams);
 
-        let preloads: Vec<String> = plan.map(Plan::preloads).unwrap_or_default();
-        let questions = Questions { huge_pages: self.looks_at_huge_pages, preloads };
         let mut reaper =
             Reaper { tree, command: spawned.child.id(), status: None, reading: Reading::default() };
         let ((looking, looks_end), (crowding, crowding_ends)) = (channel::<()>(), channel::<()>());
-        let watched: Tree = tree.clone();
+        let (watched, own_plan, looks_at_huge_pages) =
+            (tree.clone(), plan.cloned(), self.looks_at_huge_pages);
         let watcher = std::thread::Builder::new()
             .name("watcher".into())
-            .spawn(move || watched.watch(questions, looks_end))?;
+            .spawn(move || watched.watch(own_plan.as_ref(), looks_at_huge_pages, looks_end))?;
         if matches!(cpus, Cpus::Half { .. }) {
             std::thread::Builder::new().name("crowding".into()).spawn(move || crowd(&one, crowding_ends))?;
         }
@@ -94,10 +96,7 @@ impl Runner<'_> {
             let limit: Option<Duration> = limit.map(|limit| limit * (LIMITS_UNTIL_END - 1));
             skip = reaper.wait(&mut exits, interrupts, limit).await.or(skip);
         }
-        let left_running: Option<String> = tree::end(|| tree.pids());
-        if skip.is_none() {
-            left_running.inspect(|name| tree::note_left_running(name));
-        }
+        tree.end();
         reaper.reap_all();
         let Reaper { status, reading, .. } = reaper;
         let peaks = watcher.join().unwrap_or_default();
@@ -138,7 +137,10 @@ struct Reaper<'a> {
 
 impl Reaper<'_> {
     fn reap_all(&mut self) {
-        for exit in std::iter::from_fn(reap).filter(|exit| !self.tree.is_other(exit.pid)) {
+        while let Some(exit) = reap(Children::All) {
+            if exit.pid != self.command && self.tree.is_other(exit.pid) {
+                continue;
+            }
             self.reading.cpu += (exit.user + exit.kernel).as_secs_f64();
             self.reading.kernel += exit.kernel.as_secs_f64();
             self.reading.faults += exit.faults as f64;

@@ -7,11 +7,12 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::driver::say;
-use crate::experiment::Peaks;
+use crate::experiment::{Peaks, Plan};
 use crate::model::chunk::file_name;
+use crate::sys::process::was_signalled;
 use crate::sys::wait_until;
 use crate::tasks::procfs::{self, Wanted};
 
@@ -25,18 +26,14 @@ const STEPS_OF_ENDING: [(Option<Signal>, Duration); 3] = [
     (Some(Signal::TERM), Duration::from_secs(10)),
     (Some(Signal::KILL), Duration::from_secs(2)),
 ];
+/// A second Ctrl-C, a second after the first, would lose the results.
+const STEP_AFTER_INTERRUPT: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 pub struct Tree {
     /// The children that physaddr had before, as from a shell's `>(tee log)`.
     others: Vec<u32>,
-}
-
-/// What only some experiments need a look to find.
-pub struct Questions {
-    pub huge_pages: bool,
-    pub preloads: Vec<String>,
 }
 
 impl Tree {
@@ -60,20 +57,68 @@ impl Tree {
         }
     }
 
-    /// Looks ever less often, so as not to slow the command, until the sender of `until` is dropped.
-    pub fn watch(&self, questions: Questions, until: Receiver<()>) -> Option<Peaks> {
+    /// Returns once all have exited, or soon after Ctrl-C. A server that stayed would serve the next run too, without
+    /// that run's change.
+    pub fn end(&self) {
+        static NOTE: Once = Once::new();
+        let running = || Vec::from_iter(self.pids().into_iter().filter(|pid| procfs::is_running(*pid)));
+        for (signal, patience) in STEPS_OF_ENDING {
+            if signal == Some(Signal::KILL) && was_signalled() {
+                let pids: Vec<String> = running().iter().map(u32::to_string).collect();
+                if !pids.is_empty() {
+                    say(&format!(
+                        "warning: some of the command is still running; end it with `kill {}`",
+                        pids.join(" ")
+                    ));
+                }
+                return;
+            }
+            let (started, mut told, mut is_over) = (Instant::now(), BTreeSet::<u32>::new(), false);
+            wait_until(patience, POLL, || {
+                let running: Vec<u32> = running();
+                for pid in running.iter().copied().filter(|pid| told.insert(*pid)) {
+                    if let (Some(signal), Some(target), Some(name)) =
+                        (signal, as_pid(pid), procfs::comm(pid, pid))
+                    {
+                        if !was_signalled() {
+                            NOTE.call_once(|| {
+                                say(&format!(
+                                    "the command left {name} running; what it leaves is ended after each run"
+                                ))
+                            });
+                        }
+                        let _ = kill_process(target, signal);
+                    }
+                }
+                is_over = running.is_empty();
+                is_over || (was_signalled() && started.elapsed() > STEP_AFTER_INTERRUPT)
+            });
+            if is_over {
+                return;
+            }
+        }
+    }
+
+    /// Looks ever less often, so as not to slow the command, until the sender of `until` is dropped. A look
+    /// at huge pages costs the most.
+    pub fn watch(
+        &self,
+        plan: Option<&Plan>,
+        looks_at_huge_pages: bool,
+        until: Receiver<()>,
+    ) -> Option<Peaks> {
         let (started, mut pause) = (Instant::now(), FIRST_LOOK);
         let (mut peaks, mut most_anonymous_bytes) = (None::<Peaks>, 0u64);
         while until.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let (looked, pids) = (Instant::now(), self.pids());
-            let sum =
-                |figure: &dyn Fn(u32) -> Option<u64>| pids.iter().filter_map(|pid| figure(*pid)).sum::<u64>();
+            let tids: Vec<u32> = pids.iter().copied().flat_map(procfs::threads).collect();
+            let resident_bytes: u64 =
+                pids.iter().filter_map(|pid| Some(procfs::faults_and_peak_bytes(*pid)?[1])).sum();
             let peaks: &mut Peaks = peaks.get_or_insert_default();
-            let threads: u64 = sum(&|pid| Some(procfs::status_number(pid, "Threads")?.into()));
-            peaks.threads = peaks.threads.max(threads as usize);
-            peaks.resident_bytes =
-                peaks.resident_bytes.max(sum(&|pid| Some(procfs::faults_and_peak_bytes(pid)?[1])));
-            if questions.huge_pages {
+            peaks.threads = peaks.threads.max(tids.len());
+            peaks.cpus = peaks.cpus.max(allowed_cpus(&tids));
+            peaks.resident_bytes = peaks.resident_bytes.max(resident_bytes);
+            if looks_at_huge_pages {
                 let each = pids.iter().filter_map(|pid| procfs::anonymous_and_huge_bytes(*pid));
                 let [anonymous, huge] =
                     each.fold([0, 0], |sums: [u64; 2], own| [sums[0] + own[0], sums[1] + own[1]]);
@@ -81,10 +126,10 @@ impl Tree {
                     (most_anonymous_bytes, peaks.huge_share) = (anonymous, huge as f64 / anonymous as f64);
                 }
             }
-            if !questions.preloads.is_empty()
+            if let Some(plan) = plan
                 && let Some(busiest) = pids.iter().max_by_key(|pid| procfs::cpu_ticks(**pid))
             {
-                peaks.has_preloads = has_loaded(*busiest, &questions.preloads).unwrap_or(peaks.has_preloads);
+                peaks.has_change = has_change(*busiest, plan).unwrap_or(peaks.has_change);
             }
             pause = started.elapsed().mul_f64(PAUSE_PER_ELAPSED).max(looked.elapsed() * PAUSE_PER_LOOK);
         }
@@ -96,7 +141,29 @@ pub fn as_pid(id: u32) -> Option<Pid> {
     Pid::from_raw(id as i32)
 }
 
-/// `None` if the process has ended. A library is mapped under the name that its links lead to, version and all.
+fn allowed_cpus(tids: &[u32]) -> usize {
+    let mut sets: Vec<CpuSet> = tids.iter().filter_map(|tid| sched_getaffinity(as_pid(*tid)).ok()).collect();
+    sets.dedup();
+    (0..CpuSet::MAX_CPU).filter(|cpu| sets.iter().any(|set| set.is_set(*cpu))).count()
+}
+
+/// `None` if the process has ended.
+fn has_change(pid: u32, plan: &Plan) -> Option<bool> {
+    let libraries: Vec<String> = plan.preloads();
+    if !libraries.is_empty() {
+        return has_loaded(pid, &libraries);
+    }
+    let words: String = procfs::environment_and_arguments(pid);
+    let has = |(name, value): &(String, String)| {
+        words
+            .split('\0')
+            .filter_map(|word| word.split_once('='))
+            .any(|(own, all)| own == name && all.contains(value))
+    };
+    procfs::program(pid).map(|_| plan.env.iter().all(has))
+}
+
+/// A library is mapped under the name that its links lead to, version and all.
 fn has_loaded(pid: u32, libraries: &[String]) -> Option<bool> {
     let regions = procfs::regions(pid, Wanted::ALL).ok()?.regions;
     let stem = |path: &str| file_name(path).split(".so").next().map(str::to_owned);
@@ -107,31 +174,4 @@ fn has_loaded(pid: u32, libraries: &[String]) -> Option<bool> {
         stem(&target.to_string_lossy()).is_some_and(|name| loaded.contains(&name))
     };
     (!regions.is_empty()).then(|| libraries.iter().all(is_loaded))
-}
-
-/// Returns once the processes that `pids` lists have exited. Gives the name of one that had to be told to.
-pub fn end(pids: impl Fn() -> BTreeSet<u32>) -> Option<String> {
-    let mut name: Option<String> = None;
-    for (signal, patience) in STEPS_OF_ENDING {
-        let mut told = BTreeSet::<u32>::new();
-        wait_until(patience, POLL, || {
-            let running: Vec<u32> = pids().into_iter().filter(|pid| procfs::is_running(*pid)).collect();
-            for pid in running.iter().copied().filter(|pid| told.insert(*pid)) {
-                if let (Some(signal), Some(target)) = (signal, as_pid(pid)) {
-                    name = name.take().or(procfs::comm(pid, pid).map(|comm| comm.to_string()));
-                    let _ = kill_process(target, signal);
-                }
-            }
-            running.is_empty()
-        });
-    }
-    name
-}
-
-/// A server that stayed would serve the next run too, without that run's change.
-pub fn note_left_running(name: &str) {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        say(&format!("the command left {name} running; what it leaves is ended after each run"))
-    });
 }
