@@ -1,4 +1,7 @@
+use super::trial::gate;
 use super::*;
+use crate::analysis::diagnoses::Kind;
+use crate::runtime::settings::Goal;
 
 fn run(elapsed: f64, cpu: f64) -> Reading {
     Reading { elapsed, cpu, peaks: Some(Peaks { threads: 3, ..Peaks::default() }), ..Reading::default() }

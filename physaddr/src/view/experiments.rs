@@ -298,7 +298,9 @@ pub fn gate(gate: GainGate<'_>) -> Option<String> {
     let why: String = match own.and_then(|own| Some((own, own.speedup()?))) {
         None if matches!(gate, GainGate::TooShort) => notes::doubt(Doubt::TooShort),
         None => "the trial ended early".into(),
-        Some((own, _)) if own.conclusion().is_none() => format!("{} was not applied", label(&own.plan)),
+        Some((own, _)) if own.has_failed_to_apply() && !matches!(gate, GainGate::Matched(_)) => {
+            format!("{} was not applied", label(&own.plan))
+        }
         Some((own, _)) if own.caveats().contains(&Caveat::Metric) => {
             "the metric does not fit the elapsed time".into()
         }

@@ -87,7 +87,8 @@ fn with_nothing_to_try_the_gate_passes_unless_the_run_was_too_short() {
 fn a_collectors_setting_takes_effect_if_it_reaches_the_busiest_process() {
     let program = compile("tests/workloads/reports/gzip_replies.go", &[]);
     for (start, took_effect) in [("", true), ("GOGC=100", false)] {
-        let outcome = script(&["--runs", "2"], &format!("{start} timeout 1.5 {program} slow; echo tps = 1"));
+        let outcome =
+            script(&["--runs", "2"], &format!("{start} timeout 1.5 {program} slow; sleep 0.7; echo tps = 1"));
         let own = named(&outcome.succeeded(), "setting");
         assert!(own["env"]["GOGC"] == "400" && own["took_effect"] == took_effect, "{own}");
     }

@@ -21,11 +21,9 @@ const FIRST_LOOK: Duration = Duration::from_millis(5);
 const PAUSE_PER_ELAPSED: f64 = 0.3;
 const PAUSE_PER_LOOK: u32 = 20;
 /// How long a process gets to end by itself, after it has been asked to, and after it has been killed.
-const STEPS_OF_ENDING: [(Option<Signal>, Duration); 3] = [
-    (None, Duration::from_millis(300)),
-    (Some(Signal::TERM), Duration::from_secs(10)),
-    (Some(Signal::KILL), Duration::from_secs(2)),
-];
+const OWN_END: Duration = Duration::from_millis(300);
+const ASKED_END: Duration = Duration::from_secs(10);
+const KILLED_END: Duration = Duration::from_secs(2);
 /// A second Ctrl-C, a second after the first, would lose the results.
 const STEP_AFTER_INTERRUPT: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(5);
@@ -60,43 +58,31 @@ impl Tree {
     /// Returns once all have exited, or soon after Ctrl-C. A server that stayed would serve the next run too, without
     /// that run's change.
     pub fn end(&self) {
-        static NOTE: Once = Once::new();
-        let running = || Vec::from_iter(self.pids().into_iter().filter(|pid| procfs::is_running(*pid)));
-        for (signal, patience) in STEPS_OF_ENDING {
-            if signal == Some(Signal::KILL) && was_signalled() {
-                let pids: Vec<String> = running().iter().map(u32::to_string).collect();
-                if !pids.is_empty() {
-                    say(&format!(
-                        "warning: some of the command is still running; end it with `kill {}`",
-                        pids.join(" ")
-                    ));
-                }
-                return;
-            }
-            let (started, mut told, mut is_over) = (Instant::now(), BTreeSet::<u32>::new(), false);
-            wait_until(patience, POLL, || {
-                let running: Vec<u32> = running();
-                for pid in running.iter().copied().filter(|pid| told.insert(*pid)) {
-                    if let (Some(signal), Some(target), Some(name)) =
-                        (signal, as_pid(pid), procfs::comm(pid, pid))
-                    {
-                        if !was_signalled() {
-                            NOTE.call_once(|| {
-                                say(&format!(
-                                    "the command left {name} running; what it leaves is ended after each run"
-                                ))
-                            });
-                        }
-                        let _ = kill_process(target, signal);
-                    }
-                }
-                is_over = running.is_empty();
-                is_over || (was_signalled() && started.elapsed() > STEP_AFTER_INTERRUPT)
-            });
-            if is_over {
-                return;
-            }
+        let is_over: bool = self.end_within(OWN_END, None)
+            || self.end_within(ASKED_END, Some(Signal::TERM))
+            || (!was_signalled() && self.end_within(KILLED_END, Some(Signal::KILL)));
+        if !is_over {
+            let pids: String = Vec::from_iter(self.running().iter().map(u32::to_string)).join(" ");
+            say(&format!("warning: some of the command is still running; end it with `kill {pids}`"));
         }
+    }
+
+    fn running(&self) -> Vec<u32> {
+        self.pids().into_iter().filter(|pid| procfs::is_running(*pid)).collect()
+    }
+
+    /// Sends each process the signal once, and says whether all have then exited.
+    fn end_within(&self, limit: Duration, signal: Option<Signal>) -> bool {
+        let (started, mut told, mut is_over) = (Instant::now(), BTreeSet::<u32>::new(), false);
+        wait_until(limit, POLL, || {
+            let running: Vec<u32> = self.running();
+            if let Some(signal) = signal {
+                running.iter().filter(|pid| told.insert(**pid)).for_each(|pid| tell(*pid, signal));
+            }
+            is_over = running.is_empty();
+            is_over || (was_signalled() && started.elapsed() > STEP_AFTER_INTERRUPT)
+        });
+        is_over
     }
 
     /// Looks ever less often, so as not to slow the command, until the sender of `until` is dropped. A look
@@ -108,7 +94,7 @@ impl Tree {
         until: Receiver<()>,
     ) -> Option<Peaks> {
         let (started, mut pause) = (Instant::now(), FIRST_LOOK);
-        let (mut peaks, mut most_anonymous_bytes) = (None::<Peaks>, 0u64);
+        let (mut peaks, mut most_anonymous_bytes, mut most_ticks) = (None::<Peaks>, 0u64, 0u64);
         while until.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let (looked, pids) = (Instant::now(), self.pids());
             let tids: Vec<u32> = pids.iter().copied().flat_map(procfs::threads).collect();
@@ -127,9 +113,12 @@ impl Tree {
                 }
             }
             if let Some(plan) = plan
-                && let Some(busiest) = pids.iter().max_by_key(|pid| procfs::cpu_ticks(**pid))
+                && let Some((ticks, busiest)) =
+                    pids.iter().filter_map(|pid| Some((procfs::cpu_ticks(*pid)?, *pid))).max()
+                && ticks >= most_ticks
+                && let Some(has) = has_change(busiest, plan)
             {
-                peaks.has_change = has_change(*busiest, plan).unwrap_or(peaks.has_change);
+                (most_ticks, peaks.has_change) = (ticks, has);
             }
             pause = started.elapsed().mul_f64(PAUSE_PER_ELAPSED).max(looked.elapsed() * PAUSE_PER_LOOK);
         }
@@ -139,6 +128,17 @@ impl Tree {
 
 pub fn as_pid(id: u32) -> Option<Pid> {
     Pid::from_raw(id as i32)
+}
+
+fn tell(pid: u32, signal: Signal) {
+    static NOTE: Once = Once::new();
+    let (Some(target), Some(name)) = (as_pid(pid), procfs::comm(pid, pid)) else { return };
+    if !was_signalled() {
+        NOTE.call_once(|| {
+            say(&format!("the command left {name} running; what it leaves is ended after each run"))
+        });
+    }
+    let _ = kill_process(target, signal);
 }
 
 fn allowed_cpus(tids: &[u32]) -> usize {
