@@ -1,4 +1,5 @@
 use std::ffi::OsString;
+use std::time::Duration;
 
 use anyhow::Result;
 use regex_lite::Regex;
@@ -31,6 +32,9 @@ pub struct Args {
     /// Exit with 3 if an experiment certainly gains more, or with 4 if noise hides the answer
     #[arg(long, value_name = "PERCENT", value_parser = parse::gain)]
     fail_on_gain: Option<f64>,
+    /// Leave the start out of the profile, though not out of the timed runs; a bare number is milliseconds
+    #[arg(short = 'D', long, value_name = "TIME", value_parser = parse::delay)]
+    delay: Option<Duration>,
     #[command(flatten)]
     output: PlainOutputArgs,
     #[command(flatten)]
@@ -45,6 +49,7 @@ pub fn run(args: Args) -> Result<Status> {
     let plan = Plan {
         target: Target::Command,
         command: args.command,
+        delay: args.delay.unwrap_or_default(),
         debug_dirs: args.debug.debug_dir,
         ..Plan::default()
     };

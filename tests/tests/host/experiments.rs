@@ -77,8 +77,8 @@ fn the_gate_fails_only_for_a_gain_that_was_measured() {
 #[test]
 fn with_nothing_to_try_the_gate_passes_unless_the_run_was_too_short() {
     let steps = compile("tests/workloads/try/steps.c", &["-O2"]);
-    for (millions, status) in [("2000", 0), ("1", 4)] {
-        let outcome = run(&mut physaddr("try --fail-on-gain 5", &[&steps, millions]));
+    for (flags, millions, status) in [("", "2000", 0), ("", "1", 4), ("-D 1m", "2000", 4)] {
+        let outcome = run(&mut physaddr(&format!("try --fail-on-gain 5 {flags}"), &[&steps, millions]));
         assert!(outcome.status == Some(status) && outcome.stdout.contains("nothing to try"), "{outcome:?}");
     }
 }
