@@ -193,7 +193,7 @@ fn own_command_status(profile: &Profile) -> Option<Status> {
 }
 
 pub fn command_status(command: Option<&CommandRun>) -> Option<Status> {
-    let status = command?.exit_status.filter(|status| *status != 0)?;
+    let status = command?.failure()?;
     say(&format!("{} exited with status {status}", command?.argv.first()?));
     Some(Status::CommandFailed)
 }

@@ -67,7 +67,7 @@ impl Run<'_> {
     }
 
     fn has_failed(self) -> bool {
-        self.profile.command.as_ref().is_some_and(|own| own.exit_status.is_some_and(|status| status != 0))
+        self.profile.command.as_ref().is_some_and(|own| own.failure().is_some())
     }
 
     /// Contention and the kernel's time are not measured. A small wait beside much of those says nothing.

@@ -212,6 +212,13 @@ pub struct CommandRun {
     pub lacks_start: bool,
 }
 
+impl CommandRun {
+    /// Its exit status, if it has ended and that is not 0.
+    pub fn failure(&self) -> Option<i32> {
+        self.exit_status.filter(|status| *status != 0)
+    }
+}
+
 pub fn op_name(op: Op) -> Option<&'static str> {
     [None, Some("read"), Some("write"), Some("atomic")][op as usize]
 }

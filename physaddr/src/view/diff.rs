@@ -9,7 +9,7 @@ use super::table::WIDTH;
 use super::text::{counted, or_dash, percent, wrap};
 use super::{advice, diagnosis, wait};
 use crate::analysis::diagnoses::Kind;
-use crate::diff::{Basis, Both, Change, Cost, Diff, DiffRow, FieldShare};
+use crate::diff::{Basis, Both, Change, Cost, DiagnosisChange, Diff, DiffRow, FieldShare};
 
 fn verdict(field: Option<FieldShare>) -> &'static str {
     field.map_or("", |field| advice::verdict(field.verdict))
@@ -73,16 +73,16 @@ pub fn write(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
             sentences.push(format!("{what} {}.", counted(count, "field", "fields")));
         }
     }
-    for (run, is_new) in [("NEW", true), ("OLD", false)] {
-        let kinds_of = |is_new: bool| {
-            let present =
-                diff.diagnoses.iter().filter(|own| if is_new { own.new } else { own.old }.is_some());
-            BTreeSet::from_iter(present.map(|own| own.kind).filter(|kind| *kind != Kind::FalseSharing))
-        };
-        let names =
-            Vec::from_iter(kinds_of(is_new).difference(&kinds_of(!is_new)).copied().map(diagnosis::name));
-        sentences
-            .extend((!names.is_empty()).then(|| format!("Diagnosed only in {run}: {}.", names.join(", "))));
+    let kinds_with = |share: fn(&DiagnosisChange) -> Option<f64>| -> BTreeSet<Kind> {
+        let present = diff.diagnoses.iter().filter(|own| share(own).is_some());
+        present.map(|own| own.kind).filter(|kind| *kind != Kind::FalseSharing).collect()
+    };
+    let (in_old, in_new) = (kinds_with(|own| own.old), kinds_with(|own| own.new));
+    for (run, kinds) in [("NEW", in_new.difference(&in_old)), ("OLD", in_old.difference(&in_new))] {
+        let names: Vec<&str> = kinds.copied().map(diagnosis::name).collect();
+        if !names.is_empty() {
+            sentences.push(format!("Diagnosed only in {run}: {}.", names.join(", ")));
+        }
     }
     let summary = if sentences.is_empty() { "No change of verdict." } else { &sentences.join(" ") };
     let is_of_cost: bool = diff.cost.ratio.is_some();
