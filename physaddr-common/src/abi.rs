@@ -28,7 +28,7 @@ pub const MAX_CGROUPS: u32 = 8;
 /// In [`Offsets`], a member that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 /// Each CPU's [`CpuState`] starts a block of this size. The rest is the sampler's own.
-pub const CPU_BYTES: usize = 7424;
+pub const CPU_BYTES: usize = 7808;
 /// A [`Miss`] has this much of the stack, of which the red zone lies below the stack pointer.
 pub const MISS_STACK_WORDS: usize = 64;
 pub const RED_ZONE_BYTES: u64 = 128;
@@ -164,6 +164,25 @@ shared! {
         /// In each CPU's own variables: its run queue, and the word that holds its `gs` base.
         pub per_cpu_run_queue: u32,
         pub per_cpu_base: u32,
+        /// The way from an address to its mapping and its file. The first is [`ABSENT`] unless the kernel has them all.
+        pub mm_tree_root: u32,
+        pub mm_tree_flags: u32,
+        pub node_slots: u32,
+        pub gap_node_slots: u32,
+        pub vma_start: u32,
+        pub vma_end: u32,
+        pub vma_mm: u32,
+        pub vma_flags: u32,
+        pub vma_page_offset: u32,
+        pub vma_file: u32,
+        pub file_inode: u32,
+        pub file_dentry: u32,
+        pub inode_number: u32,
+        pub inode_generation: u32,
+        pub inode_super_block: u32,
+        pub block_device: u32,
+        pub dentry_name: u32,
+        pub dentry_name_length: u32,
         pub reserved: u32,
     }
 
@@ -204,10 +223,12 @@ shared! {
         pub watch_phys: u64,
         /// The latest hit on any CPU, and a lock for it. Per-CPU counts alone would lose the order of hits.
         pub last_hit: u64,
-        /// Goes up when there is no room for an [`Unmap`].
+        /// Goes up when there is no room for an [`Unmap`] or a [`FoundMapping`].
         pub lost_unmaps: u64,
         /// The same for a [`HeapEvent`].
         pub lost_heap_events: u64,
+        /// Each of the timer's samples sends a [`FoundMapping`] for each mapping that it uses.
+        pub finds_mappings: u64,
         /// Where in its kernel stack a task's user registers are.
         pub user_registers: u64,
         /// The inode numbers of the cgroups to sample. Spare entries repeat the first.
@@ -237,6 +258,8 @@ shared! {
         pub is_resting: u64,
         /// The context switches that the hook has seen.
         pub switches: u64,
+        /// The runs of the hooks that follow mappings, for any task.
+        pub mapping_hook_runs: u64,
         /// How many more samples a PMU beside the timer may take.
         pub pmu_allowance: u64,
         /// The last `mmap` that was reported only for its address space: its pid and tables, and its time.
@@ -327,6 +350,24 @@ shared! {
         pub new_start: u64,
         pub new_bytes: u64,
         pub flags: u64,
+    }
+
+    /// The mapping in which a sample found one of its addresses. Its size tells it from an [`Unmap`].
+    pub struct FoundMapping {
+        pub time_ns: u64,
+        pub pid: u32,
+        /// The kernel's `dev_t`, or 0 if it has no file.
+        pub device: u32,
+        pub start: u64,
+        pub end: u64,
+        pub page_offset: u64,
+        /// Its `vm_flags`.
+        pub flags: u64,
+        pub inode: u64,
+        pub generation: u32,
+        /// The end of the file's name.
+        pub name_bytes: u32,
+        pub name: [u64; 4],
     }
 
     /// A block that is about to be freed, or has just been allocated.

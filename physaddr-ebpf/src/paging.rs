@@ -48,6 +48,9 @@ pub fn note(sample: &mut Sample) -> Option<()> {
         }
         sample.count.key.caller = sample.machine.caller;
     }
+    if sample.count.key.virt != 0 {
+        sample.note_page(sample.count.key.virt);
+    }
     (sample.count.samples, sample.count.weight) = (0, sample.period);
     table::add(&sample.count);
     if enabled(flag::SHORT_STACKS) && sample.count.key.stack == 0 {

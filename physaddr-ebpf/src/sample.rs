@@ -2,7 +2,7 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::PerfEventContext;
-use physaddr_common::abi::{ABSENT, Count, Translation, flag, origin, script_bit};
+use physaddr_common::abi::{ABSENT, Count, FoundMapping, Translation, flag, origin, script_bit};
 use physaddr_common::arch::is_kernel;
 use physaddr_common::recipe::Machine;
 use physaddr_common::recipe_store::CodeLine;
@@ -17,6 +17,8 @@ use crate::translate::{Space, space_of, translate};
 use crate::{stacks, table};
 
 const NO_PAGE: u64 = u64::MAX;
+/// Enough for every register of a sample that has no recipe yet.
+pub const MAX_PAGES: usize = 32;
 
 /// The sample in hand on this CPU.
 #[repr(C)]
@@ -43,6 +45,10 @@ pub struct Sample {
     /// The latest translation: a 4K page number, and the answer for its first byte.
     cached_page: u64,
     cached_translation: Translation,
+    /// An address in each page of user memory that it has used, and the latest mapping that was found for one.
+    pub pages: [u64; MAX_PAGES],
+    pub page_count: u64,
+    pub found: FoundMapping,
     /// Where the recipe's checks start, and later its steps.
     pub recipe_position: u32,
     /// The skip code for user addresses, or 0 if they can be translated.
@@ -85,7 +91,7 @@ pub fn begin(context: &PerfEventContext, time_ns: u64, origin: u8) -> Option<&'s
     sample.is_user = interrupted.user;
     sample.compat = interrupted.compat;
     sample.period = config!(period);
-    sample.cached_page = NO_PAGE;
+    (sample.cached_page, sample.page_count) = (NO_PAGE, 0);
     sample.space = space_of(task);
     sample.user_skip =
         if interrupted.user { 0 } else { doubt_of_user_addresses(task, interrupted.interrupts_on) };
@@ -157,8 +163,17 @@ impl Sample {
         if virt >> 12 != self.cached_page {
             self.cached_translation = translate(self.space.root, virt & !0xfff);
             self.cached_page = virt >> 12;
+            if !is_kernel(virt) && self.cached_translation.skip() == 0 {
+                self.note_page(virt);
+            }
         }
         self.cached_translation
+    }
+
+    #[inline(always)]
+    pub fn note_page(&mut self, virt: u64) {
+        self.pages[self.page_count as usize % MAX_PAGES] = virt;
+        self.page_count += 1;
     }
 
     /// Puts `address` and its translation in the key.

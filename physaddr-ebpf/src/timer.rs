@@ -8,7 +8,7 @@ use crate::config::enabled;
 use crate::helpers::{current_cpu, loop_body, now_ns, repeat};
 use crate::maps::{cpu_state, current_sample};
 use crate::sample::{self, Sample};
-use crate::{miss, paging, probe, recipes, stall};
+use crate::{mappings, miss, paging, probe, recipes, stall};
 
 /// PEBS has an event for loads and one for stores, each at the timer's rate but not in step with it.
 const PMU_SAMPLES_PER_TICK: u64 = 4;
@@ -21,6 +21,7 @@ pub fn on_timer(context: PerfEventContext) -> u32 {
         count(sample);
         if origin == origin::SOURCE {
             paging::note(sample);
+            mappings::report(sample);
         }
     }
     if let Some(state) = cpu_state(current_cpu()) {

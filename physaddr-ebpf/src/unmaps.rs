@@ -22,6 +22,13 @@ const MREMAP_FIXED: u64 = 2;
 /// How long a report of whose address space a task has stands for its next ones.
 const REPEAT_NS: u64 = 1_000_000;
 
+#[inline(always)]
+fn count_run() {
+    if let Some(state) = cpu_state(current_cpu()) {
+        state.mapping_hook_runs += 1;
+    }
+}
+
 /// The pid of the current task and the call that it is in, if its mappings are followed.
 #[inline(always)]
 fn current_call() -> Option<(u32, MemoryCall, [u64; 5])> {
@@ -36,6 +43,7 @@ fn current_call() -> Option<(u32, MemoryCall, [u64; 5])> {
 
 #[raw_tracepoint(tracepoint = "mmap_lock_acquire_returned")]
 pub fn on_mmap_lock(context: RawTracePointContext) -> i32 {
+    count_run();
     // Older kernels have a cgroup's path before the flag.
     let [second, third]: [u64; 2] = [context.arg(1), context.arg(2)];
     let is_for_writing = if second > 1 { third } else { second } != 0;
@@ -75,6 +83,7 @@ fn report_call() -> Option<()> {
 /// `mremap` looks for room only when it must move the mapping.
 #[raw_tracepoint(tracepoint = "vm_unmapped_area")]
 pub fn on_room_found(context: RawTracePointContext) -> i32 {
+    count_run();
     let found: u64 = context.arg(0);
     if found as i64 > 0
         && let Some((pid, MemoryCall::Remap, [start, bytes, new_bytes, flags, _])) = current_call()
@@ -94,10 +103,14 @@ fn report(pid: u32, [start, bytes, new_start, new_bytes, flags]: [u64; 5]) -> Op
         }
         (*last_pid, *last_tables, *last_ns) = (pid.into(), tables, time_ns);
     }
-    let unmap = Unmap { time_ns, pid, reserved: 0, tables, start, bytes, new_start, new_bytes, flags };
+    send(&Unmap { time_ns, pid, reserved: 0, tables, start, bytes, new_start, new_bytes, flags })
+}
+
+#[inline(always)]
+pub fn send<T>(record: &T) -> Option<()> {
     let is_filling = UNMAPS.query(u64::from(BPF_RB_AVAIL_DATA)) >= u64::from(UNMAP_RING_BYTES / 8);
     let wake = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    if UNMAPS.output::<Unmap>(&unmap, u64::from(wake)).is_err() {
+    if UNMAPS.output::<T>(record, u64::from(wake)).is_err() {
         control()?.lost_unmaps += 1;
     }
     Some(())

@@ -3,6 +3,7 @@
 mod calibration;
 pub mod command;
 pub mod events;
+mod gauge;
 mod health;
 mod hook;
 mod hotplug;
@@ -14,6 +15,7 @@ pub mod ring;
 pub mod sideband;
 pub mod source;
 mod start;
+mod storms;
 pub mod targets;
 mod unmaps;
 pub mod watch;
@@ -33,6 +35,7 @@ use self::rest::Rest;
 use self::ring::{Ring, next_poll_interval};
 use self::sideband::Sideband;
 use self::source::Chosen;
+use self::storms::Storms;
 use self::targets::Targets;
 use crate::sys::memory::SharedWords;
 use crate::sys::monotonic_ns;
@@ -46,6 +49,7 @@ pub struct Capture {
     // Events are dropped first: nothing samples while the rest is taken down.
     rest: Option<Rest>,
     pub events: Events,
+    storms: Option<Storms>,
     pub command: Option<Launched>,
     pub plan: Plan,
     pub chosen: Chosen,
@@ -89,7 +93,7 @@ impl Capture {
     }
 
     /// Waits until the kernel has something to say, or until `deadline`, and then reads the ring.
-    pub async fn poll(&mut self, sideband: &Sideband, deadline: Instant) {
+    pub async fn poll(&mut self, sideband: &mut Sideband, deadline: Instant) {
         let interval: Option<Duration> = self.ring.poll_interval;
         if !self.ring.is_crowded() {
             self.programs.control.write(offset_of!(Control, wake_on_miss), &u64::from(interval.is_none()));
@@ -99,6 +103,9 @@ impl Capture {
                 () = sideband.woken() => {}
                 () = tokio::time::sleep_until(due.into()) => {}
             }
+        }
+        if let Some(storms) = &mut self.storms {
+            storms.review(sideband, &mut self.programs);
         }
         self.ring.read();
         self.ring.poll_interval = next_poll_interval(interval, &self.ring.misses);

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData, RingBuf};
+use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{Iter, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use physaddr_common::abi::{
@@ -36,7 +37,7 @@ pub struct Programs {
     ebpf: Ebpf,
     pub offsets: Offsets,
     pub control: SharedWords,
-    mailbox: SharedWords,
+    pub(super) mailbox: SharedWords,
     cpus: SharedWords,
     /// As it was loaded.
     object: Vec<[u32; 2]>,
@@ -157,10 +158,21 @@ impl Programs {
         Ok(program)
     }
 
+    /// For the rest of the run.
     pub fn hook(&mut self, name: &str, tracepoint: &str) -> Result<Hook> {
+        self.load_raw(name)?.attach(tracepoint).map_err(refusal)?;
+        self.count_misses(name)
+    }
+
+    /// Until the link is dropped.
+    pub fn link(&mut self, name: &str, tracepoint: &str) -> Result<RawTracePointLink> {
         let program = self.load_raw(name)?;
-        program.attach(tracepoint).map_err(refusal)?;
-        let hook = Hook::new(program.fd()?.as_fd().try_clone_to_owned()?);
+        let link = program.attach(tracepoint).map_err(refusal)?;
+        Ok(program.take_link(link)?)
+    }
+
+    pub fn count_misses(&mut self, name: &str) -> Result<Hook> {
+        let hook = Hook::new(self.load_raw(name)?.fd()?.as_fd().try_clone_to_owned()?);
         self.hooks.push(hook.clone());
         Ok(hook)
     }

@@ -4,7 +4,7 @@
 //! slow, and they never sample a task that lives for less than a period.
 //!
 //! Seeing a target arrive takes a hook on every context switch of the machine. So that is attached only while some CPU
-//! rests, and only while it costs less than the timers would.
+//! rests, and only while it costs each CPU less than its timer would.
 
 use std::collections::BTreeMap;
 use std::io::{PipeReader, PipeWriter};
@@ -19,6 +19,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use zerocopy::FromBytes;
 
 use super::events::Events;
+use super::gauge::Gauge;
 use super::programs::Programs;
 use crate::sys::perf::Event;
 
@@ -26,15 +27,14 @@ use crate::sys::perf::Event;
 const LINGER_NS: u64 = 1_000_000_000;
 /// A timer's interrupt costs at least as much as this many runs of the hook.
 const SWITCHES_PER_TICK: u64 = 50;
+const BURST: u64 = 1_000;
 /// How long all timers stay on once the hook has proved dearer.
 const RETRY_NS: u64 = 5_000_000_000;
 
 /// The hook on `sched_switch`. That runs with interrupts off, so the kernel never skips it.
 struct Watch {
     _link: RawTracePointLink,
-    /// When its cost was last weighed, and how many switches it had seen by then.
-    since_ns: u64,
-    switches: u64,
+    gauge: Gauge,
 }
 
 /// The timers that are stopped, by CPU.
@@ -79,7 +79,6 @@ fn start_timers(mut arrivals: RingBuf<MapData>, end: &PipeReader, stopped: &Stop
 impl Rest {
     pub fn new(programs: &mut Programs, period_ns: u64) -> Result<Self> {
         programs.load_raw("rest")?;
-        programs.load_raw("on_switch")?;
         let arrivals = programs.ring("ARRIVALS")?;
         let ((reader, writer), stopped) = (std::io::pipe()?, Stopped::default());
         let shared = stopped.clone();
@@ -106,7 +105,7 @@ impl Rest {
             if std::mem::replace(taken, state.taken) != state.taken || state.is_resting != 0 {
                 *until_ns = now_ns + LINGER_NS;
             } else if now_ns >= (*until_ns).max(self.retry_ns) {
-                self.watch = self.watch.take().or_else(|| Watch::attach(programs, now_ns));
+                self.watch = self.watch.take().or_else(|| Watch::attach(programs, self.period_ns, now_ns));
                 // Held throughout, so that a target that arrives meanwhile finds the timer there.
                 let mut stopped = self.stopped.lock();
                 if self.watch.is_some()
@@ -122,10 +121,8 @@ impl Rest {
 
     fn weigh_watch(&mut self, programs: &Programs, now_ns: u64) {
         let Some(watch) = &mut self.watch else { return };
-        let (mut stopped, switches) = (self.stopped.lock(), switches(programs));
-        let saved_ticks = stopped.len() as u64 * (now_ns - watch.since_ns).div_ceil(self.period_ns);
-        if !stopped.is_empty() && switches - watch.switches <= saved_ticks * SWITCHES_PER_TICK {
-            (watch.since_ns, watch.switches) = (now_ns, switches);
+        let mut stopped = self.stopped.lock();
+        if !stopped.is_empty() && !watch.gauge.is_exceeded(switches(programs), now_ns) {
             return;
         }
         self.watch = None;
@@ -138,15 +135,15 @@ impl Rest {
     }
 }
 
-fn switches(programs: &Programs) -> u64 {
-    programs.cpu_states().map(|state| state.switches).sum()
+fn switches(programs: &Programs) -> impl Iterator<Item = u64> {
+    programs.cpu_states().map(|state| state.switches)
 }
 
 impl Watch {
-    fn attach(programs: &mut Programs, now_ns: u64) -> Option<Self> {
-        let (switches, program) = (switches(programs), programs.load_raw("on_switch").ok()?);
-        let link = program.attach("sched_switch").ok()?;
-        Some(Self { _link: program.take_link(link).ok()?, since_ns: now_ns, switches })
+    fn attach(programs: &mut Programs, period_ns: u64, now_ns: u64) -> Option<Self> {
+        let runs_per_s: u64 = SWITCHES_PER_TICK * 1_000_000_000 / period_ns;
+        let gauge = Gauge::new(runs_per_s, BURST, switches(programs), now_ns);
+        Some(Self { _link: programs.link("on_switch", "sched_switch").ok()?, gauge })
     }
 }
 

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::io::unix::AsyncFd;
 
 use super::events::{Events, buffer_for, describe_failure, open_on_each, software_attr};
+use super::programs::Programs;
 use super::unmaps::Unmaps;
 use crate::sys::perf::{Event, RecordBuffer};
 use crate::sys::{monotonic_ns, register};
@@ -23,6 +24,8 @@ const MAX_RECORD_BYTES: usize = 4200;
 #[derive(Default)]
 pub struct Sideband {
     buffers: Vec<(u32, AsyncFd<RecordBuffer>)>,
+    /// They add the data mappings to those buffers, and can be paused. The kernel gives them the code's again too.
+    data_events: Vec<(u32, Event)>,
     pub is_inherited: bool,
     pub unmaps: Option<Unmaps>,
     polled_ns: u64,
@@ -43,29 +46,55 @@ fn take_wakeup(source: &AsyncFd<impl AsRawFd>, context: &mut Context<'_>) -> boo
 impl Sideband {
     pub fn open(cpus: &[u32], is_inherited: bool) -> Result<Self> {
         let mut attr = software_attr(perf::PERF_COUNT_SW_DUMMY);
-        attr.set_mmap(1);
         attr.set_mmap2(1);
-        attr.set_mmap_data(1);
+        attr.set_sample_id_all(1);
+        attr.sample_type = perf::PERF_SAMPLE_TIME.into();
+        let mut data_attr = attr;
+        data_attr.set_mmap_data(1);
+        attr.set_mmap(1);
+        attr.set_mmap_data(is_inherited.into());
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_task(1);
-        attr.set_sample_id_all(1);
-        attr.sample_type = perf::PERF_SAMPLE_TIME.into();
         attr.set_watermark(1);
         attr.wakeup_watermark = BUFFER_BYTES as u32 / 8;
         attr.set_disabled(is_inherited.into());
-        let with_buffer = |(cpu, event): (u32, Event)| Ok((cpu, register(buffer_for(event, BUFFER_BYTES)?)?));
-        let events = open_on_each(attr, cpus, is_inherited)
-            .map_err(|error| describe_failure("the event that follows mappings", &error))?;
-        let buffers = events.into_iter().map(with_buffer).collect::<Result<_>>()?;
-        Ok(Self { buffers, is_inherited, polled_ns: monotonic_ns(), ..Self::default() })
+        let failure = |error| describe_failure("the event that follows mappings", &error);
+        let mut sideband = Self { is_inherited, polled_ns: monotonic_ns(), ..Self::default() };
+        for (cpu, event) in open_on_each(attr, cpus, is_inherited).map_err(failure)? {
+            let buffer: RecordBuffer = buffer_for(event, BUFFER_BYTES)?;
+            if !is_inherited {
+                for (_, data) in open_on_each(data_attr, &[cpu], false).map_err(failure)? {
+                    data.redirect_to(&buffer.event).and_then(|()| data.enable()).map_err(failure)?;
+                    sideband.data_events.push((cpu, data));
+                }
+            }
+            sideband.buffers.push((cpu, register(buffer)?));
+        }
+        Ok(sideband)
     }
 
     /// Whatever the old buffer still holds is dropped.
     pub fn reopen(&mut self, cpu: u32) -> Result<()> {
         self.buffers.retain(|(own, _)| *own != cpu);
-        self.buffers.extend(Self::open(&[cpu], false)?.buffers);
+        self.data_events.retain(|(own, _)| *own != cpu);
+        let fresh = Self::open(&[cpu], false)?;
+        self.buffers.extend(fresh.buffers);
+        self.data_events.extend(fresh.data_events);
         Ok(())
+    }
+
+    /// Leaves only the records of code, names, forks and exits.
+    pub(super) fn pause_data(&mut self) {
+        self.unmaps.iter_mut().for_each(Unmaps::detach);
+        // This fails only for a CPU that has gone offline.
+        self.data_events.iter().for_each(|(_, event)| drop(event.disable()));
+    }
+
+    /// Samples go on finding their mappings, so a failure loses little.
+    pub(super) fn resume_data(&mut self, programs: &mut Programs) {
+        self.unmaps.iter_mut().for_each(|unmaps| drop(unmaps.attach(programs)));
+        self.data_events.iter().for_each(|(_, event)| drop(event.enable()));
     }
 
     /// A sampling event writes only throttling records, and needs a buffer for those.

@@ -16,6 +16,7 @@ use super::rest::Rest;
 use super::ring::Ring;
 use super::sideband::Sideband;
 use super::source::{self, Chosen};
+use super::storms::Storms;
 use super::targets::{self, Targets};
 use super::unmaps::Unmaps;
 use super::{Capture, Clock};
@@ -110,7 +111,11 @@ impl Capture {
             needs_recipes.then(|| programs.share("RECIPES", recipe_words as usize * 8)).transpose()?;
         crate::sys::worker::prepare();
         let hotplugs = Hotplugs::follow(&mut programs, &present)?;
-        let mut sideband = Sideband::open(&present, plan.target == Target::Command)?;
+        // Only the timer's samples find their mappings.
+        let can_pause: bool = chosen.source == Source::Timer && !plan.waits && !plan.allocations;
+        let storms = if can_pause { Storms::new(&mut programs) } else { None };
+        // Events that follow tasks slow each of their context switches. CPU-wide ones slow every process's `mmap`.
+        let mut sideband = Sideband::open(&present, plan.target == Target::Command && storms.is_none())?;
         sideband.unmaps = Some(Unmaps::follow(&mut programs)?);
         let events = Events::open(&plan, &mut chosen, &cpus, &mut programs)?;
         sideband.hear_throttling(&events);
@@ -123,6 +128,7 @@ impl Capture {
         let capture = Self {
             rest,
             events,
+            storms,
             command: None,
             plan,
             chosen,

@@ -1,34 +1,55 @@
-//! Follows `munmap` and `mremap`, of which perf has no record.
+//! Reads BPF's reports on mappings: `munmap` and `mremap`, of which perf has no record, and the mappings that samples found.
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
-use physaddr_common::abi::{Control, Unmap};
+use aya::programs::raw_trace_point::RawTracePointLink;
+use physaddr_common::abi::{Control, FoundMapping, Unmap};
 use tokio::io::unix::AsyncFd;
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::hook::Hook;
 use super::programs::Programs;
-use crate::model::address::VirtAddr;
+use crate::model::address::{FileOffset, VirtAddr};
 use crate::sys::memory::SharedWords;
 use crate::tasks::maps::Move;
+use crate::tasks::region::Region;
 use crate::tasks::spaces::{Change, TaskEvent};
 
 pub struct Unmaps {
     pub ring: AsyncFd<RingBuf<MapData>>,
     control: SharedWords,
+    /// Each program, with its tracepoint.
+    programs: [(&'static str, &'static str); 2],
     hooks: [Hook; 2],
+    links: Vec<RawTracePointLink>,
     lost: u64,
 }
 
 impl Unmaps {
     pub fn follow(programs: &mut Programs) -> Result<Self> {
-        let on_call = programs
-            .hook("on_mmap_lock", "mmap_lock_acquire_returned")
-            .or_else(|_| programs.hook("on_system_call", "sys_enter"))?;
-        let hooks = [on_call, programs.hook("on_room_found", "vm_unmapped_area")?];
-        let ring = programs.ring("UNMAPS")?;
-        let control = programs.share("CONTROL", size_of::<Control>())?;
-        Ok(Self { ring: crate::sys::register(ring)?, control, hooks, lost: 0 })
+        let mut link =
+            |(name, tracepoint)| programs.link(name, tracepoint).map(|link| ((name, tracepoint), link));
+        let (on_call, first) = link(("on_mmap_lock", "mmap_lock_acquire_returned"))
+            .or_else(|_| link(("on_system_call", "sys_enter")))?;
+        let (on_move, second) = link(("on_room_found", "vm_unmapped_area"))?;
+        Ok(Self {
+            ring: crate::sys::register(programs.ring("UNMAPS")?)?,
+            control: programs.share("CONTROL", size_of::<Control>())?,
+            programs: [on_call, on_move],
+            hooks: [programs.count_misses(on_call.0)?, programs.count_misses(on_move.0)?],
+            links: vec![first, second],
+            lost: 0,
+        })
+    }
+
+    pub fn detach(&mut self) {
+        self.links.clear();
+    }
+
+    pub fn attach(&mut self, programs: &mut Programs) -> Result<()> {
+        let links = self.programs.iter().map(|(name, tracepoint)| programs.link(name, tracepoint));
+        self.links = links.collect::<Result<_>>()?;
+        Ok(())
     }
 
     /// Gives the bytes that it read.
@@ -46,6 +67,10 @@ impl Unmaps {
                 let Unmap { time_ns, pid, .. } = unmap;
                 let event = |change: Change| TaskEvent { time_ns, pid, tid: pid, change };
                 events.extend([Change::Tables(unmap.tables), change].map(event));
+            } else if let Ok(found @ FoundMapping { time_ns, pid, .. }) =
+                FoundMapping::read_from_bytes(&record)
+            {
+                events.push(TaskEvent { time_ns, pid, tid: pid, change: Change::Found(region_of(&found)) });
             }
         }
         bytes
@@ -55,6 +80,29 @@ impl Unmaps {
     pub fn has_lost_any(&mut self) -> bool {
         let lost = self.control.read::<u64>(std::mem::offset_of!(Control, lost_unmaps));
         (std::mem::replace(&mut self.lost, lost) != lost) | Hook::have_missed_any(&mut self.hooks)
+    }
+}
+
+pub(super) fn region_of(found: &FoundMapping) -> Region {
+    const VM_WRITE: u64 = 0x2;
+    const VM_EXEC: u64 = 0x4;
+    const VM_MAYSHARE: u64 = 0x80;
+    const VM_HUGETLB: u64 = 0x40_0000;
+    const MINOR_BITS: u32 = 20;
+    let has_file: bool = found.device != 0;
+    Region {
+        addresses: VirtAddr(found.start)..VirtAddr(found.end),
+        offset: FileOffset(found.page_offset.wrapping_mul(rustix::param::page_size() as u64)),
+        device: rustix::fs::makedev(found.device >> MINOR_BITS, found.device % (1 << MINOR_BITS)),
+        inode: found.inode,
+        generation: found.generation.into(),
+        name: found.name.as_bytes().get(..found.name_bytes as usize).unwrap_or_default().into(),
+        lacks_path: has_file,
+        build_id: None,
+        shared: found.flags & VM_MAYSHARE != 0,
+        writable: found.flags & VM_WRITE != 0,
+        executable: found.flags & VM_EXEC != 0,
+        hugetlb: found.flags & VM_HUGETLB != 0,
     }
 }
 

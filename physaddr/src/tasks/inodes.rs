@@ -21,6 +21,8 @@ struct Latest {
     generation: u64,
     holder: Holder,
     name: Rc<[u8]>,
+    /// The last whole one.
+    path: Option<Rc<[u8]>>,
 }
 
 #[derive(Default)]
@@ -44,11 +46,12 @@ impl Inodes {
             }
         }
         let (recorded, holder) = (region.generation, (pid, region.addresses.start));
-        let fresh = |generation: u64| Latest { recorded, generation, holder, name: region.name.clone() };
+        let fresh =
+            |generation: u64| Latest { recorded, generation, holder, name: region.name.clone(), path: None };
         let latest = self.latest.entry((region.device, region.inode)).or_insert_with(|| fresh(recorded));
         let is_held = still_maps(latest.holder);
         let is_same = match (latest.recorded, recorded) {
-            (0, _) => is_held || region.has_name(&latest.name),
+            (0, _) => (is_held && !region.lacks_path) || region.has_name(&latest.name),
             (known, _) => recorded == 0 || recorded == known,
         };
         if !is_same {
@@ -58,7 +61,16 @@ impl Inodes {
         } else if !is_held {
             latest.holder = holder;
         }
+        if !region.lacks_path {
+            latest.path = Some(region.name.clone());
+        }
         latest.recorded = latest.recorded.max(recorded);
         latest.generation
+    }
+
+    /// For a region that lacks it, once its generation has been asked for.
+    pub fn path(&self, region: &Region) -> Option<Rc<[u8]>> {
+        let latest = self.latest.get(&(region.device, region.inode))?;
+        latest.path.clone().filter(|path| region.has_name(path))
     }
 }

@@ -59,6 +59,10 @@ pub struct Maps {
     pub code_changed_ns: u64,
     /// Records may have been lost from this time on.
     doubted_ns: Option<u64>,
+    /// When a sample last found its mapping here.
+    found_ns: u64,
+    /// When the first sample since the last reading found one that no record had given.
+    surprised_ns: Option<u64>,
     /// To save memory, it has only its code and what samples have asked for.
     pub is_partial: bool,
 }
@@ -72,7 +76,15 @@ impl Maps {
     pub fn region_at(&self, address: VirtAddr, time_ns: u64) -> Option<&Placed> {
         // What came next is no answer if something was unmapped first.
         let is_next = |placed: &Placed| self.generation_at(address, placed.since_ns) <= time_ns;
-        self.regions.at(address, time_ns).filter(|placed| placed.since_ns <= time_ns || is_next(placed))
+        let placed = self
+            .regions
+            .at(address, time_ns)
+            .filter(|placed| placed.since_ns <= time_ns || is_next(placed))?;
+        if !placed.region.lacks_path {
+            return Some(placed);
+        }
+        let now = self.regions.at(address, u64::MAX)?;
+        (!now.region.lacks_path && now.region.agrees_with(&placed.region)).then_some(now)
     }
 
     /// Differs for memory that is mapped again at one address. It is the time of the unmapping before, or 0.
@@ -135,6 +147,53 @@ impl Maps {
         }
     }
 
+    /// What lies at its addresses, from the highest down, and whether that is all of it and agrees with it.
+    fn compare(&self, region: &Region) -> (Vec<(VirtAddr, Placed)>, bool) {
+        let Range { start, end } = region.addresses;
+        let part = |(own, placed): (&VirtAddr, &Placed)| {
+            (start.max(*own), Placed { end: placed.end.min(end), ..placed.clone() })
+        };
+        let known: Vec<(VirtAddr, Placed)> = self.regions.overlapping(&region.addresses).map(part).collect();
+        let stands = |own: &Region| own.agrees_with(region) && (region.lacks_path || !own.lacks_path);
+        let is_known: bool = known.iter().map(|(own, placed)| placed.end - *own).sum::<u64>() == end - start
+            && known.iter().all(|(_, placed)| stands(&placed.region));
+        (known, is_known)
+    }
+
+    /// Takes in the mapping that a sample found.
+    pub fn note_found(&mut self, found: &Region, time_ns: u64) {
+        self.found_ns = self.found_ns.max(time_ns);
+        let (known, is_known) = self.compare(found);
+        let is_same_file = |own: &Region| own.device != found.device || own.generation == found.generation;
+        if (is_known && known.iter().all(|(_, placed)| is_same_file(&placed.region)))
+            || known.iter().any(|(_, placed)| placed.since_ns > time_ns)
+        {
+            return;
+        }
+        let mut region: Region = found.clone();
+        for (start, Placed { end, region: own, .. }) in known {
+            if !own.has_backing_of(found) || !is_same_file(&own) {
+                self.unmap(&(start..end), time_ns);
+            } else if !own.lacks_path {
+                // It has grown, as a heap or a stack does, and keeps its name.
+                region = Region {
+                    addresses: found.addresses.clone(),
+                    offset: found.offset,
+                    writable: found.writable,
+                    executable: false,
+                    ..Region::clone(&own)
+                };
+            }
+        }
+        self.map(Rc::new(region), time_ns);
+        self.surprised_ns.get_or_insert(time_ns);
+    }
+
+    /// Whether a sample has found a mapping that no record gave. A reading may give its path, and show what else has changed.
+    pub fn has_surprise(&self) -> bool {
+        self.surprised_ns.is_some()
+    }
+
     fn forget_older_holes(&mut self) {
         let mut holes: Vec<(VirtAddr, Placed<()>)> = self.holes.current().clone().into_iter().collect();
         holes.sort_unstable_by_key(|(_, hole)| std::cmp::Reverse(hole.since_ns));
@@ -186,14 +245,19 @@ impl Maps {
     pub fn reconcile(&mut self, Reading { regions, time_ns, extent }: Reading, changed_after_ns: u64) {
         let doubted_ns = self.doubted_ns.take_if(|_| extent != Extent::Addresses);
         if doubted_ns.is_some() {
-            self.clear_all_but(&regions, time_ns);
+            self.clear_stale(&self.regions.forked(), &regions, time_ns);
         }
+        // The mapping may lie where an unloaded library had its variables.
+        if let Some(surprised_ns) = self.surprised_ns.take_if(|surprised_ns| *surprised_ns < time_ns)
+            && extent != Extent::Addresses
+            && !regions.is_empty()
+        {
+            self.clear_stale(&self.code.forked(), &regions, surprised_ns);
+        }
+        // Each sample so far has said what lay at its own addresses.
+        let changed_after_ns: u64 = changed_after_ns.max(self.found_ns.saturating_add(1));
         for region in regions {
-            let known: Vec<(&VirtAddr, &Placed)> = self.regions.overlapping(&region.addresses).collect();
-            let Range { start, end } = region.addresses;
-            let covered: u64 = known.iter().map(|(own, placed)| placed.end.min(end) - start.max(**own)).sum();
-            let is_known =
-                covered == end - start && known.iter().all(|(_, placed)| placed.region.agrees_with(&region));
+            let (known, is_known) = self.compare(&region);
             let newest = known.iter().map(|(_, placed)| placed.since_ns).max();
             // A record of what happened during the reading overrules it.
             let was_unmapped =
@@ -209,16 +273,16 @@ impl Maps {
         self.is_partial = extent != Extent::Whole;
     }
 
-    fn clear_all_but(&mut self, live: &[Region], time_ns: u64) {
+    /// Clears those of `known` that are not among `live`.
+    fn clear_stale(&mut self, known: &Timeline<Rc<Region>>, live: &[Region], time_ns: u64) {
         let is_stale = |(start, placed): &(&VirtAddr, &Placed)| {
             let there = live.get(live.partition_point(|region| region.addresses.end <= **start));
             let stands =
                 |region: &Region| region.addresses.start < placed.end && region.agrees_with(&placed.region);
             placed.since_ns < time_ns && !there.is_some_and(stands)
         };
-        let stale = self.regions.current().iter().filter(is_stale).map(|(start, placed)| *start..placed.end);
-        for addresses in stale.collect::<Vec<Range<VirtAddr>>>() {
-            self.clear(&addresses, time_ns);
+        for (start, placed) in known.current().iter().filter(is_stale) {
+            self.clear(&(*start..placed.end), time_ns);
         }
     }
 

@@ -16,6 +16,8 @@ pub struct Region {
     /// Of the inode, where known. See [`super::inodes`].
     pub generation: u64,
     pub name: Rc<[u8]>,
+    /// A sample found it, and `name` is only the end of its file's path.
+    pub lacks_path: bool,
     /// A perf.data may have this in place of the device and inode.
     pub build_id: Option<Rc<[u8]>>,
     pub shared: bool,
@@ -30,9 +32,11 @@ impl Region {
         Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name))
     }
 
-    /// Whether or not either has been deleted since.
+    /// Whether or not either has been deleted since. Either may be only the end of the path.
     pub fn has_name(&self, name: &[u8]) -> bool {
-        self.path().as_os_str().as_encoded_bytes() == name.strip_suffix(b" (deleted)").unwrap_or(name)
+        let own: &[u8] = self.path().as_os_str().as_encoded_bytes();
+        let other: &[u8] = name.strip_suffix(b" (deleted)").unwrap_or(name);
+        own.ends_with(other) || other.ends_with(own)
     }
 
     pub fn offset_of(&self, address: VirtAddr) -> FileOffset {
@@ -73,10 +77,19 @@ impl Region {
     }
 
     /// Whether an address in both has the same backing in both.
-    pub fn agrees_with(&self, other: &Self) -> bool {
+    pub fn has_backing_of(&self, other: &Self) -> bool {
         let placement = |region: &Self| {
-            region.has_file().then(|| (region.inode, region.shared, region.offset_of(VirtAddr(0))))
+            let has_inode: bool = region.has_file() || region.device != 0;
+            has_inode.then(|| (region.inode, region.shared, region.offset_of(VirtAddr(0))))
         };
-        placement(self) == placement(other) && self.executable == other.executable
+        // A deleted file's inode number is soon another's. Beneath overlayfs, a sample finds another device.
+        let is_same_file = || {
+            self.has_name(&other.name) && (self.device != other.device || self.generation == other.generation)
+        };
+        placement(self) == placement(other) && (!(self.lacks_path || other.lacks_path) || is_same_file())
+    }
+
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.has_backing_of(other) && self.executable == other.executable
     }
 }

@@ -24,6 +24,8 @@ const MAX_NAMES: usize = 4096;
 #[derive(Clone, Debug)]
 pub enum Change {
     Map(Region),
+    /// A sample was taken in it. No record need have said so.
+    Found(Region),
     Unmap(Range<VirtAddr>),
     Move(Move),
     /// The task ran on these page tables. See [`Spaces::note_tables`].
@@ -64,6 +66,8 @@ pub struct Space {
     pub read_ns: Option<u64>,
     pub read_cost_ns: u64,
     pub sampled_ns: u64,
+    /// It descends from none of the processes that are followed, and only has a pid that one of them had.
+    is_stranger: bool,
     since_ns: u64,
     ended_ns: Option<u64>,
     /// Its page tables, and when it certainly had them.
@@ -149,7 +153,11 @@ impl Spaces {
     }
 
     pub fn living(&self) -> impl Iterator<Item = u32> {
-        self.by_pid.values().flatten().filter(|space| space.is_alive()).map(|space| space.pid)
+        self.by_pid
+            .values()
+            .flatten()
+            .filter(|space| space.is_alive() && !space.is_stranger)
+            .map(|space| space.pid)
     }
 
     pub fn latest(&mut self, pid: u32) -> &mut Space {
@@ -165,6 +173,11 @@ impl Spaces {
             held.is_some_and(|held| (held.region.device, held.region.inode) == (region.device, region.inode))
         };
         region.generation = self.inodes.generation(pid, region, still_maps);
+        if region.lacks_path
+            && let Some(path) = self.inodes.path(region)
+        {
+            (region.name, region.lacks_path) = (path, false);
+        }
         if let Some(name) = self.names.get(&region.name) {
             region.name = name.clone();
         } else {
@@ -289,7 +302,7 @@ impl Spaces {
         if !self.by_pid.contains_key(&actor) && (self.known_only || !introduces) {
             // The pid of a process that we knew now belongs to a stranger.
             if actor != pid && self.by_pid.contains_key(&pid) {
-                self.begin(pid, time_ns, Space::default());
+                self.begin(pid, time_ns, Space { is_stranger: true, ..Space::default() });
             }
             return;
         }
@@ -299,6 +312,7 @@ impl Spaces {
             pod: space.pod.clone(),
             root: space.root.clone(),
             ipc_namespace: space.ipc_namespace,
+            is_stranger: space.is_stranger,
             ..Space::default()
         };
         match change {
@@ -306,6 +320,13 @@ impl Spaces {
                 self.admit(pid, &mut region);
                 let region = Rc::new(region);
                 self.change_maps(pid, |maps| maps.map(region.clone(), time_ns));
+                self.unchecked_maps = self.unchecked_maps.saturating_add(1);
+            }
+            // Code has its records at all times.
+            Change::Found(region) if region.executable => {}
+            Change::Found(mut region) => {
+                self.admit(pid, &mut region);
+                self.change_maps(pid, |maps| maps.note_found(&region, time_ns));
                 self.unchecked_maps = self.unchecked_maps.saturating_add(1);
             }
             Change::Unmap(addresses) => self.change_maps(pid, |maps| maps.unmap(&addresses, time_ns)),

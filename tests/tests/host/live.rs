@@ -24,7 +24,18 @@ impl Terminal {
 
     #[track_caller]
     fn await_text(&self, text: &str) -> String {
-        eventually(text, || Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text)))
+        self.await_screen(text, |screen| screen.contains(text).then(|| screen.to_owned()))
+    }
+
+    #[track_caller]
+    fn await_screen(&self, what: &str, look: impl Fn(&str) -> Option<String>) -> String {
+        eventually(what, || {
+            let screen = self.tmux(&["capture-pane", "-p"]);
+            look(&screen).or_else(|| {
+                println!("not yet {what}:\n{screen}");
+                None
+            })
+        })
     }
 }
 
@@ -45,13 +56,12 @@ fn the_live_view_updates_pauses_filters_opens_and_restores_the_terminal() {
             binary()
         ),
     );
+    // A capture can come in the middle of a frame, when the header's lines have moved and are not all drawn again yet.
     let header = || {
-        terminal
-            .await_text("false sharing")
-            .lines()
-            .find(|line| line.contains(" samples"))
-            .unwrap()
-            .to_owned()
+        terminal.await_screen("a verdict under the count of samples", |screen| {
+            let line = screen.lines().find(|line| line.contains(" samples, ") && line.ends_with(" lost"))?;
+            screen.contains("false sharing").then(|| line.to_owned())
+        })
     };
     assert!(terminal.await_text("false sharing").starts_with("Memory is a problem here"));
     let first = header();

@@ -5,6 +5,7 @@ mod types;
 use anyhow::{Context, Result, anyhow};
 
 use physaddr_common::abi::{ABSENT, Offsets};
+use zerocopy::FromZeros;
 
 pub use self::types::Btf;
 use super::Root;
@@ -97,6 +98,30 @@ pub fn kernel_types(bytes: &[u8]) -> Result<KernelTypes> {
         Some([task_cfs_rq, cfs_rq_rq, per_cpu("runqueues")?, per_cpu("this_cpu_off")?])
     };
     let [task_cfs_rq, cfs_rq_rq, per_cpu_run_queue, per_cpu_base] = to_run_queue().unwrap_or([ABSENT; 4]);
+    let to_mappings = || {
+        let (vma, file, inode) = (find("vm_area_struct"), find("file"), find("inode"));
+        anyhow::Ok(Offsets {
+            mm_tree_root: mm("mm_mt.ma_root")?,
+            mm_tree_flags: mm("mm_mt.ma_flags")?,
+            node_slots: find("maple_range_64")("slot")?,
+            gap_node_slots: find("maple_arange_64")("slot")?,
+            vma_start: vma("vm_start")?,
+            vma_end: vma("vm_end")?,
+            vma_mm: vma("vm_mm")?,
+            vma_flags: vma("vm_flags").or_else(|_| vma("flags"))?,
+            vma_page_offset: vma("vm_pgoff")?,
+            vma_file: vma("vm_file")?,
+            file_inode: file("f_inode")?,
+            file_dentry: file("f_path.dentry")?,
+            inode_number: inode("i_ino")?,
+            inode_generation: inode("i_generation")?,
+            inode_super_block: inode("i_sb")?,
+            block_device: find("super_block")("s_dev")?,
+            dentry_name: find("dentry")("d_name.name")?,
+            dentry_name_length: find("dentry")("d_name.len")?,
+            ..Offsets::new_zeroed()
+        })
+    };
     let offsets = Offsets {
         task_cfs_rq,
         cfs_rq_rq,
@@ -128,7 +153,7 @@ pub fn kernel_types(bytes: &[u8]) -> Result<KernelTypes> {
         cgroup_node: find("cgroup")("kn").unwrap_or(ABSENT),
         cgroup_parent: find("cgroup")("self.parent").unwrap_or(ABSENT),
         kernfs_id: find("kernfs_node")("id").unwrap_or(ABSENT),
-        reserved: 0,
+        ..to_mappings().unwrap_or(Offsets { mm_tree_root: ABSENT, ..Offsets::new_zeroed() })
     };
     let word_type = btf.struct_named("perf_sample_data").filter(|_| offsets.sample_flags == 0);
     let cast = btf.function_named("bpf_rdonly_cast").zip(word_type);

@@ -104,14 +104,14 @@ impl Live {
             (run_of(&capture), capture.plan.wants_names.then(|| Objects::new(&capture.programs)));
         let wants_stacks: bool = !matches!(run.source, Source::Faults | Source::Watch);
         let perf_maps = capture.plan.wants_names.then(|| PerfMaps::new(wants_stacks));
-        capture.begin(|pid| match &mut allocations {
-            Some(allocations) => {
-                allocations.trace_command(pid, &traced_files, &mut tracker.attributor.catalog.binaries)
+        capture.begin(|pid| {
+            if is_command {
+                tracker.introduce(pid);
             }
-            None => Ok(()),
+            let binaries = &mut tracker.attributor.catalog.binaries;
+            allocations.iter_mut().try_for_each(|own| own.trace_command(pid, &traced_files, binaries))
         })?;
         if is_command && let Some(command) = &capture.command {
-            // Its records begin at `exec`, with no fork to introduce it.
             tracker.adopt(command.pid());
         }
         let (start_ns, has_skid) = (capture.clock.start_ns, capture.events.has_skid);
@@ -162,7 +162,7 @@ impl Live {
     /// once, in case the consumer has fallen behind.
     async fn serve_until(&mut self, deadline: Instant) {
         loop {
-            self.capture.poll(&self.tracker.sideband, deadline).await;
+            self.capture.poll(&mut self.tracker.sideband, deadline).await;
             self.take_records(self.capture.clock.drained_ns);
             if Instant::now() >= deadline || self.capture.ring.is_crowded() {
                 return;

@@ -44,6 +44,12 @@ impl Tracker {
         Self { sideband, attributor, roots: FxHashMap::default(), was_denied: false, has_lost_records: false }
     }
 
+    /// For the command, before it runs. Its fork would be taken for a stranger's, since physaddr itself is not followed.
+    pub fn introduce(&mut self, pid: u32) {
+        self.poll();
+        self.attributor.spaces.latest(pid);
+    }
+
     pub fn adopt(&mut self, pid: u32) {
         self.was_denied |= describe(self.attributor.spaces.latest(pid), &mut self.roots)
             .is_err_and(|error| is_denied(&error));
@@ -97,11 +103,10 @@ impl Tracker {
                 continue;
             }
             let is_user = address != VirtAddr(0) && !address.is_kernel();
-            let retry_ns =
-                (space.read_cost_ns * RETRY_PER_COST).max(if space.maps.is_partial { 0 } else { RETRY_NS });
-            if age == u64::MAX
-                || (age >= retry_ns && is_user && space.maps.region_at(address, time_ns).is_none())
-            {
+            let is_urgent: bool = space.maps.is_partial || space.maps.has_surprise();
+            let retry_ns = (space.read_cost_ns * RETRY_PER_COST).max(if is_urgent { 0 } else { RETRY_NS });
+            let is_unknown = || space.maps.has_surprise() || space.maps.region_at(address, time_ns).is_none();
+            if age == u64::MAX || (age >= retry_ns && is_user && is_unknown()) {
                 let (urgency, addresses) = due.entry(pid).or_default();
                 *urgency = u64::MAX;
                 addresses.extend(is_user.then_some(address));
