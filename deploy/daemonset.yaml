@@ -28,7 +28,8 @@ spec:
           readinessProbe:
             httpGet: { path: /metrics, port: metrics }
           resources:
-            requests: { cpu: 50m, memory: 128Mi }
+            # 128Mi for physaddr and its workers, and the rest for the kernel's maps on up to 64 CPUs.
+            requests: { cpu: 50m, memory: 192Mi }
             limits: { memory: 512Mi }
           securityContext:
             runAsUser: 0

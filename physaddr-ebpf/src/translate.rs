@@ -37,15 +37,23 @@ pub fn space_of(task: u64) -> Space {
     Space { root: member(mm, config!(offsets.mm_pgd)), untag_mask }
 }
 
-/// For the untagged `virt`, through the tables of the current task. A real function, so the walk is in the program once.
-#[inline(never)]
+/// For the untagged `virt`, through the tables of the current task.
+#[inline(always)]
 pub fn translate(user_root: u64, virt: u64) -> Translation {
-    translate_with(user_root, virt, |address: u64| Some(word(address)))
+    Translation(walk_own(user_root, virt))
+}
+
+/// A global function, so that the walk is verified once. Older kernels let one return only a number.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn walk_own(user_root: u64, virt: u64) -> u64 {
+    translate_with(user_root, virt, |address: u64| Some(word(address))).0
 }
 
 /// The code of the page fault that an access of the current task would take, or of [`Work::Trap`] if it would take none.
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn fault_at(user_root: u64, virt: u64, is_write: u64) -> u64 {
+pub extern "C" fn fault_at(user_root: u64, virt: u64, is_write: u64) -> u64 {
     let (Some(control), false) = (control(), is_kernel(virt)) else { return Work::Trap as u64 };
     let entry = Cell::<u64>::new(0);
     let page: Translation = translate_with(user_root, virt, |address: u64| {

@@ -33,6 +33,8 @@ pub enum Kind {
     Cargo,
     /// Docker's and kubectl's.
     Container,
+    /// physaddr's own, but it asks Docker for a container's name.
+    Named,
     /// It samples the whole machine, or needs its cgroups.
     Machine,
     Local,
@@ -46,6 +48,7 @@ pub fn kind_of(line: &str) -> Kind {
     match line.split(' ').next().unwrap() {
         "cargo" => Kind::Cargo,
         "docker" | "kubectl" => Kind::Container,
+        _ if line.ends_with("--container web") => Kind::Named,
         _ if samples(line) && !line.contains(" -p ") && !line.contains(" -- ") => Kind::Machine,
         _ => Kind::Local,
     }

@@ -47,7 +47,7 @@ enum Task {
     Lint,
     /// Measure verdict accuracy, and cost beside perf
     Bench {
-        /// Which: accuracy, stalls, diagnoses, advice, try, cost, slowdown, system-calls, footprint, named, names, programs, screens, memory or replay, and its own arguments. All by default
+        /// Which: accuracy, stalls, diagnoses, advice, try, cost, slowdown, start, system-calls, servers, footprint, named, names, programs, screens, tree, memory or replay, and its own arguments. All by default
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },

@@ -66,6 +66,14 @@ fn prepare(args: &Args) -> Result<Environment> {
             environment.set(toolchain.variable, program);
         }
     }
+    if args.long {
+        // Debian's own engine, which installing would start. It must come before any other client.
+        tools::packages(&["libdevmapper1.02.1", "iptables"])?;
+        let [engine, containerd] = ["docker.io", "containerd"].map(|name| tools::unpacked(Arch::HOST, name));
+        let (engine, containerd) = (engine?, containerd?);
+        let folders = [engine.join("usr/bin"), engine.join("usr/sbin"), containerd.join("usr/bin")];
+        environment.set("PHYSADDR_DOCKER_PATH", std::env::join_paths(folders)?);
+    }
     if args.long && Arch::HOST == Arch::X86_64 {
         tools::packages(&["g++-aarch64-linux-gnu"])?;
         environment.set("PHYSADDR_ARM64_ROOT", arm64_root::unpacked()?);

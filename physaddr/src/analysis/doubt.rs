@@ -83,7 +83,7 @@ impl Doubt {
             Self::FewAddresses
         } else if lines.judged.is_empty() && !profile.lines.is_empty() {
             let (phys, node, memory) =
-                (filter.phys.is_some(), filter.node.is_some(), filter.memory.is_some());
+                (filter.phys.is_some(), !filter.nodes.is_empty(), filter.memory.is_some());
             Self::Filtered { phys, node, memory }
         } else {
             Self::Sharing(sharing_doubt(profile, lines)?)

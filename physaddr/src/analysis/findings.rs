@@ -6,6 +6,7 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use super::backing::{Backing, backing};
+use super::diagnoses::Cause;
 use super::ranges::{ContendedRange, contended_ranges};
 use super::sharing::{JudgedLine, Lines};
 use crate::model::address::VirtAddr;
@@ -14,6 +15,26 @@ use crate::profile::Profile;
 
 pub fn is_ignored(ignore: &[String], name: &str) -> bool {
     ignore.iter().any(|pattern| WildMatch::new(pattern).matches(name))
+}
+
+fn spellings(name: &DataName) -> [String; 2] {
+    [name.without_indices().to_string(), name.to_string()]
+}
+
+/// The globs that match no data of any finding of the runs, or of any of the causes.
+pub fn unmatched_globs<'a>(
+    ignore: &[String],
+    runs: &[(&Profile, &Lines<'_>)],
+    causes: impl Iterator<Item = &'a Cause>,
+) -> Vec<String> {
+    let mut left: Vec<String> = ignore.to_vec();
+    let mut strike = |name: &str| left.retain(|glob| !WildMatch::new(glob).matches(name));
+    causes.flat_map(|cause| &cause.hotspot.data).for_each(|name| strike(name));
+    for (profile, lines) in runs.iter().filter(|_| !ignore.is_empty()) {
+        let data = all(lines).flatten().flat_map(|line| names(profile, lines, line));
+        data.flat_map(|name| spellings(&name)).for_each(|name| strike(&name));
+    }
+    left
 }
 
 /// The name of each contended range, or failing that of its place in its mapping.
@@ -42,9 +63,8 @@ pub fn data_of(
         let names = names(profile, lines, line);
         let mut left: usize = names.len();
         for name in &names {
-            let general = name.without_indices().to_string();
-            left -= usize::from(is_ignored(ignore, &general) || is_ignored(ignore, &name.to_string()));
-            data.insert(general.into());
+            left -= usize::from(spellings(name).iter().any(|own| is_ignored(ignore, own)));
+            data.insert(name.without_indices().to_string().into());
         }
         // Sharing takes two ranges, so a line is covered once at most one of its names is left.
         is_covered &= left < names.len() && left < 2;

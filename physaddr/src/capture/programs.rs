@@ -22,6 +22,8 @@ use super::hook::Hook;
 use crate::machine::{Root, btf, capabilities};
 use crate::sys::memory::SharedWords;
 
+const BASIC_PROGRAMS: [&str; 3] = ["peek", "walk_from", "drain"];
+
 pub type Page = [u8; 4096];
 
 /// The sizes of the maps that vary.
@@ -80,8 +82,9 @@ fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
 }
 
 impl Programs {
-    /// Fills in the configuration's architecture and offsets.
-    pub fn load(mut config: Config, sizes: &Sizes) -> Result<Self> {
+    /// Fills in the configuration's architecture and offsets. The `expected` programs are verified side by side, and any
+    /// others when they are first used.
+    pub fn load(mut config: Config, sizes: &Sizes, expected: &[&str]) -> Result<Self> {
         if let Some(obstacle) = capabilities::sampling_obstacle() {
             return Err(anyhow!(obstacle));
         }
@@ -90,13 +93,18 @@ impl Programs {
         let types = btf::host_types()?;
         config.offsets = types.offsets;
         // A kernel that has the cast may still refuse it to this kind of program.
-        match Self::load_with(types.cast, config, sizes) {
-            Err(_) if types.cast.is_some() => Self::load_with(None, config, sizes),
+        match Self::load_with(types.cast, config, sizes, expected) {
+            Err(_) if types.cast.is_some() => Self::load_with(None, config, sizes, expected),
             outcome => outcome,
         }
     }
 
-    fn load_with(cast: Option<btf::Cast>, mut config: Config, sizes: &Sizes) -> Result<Self> {
+    fn load_with(
+        cast: Option<btf::Cast>,
+        mut config: Config,
+        sizes: &Sizes,
+        expected: &[&str],
+    ) -> Result<Self> {
         log::info!("reading kernel memory {}", if cast.is_some() { "directly" } else { "through a helper" });
         config.word_type = cast.map_or(0, |cast| cast.word_type);
         let is_logging = log::log_enabled!(log::Level::Debug);
@@ -114,6 +122,9 @@ impl Programs {
             .map_max_entries("CALLS", sizes.calls)
             .load(object.as_bytes())
             .map_err(refusal)?;
+        // aya has parsed the kernel's BTF, into many small blocks.
+        crate::sys::heap::trim();
+        verify_together(&mut ebpf, &[expected, &BASIC_PROGRAMS].concat());
         let mut programs = Self {
             logger: if is_logging { aya_log::EbpfLogger::init(&mut ebpf).ok() } else { None },
             control: share(&ebpf, "CONTROL", size_of::<Control>())?,
@@ -125,7 +136,7 @@ impl Programs {
             object,
             ebpf,
         };
-        for name in ["peek", "walk_from", "drain"] {
+        for name in BASIC_PROGRAMS {
             programs.load_raw(name)?;
         }
         super::calibration::calibrate(&programs).inspect_err(|_| programs.flush_log())?;
@@ -325,8 +336,27 @@ impl Programs {
 
     pub fn without_sampling() -> Result<Self> {
         let sizes = Sizes { cpus: 1, ring_bytes: 1 << 16, recipe_words: 1, target_words: 1, calls: 1 };
-        Self::load(Config::new_zeroed(), &sizes)
+        Self::load(Config::new_zeroed(), &sizes, &[])
     }
+}
+
+/// A sampler takes longer to verify than all the others, so it gets a thread. A program that fails here is tried again
+/// when it is used, which gives the reason.
+fn verify_together(ebpf: &mut Ebpf, names: &[&str]) {
+    std::thread::scope(|scope| {
+        let mut others: Vec<&mut RawTracePoint> = Vec::new();
+        for (_, program) in ebpf.programs_mut().filter(|(name, _)| names.contains(name)) {
+            match program {
+                Program::PerfEvent(sampler) => {
+                    drop(std::thread::Builder::new().spawn_scoped(scope, || sampler.load()))
+                }
+                Program::RawTracePoint(other) => others.push(other),
+                _ => {}
+            }
+        }
+        others.into_iter().for_each(|other| drop(other.load()));
+        super::calibration::prepare();
+    });
 }
 
 fn missing(name: &str) -> String {

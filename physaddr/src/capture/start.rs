@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use anyhow::{Result, bail};
-use physaddr_common::abi::{Config, Control, flag};
+use physaddr_common::abi::{Config, Control, filter, flag};
 use physaddr_common::recipe_store::directory_sets;
 use zerocopy::FromZeros;
 
@@ -68,6 +68,16 @@ fn default_ring_bytes(plan: &Plan, chosen: &Chosen, cpus: usize) -> u32 {
     (cpus * for_each_cpu).clamp(if is_quiet { 1 << 20 } else { 8 << 20 }, MAX_BYTES) as u32
 }
 
+fn expected_programs(source: Source, filter: u32) -> Vec<&'static str> {
+    let of_source: &[&str] = match source {
+        Source::Timer => &["on_timer", "find_mapping", "rest"],
+        Source::Watch => &["on_watch"],
+        _ => &["on_address"],
+    };
+    let of_targets: &[&str] = if filter == filter::PROCESSES { &["on_fork", "on_exit"] } else { &[] };
+    [of_source, of_targets, &["on_mmap_lock", "on_room_found"]].concat()
+}
+
 fn chosen_cpus(plan: &Plan, online: &[u32], present: &[u32]) -> Result<Vec<u32>> {
     match plan.cpus.iter().find(|cpu| !online.contains(cpu)) {
         _ if online.is_empty() => bail!("cannot read /sys/devices/system/cpu/online; mount /sys"),
@@ -106,7 +116,7 @@ impl Capture {
                     * (MIN_ALLOCATOR_CALLS + ALLOCATOR_CALLS_PER_CPU * present.len() as u32)
                 + u32::from(plan.waits) * MAX_SLEEPERS,
         };
-        let mut programs = Programs::load(config, &sizes)?;
+        let mut programs = Programs::load(config, &sizes, &expected_programs(chosen.source, config.filter))?;
         let recipes =
             needs_recipes.then(|| programs.share("RECIPES", recipe_words as usize * 8)).transpose()?;
         crate::sys::worker::prepare();

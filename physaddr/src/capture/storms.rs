@@ -18,7 +18,7 @@ const RUNS_PER_S: u64 = 20_000;
 /// Enough for a large program to start.
 const BURST: u64 = 5_000;
 /// The pause doubles for as long as each try meets the storm again.
-const MIN_PAUSE_NS: u64 = 250_000_000;
+const MIN_PAUSE_NS: u64 = 500_000_000;
 const MAX_PAUSE_NS: u64 = 8_000_000_000;
 
 pub struct Storms {
@@ -50,7 +50,9 @@ fn can_find_mappings(programs: &mut Programs) -> bool {
 impl Storms {
     /// `None` if samples cannot find their mappings on this kernel.
     pub fn new(programs: &mut Programs) -> Option<Self> {
-        can_find_mappings(programs).then(|| Self { gauge: new_gauge(programs), resumes_ns: 0, pause_ns: 0 })
+        let is_able: bool = can_find_mappings(programs);
+        log::info!("samples {} find their mappings", if is_able { "can" } else { "cannot" });
+        is_able.then(|| Self { gauge: new_gauge(programs), resumes_ns: 0, pause_ns: 0 })
     }
 
     pub fn review(&mut self, sideband: &mut Sideband, programs: &mut Programs) {

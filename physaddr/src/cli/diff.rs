@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::options::{DebugArgs, GateArgs, PlainOutputArgs};
 use super::present::gate_status;
 use super::{Status, parse};
+use crate::analysis::findings::unmatched_globs;
 use crate::analysis::sharing::Lines;
 use crate::diff::{self, Change, Summary};
 use crate::driver::input::FileInput;
@@ -13,7 +14,7 @@ use crate::driver::warn;
 use crate::gate::{Doubts, gate};
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
-use crate::report::{By, Query};
+use crate::report::{By, Query, Warning};
 use crate::view;
 
 #[derive(clap::Args)]
@@ -28,8 +29,8 @@ pub struct Args {
     /// The units of work in each run, where they differ
     #[arg(long, value_name = "OLD,NEW", value_parser = parse::work)]
     work: Option<[f64; 2]>,
-    /// How many rows; 0 is all. Every change is shown whatever this is
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
+    /// How many rows, or `all`, which is 0 too. Every change is shown whatever this is
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse::rows, default_value_t = 20)]
     rows: usize,
     #[command(flatten)]
     output: PlainOutputArgs,
@@ -54,8 +55,11 @@ pub fn run(args: Args) -> Result<Status> {
     let (old, new) = (read(&args.old)?, read(&args.new)?);
     let lacks_stall_probes: bool = !old.has_stall_probes() || !new.has_stall_probes();
     let lacks_paging: bool = !old.run.charges_paging || !new.run.charges_paging;
-    let [old, new] =
-        Summary::of_both([(&old, &Lines::of(&old)), (&new, &Lines::of(&new))], &args.gate.ignore);
+    let (ignore, lines) = (args.gate.ignore(), [&old, &new].map(Lines::of));
+    let runs = [(&old, &lines[0]), (&new, &lines[1])];
+    let [old, new] = Summary::of_both(runs, &ignore);
+    let unmatched: Vec<String> = unmatched_globs(&ignore, &runs, old.causes.iter().chain(&new.causes));
+    warn(&Vec::from_iter(unmatched.into_iter().map(|glob| view::notes::warning(&Warning::Unmatched(glob)))));
     let mut diff = diff::compare(&old, &new, args.work);
     let changes = diff.rows.iter().filter(|row| row.change != Change::None).count();
     diff.rows.truncate(if args.rows == 0 { usize::MAX } else { args.rows.max(changes) });

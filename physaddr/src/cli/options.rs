@@ -10,13 +10,13 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use physaddr_common::abi::MAX_CGROUPS;
 
-use super::parse::{self, ChannelMasks, Numbers};
+use super::parse::{self, ChannelMasks, Globs, Numbers};
 use crate::analysis::sharing::Verdict;
 use crate::capture::plan::{CommandStreams, Plan, Rate, SourceChoice, StandIn, Target};
 use crate::driver::input;
 use crate::driver::output::Output;
 use crate::gate::Limit;
-use crate::machine::{Root, cgroups};
+use crate::machine::{Root, cgroups, docker};
 use crate::model::address::PhysAddr;
 use crate::model::facts::MemoryKind;
 use crate::report::By;
@@ -41,8 +41,8 @@ pub struct TargetArgs {
     /// A cgroup and those below it
     #[arg(short = 'G', long, value_name = "PATH", group = "what")]
     pub cgroup: Vec<String>,
-    /// Containers, each by a unique prefix of its id
-    #[arg(long, value_name = "ID[,ID]", value_delimiter = ',', group = "what")]
+    /// Containers, each by its Docker name or a unique prefix of its id
+    #[arg(long, value_name = "NAME|ID[,…]", value_delimiter = ',', group = "what")]
     pub container: Vec<String>,
     /// Leave descendants out
     #[arg(long)]
@@ -95,7 +95,7 @@ impl TargetArgs {
         }
         let root = Root::host();
         let by_path = self.cgroup.iter().map(|path| cgroups::find_cgroup(&root, path));
-        let by_id = self.container.iter().map(|id| cgroups::find_container(&root, id));
+        let by_id = self.container.iter().map(|id| cgroups::find_container(&root, &docker::host(), id));
         let folders = by_path.chain(by_id).collect::<Result<Vec<_>>>()?;
         let target = match folders.len() as u32 {
             1..=MAX_CGROUPS => Target::Cgroups(folders),
@@ -138,7 +138,7 @@ pub struct SamplingArgs {
     #[arg(short, long, value_name = "EVERY_NTH", value_parser = parse::count)]
     count: Option<u64>,
     /// The least load latency that PEBS or IBS samples [PEBS: 30]
-    #[arg(long, value_name = "CYCLES")]
+    #[arg(long, value_name = "CYCLES", value_parser = parse::cycles)]
     ldlat: Option<u16>,
     /// How long the kernel gathers a count; 0 sends each sample
     #[arg(long, value_name = "TIME", value_parser = parse::window, default_value = "100ms")]
@@ -218,8 +218,14 @@ pub struct GateArgs {
     #[arg(long, value_name = "KIND[:PERCENT]", value_parser = parse::fail_on, value_delimiter = ',')]
     pub fail_on: Vec<Limit>,
     /// Names of data that --fail-on passes over; * and ? match
-    #[arg(long, value_name = "GLOB")]
-    pub ignore: Vec<String>,
+    #[arg(long, value_name = "GLOB[,GLOB]", value_parser = parse::globs)]
+    ignore: Vec<Globs>,
+}
+
+impl GateArgs {
+    pub fn ignore(&self) -> Vec<String> {
+        self.ignore.iter().flat_map(|globs| globs.0.clone()).collect()
+    }
 }
 
 #[derive(Args, Default)]
@@ -228,8 +234,8 @@ pub struct ViewArgs {
     /// What a row is [default: line. A table then leads with diagnoses, and is by type if no line stands out]
     #[arg(long, value_enum, value_name = "KEY", ignore_case = true)]
     pub by: Option<By>,
-    /// How many rows; 0 is all [default: 20; 200 with --live; all for pprof]
-    #[arg(short = 'n', long, value_name = "N")]
+    /// How many rows, or `all`, which is 0 too [default: 20; 200 with --live; all for pprof]
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse::rows)]
     pub rows: Option<usize>,
     /// Keep a view open in the terminal
     #[arg(long, conflicts_with_all = ["format", "output", "fail_on"])]
@@ -237,9 +243,9 @@ pub struct ViewArgs {
     /// Only these physical addresses, as in /proc/iomem
     #[arg(long, value_name = "START-END", value_parser = parse::phys_range)]
     pub phys: Option<RangeInclusive<PhysAddr>>,
-    /// Only memory on this NUMA node
-    #[arg(long, value_name = "N")]
-    pub node: Option<u16>,
+    /// Only memory on these NUMA nodes, like 0 or 0,2-3
+    #[arg(long, value_name = "NODES", value_parser = parse::nodes)]
+    pub node: Vec<Numbers>,
     /// Only this kind of memory
     #[arg(long, value_enum, value_name = "KIND", ignore_case = true)]
     pub memory: Option<MemoryKind>,
@@ -255,7 +261,7 @@ pub struct ViewArgs {
     /// The memory controller's hash, for --by channel, like 8^12,9^13
     #[arg(long, value_name = "BITS", value_parser = parse::channel_bits)]
     pub channel_bits: Option<ChannelMasks>,
-    /// Fold cold lines away beyond this [default: 32M, or 1G with -n 0]
+    /// For physaddr and its workers together; cold lines are folded away to fit [default: 128M, or 1280M with -n 0]
     #[arg(long, value_name = "SIZE", value_parser = parse::size_within::<64, 65536>)]
     pub memory_limit: Option<u64>,
     /// The form of the output

@@ -48,7 +48,9 @@ fn time_in(text: &str, bare_unit: f64) -> Parsed<Duration> {
             "ms" | "msec" => 1e-3,
             "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
             "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
-            "h" | "hr" | "hour" | "hours" => 3600.0,
+            "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+            "d" | "day" | "days" => 86400.0,
+            "w" | "week" | "weeks" => 7.0 * 86400.0,
             _ => f64::NAN,
         };
         seconds += number.parse::<f64>().unwrap_or(f64::NAN) * scale;
@@ -81,30 +83,70 @@ pub fn window(text: &str) -> Parsed<Duration> {
     }
 }
 
-fn scaled(text: &str, units: &[(&str, f64)]) -> Option<u64> {
-    let (number, unit) = split_number(text);
-    let value = number.parse::<f64>().ok()? * units.iter().find(|(name, _)| *name == unit)?.1;
-    (value.fract() == 0.0 && value < 1e18).then_some(value as u64)
+/// Whether its dots could group its digits, as they do in much of Europe.
+fn has_dotted_groups(number: &str) -> bool {
+    let Some((first, rest)) = number.split_once('.') else { return false };
+    (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.split('.').all(|group| group.len() == 3)
+}
+
+const DOTTED: &str =
+    "a dot before three digits can be read in two ways; write the number without it, like 1000";
+
+/// A number above zero, with `k` or `m` if it likes.
+fn amount(tidied: &str) -> Option<f64> {
+    let units = [("k", 1e3), ("m", 1e6), ("", 1.0)];
+    let (digits, scale) =
+        units.into_iter().find_map(|(unit, scale)| Some((tidied.strip_suffix(unit)?, scale)))?;
+    Some(parse_number(digits)? * scale)
+}
+
+fn whole(number: f64) -> Option<u64> {
+    // 1.001 times a thousand is a whole number only nearly.
+    ((number - number.round()).abs() < 1e-6 && number < 1e18).then_some(number.round() as u64)
+}
+
+fn whole_within(text: &str, allowed: RangeInclusive<u64>, otherwise: &str) -> Parsed<u64> {
+    let tidied = tidy(text);
+    if split_number(&tidied).1.is_empty() && has_dotted_groups(&tidied) {
+        return Err(DOTTED.into());
+    }
+    let number: Option<u64> = if tidied == "0" { Some(0) } else { amount(&tidied).and_then(whole) };
+    number.filter(|number| allowed.contains(number)).ok_or_else(|| otherwise.into())
 }
 
 /// A rate or a period.
 pub fn count(text: &str) -> Parsed<u64> {
-    let tidied = tidy(text);
-    let is_grouped = tidied.split(',').skip(1).all(|group| split_number(group).0.len() == 3);
-    let value = scaled(tidied.replace(',', "").trim_end_matches("hz"), &[("", 1.0), ("k", 1e3), ("m", 1e6)]);
-    value
-        .filter(|value| *value > 0 && is_grouped)
-        .ok_or_else(|| "give a whole number above zero, like 997 or 10k".into())
+    whole_within(
+        tidy(text).trim_end_matches("hz"),
+        1..=u64::MAX,
+        "give a whole number above zero, like 997 or 10k",
+    )
+}
+
+/// 0 is all.
+pub fn rows(text: &str) -> Parsed<usize> {
+    let number: &str = if tidy(text) == "all" { "0" } else { text };
+    Ok(whole_within(number, 0..=u64::MAX, "give a whole number, like 50, or all")? as usize)
+}
+
+pub fn cycles(text: &str) -> Parsed<u16> {
+    let otherwise = "give a whole number of cycles up to 65,535, like 30";
+    Ok(whole_within(tidy(text).trim_end_matches("cycles"), 0..=u16::MAX.into(), otherwise)? as u16)
 }
 
 fn bytes_with_unit(text: &str) -> Option<u64> {
-    let units =
-        [("k", 10), ("m", 20), ("g", 30), ("t", 40)].map(|(name, shift)| (name, (1u64 << shift) as f64));
-    scaled(text.trim_end_matches('b').trim_end_matches('i'), &units)
+    let (number, unit) = split_number(text.trim_end_matches('b').trim_end_matches('i'));
+    let power: usize = ["k", "m", "g", "t"].iter().position(|own| *own == unit)? + 1;
+    whole(number.parse::<f64>().ok()? * (1u64 << (10 * power)) as f64)
 }
 
 pub fn size_within<const MIN_KIB: u64, const MAX_MIB: u64>(text: &str) -> Parsed<u64> {
-    let size = bytes_with_unit(&tidy(text)).filter(|size| (MIN_KIB << 10..=MAX_MIB << 20).contains(size));
+    let tidied = tidy(text);
+    // Nobody writes one megabyte so.
+    if split_number(&tidied).0.ends_with(".000") {
+        return Err(DOTTED.into());
+    }
+    let size = bytes_with_unit(&tidied).filter(|size| (MIN_KIB << 10..=MAX_MIB << 20).contains(size));
     size.ok_or_else(|| format!("give a size with its unit, from {MIN_KIB}K to {MAX_MIB}M"))
 }
 
@@ -161,12 +203,19 @@ pub fn phys_range(text: &str) -> Parsed<RangeInclusive<PhysAddr>> {
 #[derive(Clone, Debug, Default)]
 pub struct Numbers(pub Vec<u32>);
 
-pub fn cpus(text: &str) -> Parsed<Numbers> {
+fn list(text: &str) -> Option<Numbers> {
     let spaced = text.replace('–', "-").replace(" - ", "-").split_whitespace().collect::<Vec<_>>().join(",");
-    parse_list(&spaced)
-        .filter(|cpus| !cpus.is_empty())
-        .map(Numbers)
-        .ok_or_else(|| "give CPU numbers, like 0-3,8".into())
+    parse_list(&spaced).filter(|numbers| !numbers.is_empty()).map(Numbers)
+}
+
+pub fn cpus(text: &str) -> Parsed<Numbers> {
+    list(text).ok_or_else(|| "give CPU numbers, like 0-3,8".into())
+}
+
+/// Also as sysfs and `numastat` name them.
+pub fn nodes(text: &str) -> Parsed<Numbers> {
+    list(&text.to_ascii_lowercase().replace("node", ""))
+        .ok_or_else(|| "give node numbers, like 0 or 0,2-3".into())
 }
 
 /// Also as `pgrep` and `pidof` print them.
@@ -177,6 +226,27 @@ pub fn ids(text: &str) -> Parsed<Numbers> {
     ids.filter(|ids| !ids.is_empty())
         .map(Numbers)
         .ok_or_else(|| "give ids, like 4121 or 4121,4122; `pgrep NAME` finds them".into())
+}
+
+pub fn pid(text: &str) -> Parsed<u32> {
+    match ids(text).unwrap_or_default().0[..] {
+        [only] => Ok(only),
+        _ => Err("give one process's id, like 4121; `pgrep -n NAME` finds it".into()),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Globs(pub Vec<String>);
+
+/// A comma within brackets is part of a name, as in `pair<int, long>.first`.
+pub fn globs(text: &str) -> Parsed<Globs> {
+    let mut depth: i32 = 0;
+    let parts_globs = |letter: char| {
+        depth += i32::from("<([".contains(letter)) - i32::from(depth > 0 && ">)]".contains(letter));
+        letter == '\n' || (letter == ',' && depth == 0)
+    };
+    let globs = text.split(parts_globs).map(str::trim).filter(|glob| !glob.is_empty());
+    Ok(Globs(globs.map(str::to_owned).collect()))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -201,13 +271,12 @@ pub fn kinds() -> String {
 }
 
 pub fn fail_on(text: &str) -> Parsed<Limit> {
-    let lowered = text.trim().to_ascii_lowercase().replace(['_', ' '], "-");
-    let (kind, percent) = lowered.split_once([':', '=']).unwrap_or((&lowered, "0"));
-    let is_meant = |own: &&Kind| {
-        json_name(own).trim_end_matches(['e', 's']) == kind.trim_matches('-').trim_end_matches(['e', 's'])
-    };
+    let tidied: String = tidy(text);
+    let (kind, percent) = tidied.split_once([':', '=']).unwrap_or((&tidied, "0"));
+    let stem = |name: &str| name.replace('-', "").trim_end_matches(['e', 's']).to_owned();
+    let is_meant = |own: &&Kind| stem(&json_name(own)) == stem(kind);
     let percent: Option<f64> =
-        percent.trim_end_matches(['%', '-']).parse().ok().filter(|own| (0.0..=100.0).contains(own));
+        percent.trim_end_matches('%').parse().ok().filter(|own| (0.0..=100.0).contains(own));
     match (Kind::value_variants().iter().find(is_meant), percent) {
         (Some(kind), Some(percent)) => Ok(Limit { kind: *kind, min_share: percent / 100.0 }),
         _ => Err(format!("give KIND, or KIND:PERCENT from 0 to 100, with one of {}", kinds())),
@@ -223,10 +292,8 @@ pub fn gain(text: &str) -> Parsed<f64> {
 }
 
 pub fn runs(text: &str) -> Parsed<usize> {
-    match count(text) {
-        Ok(runs @ 2..=10_000) if !text.contains('.') => Ok(runs as usize),
-        _ => Err("give a whole number from 2 to 10,000, since one run has no interval".into()),
-    }
+    Ok(whole_within(text, 2..=10_000, "give a whole number from 2 to 10,000, since one run has no interval")?
+        as usize)
 }
 
 pub fn metric(text: &str) -> Parsed<Regex> {
@@ -254,14 +321,8 @@ pub fn variables(text: &str) -> Parsed<Variables> {
 /// The units of work in two runs.
 pub fn work(text: &str) -> Parsed<[f64; 2]> {
     let amounts = |parts: Vec<&str>| {
-        let amount = |part: &str| {
-            let part: String = tidy(part.trim_end_matches(','));
-            let (digits, scale) = [("k", 1e3), ("m", 1e6), ("", 1.0)]
-                .into_iter()
-                .find_map(|(unit, scale)| Some((part.strip_suffix(unit)?, scale)))?;
-            Some(parse_number(digits)? * scale)
-        };
-        <[f64; 2]>::try_from(parts.into_iter().map(amount).collect::<Option<Vec<f64>>>()?).ok()
+        let each = parts.into_iter().map(|part| amount(&tidy(part.trim_end_matches(','))));
+        <[f64; 2]>::try_from(each.collect::<Option<Vec<f64>>>()?).ok()
     };
     let apart = text.split([' ', ':', ';', '/']).filter(|part| !["", ","].contains(part));
     amounts(apart.collect()).or_else(|| amounts(text.split(',').collect())).ok_or_else(|| {

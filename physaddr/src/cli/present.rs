@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::Status;
-use super::options::ViewArgs;
+use super::options::{ViewArgs, flatten};
 use crate::Usage;
 use crate::analysis::diagnoses::{self, Cause, Kind};
 use crate::analysis::sharing::Lines;
@@ -20,6 +20,7 @@ use crate::model::facts::{AddressSpace, Input};
 use crate::profile::Profile;
 use crate::profile::filter::Filter;
 use crate::report::{self, By, NameScope, Query};
+use crate::sys::worker;
 use crate::view::live::Browser;
 use crate::view::{self, Extras, Format, Style};
 
@@ -59,14 +60,16 @@ impl Presenter {
             _ => (args.by.unwrap_or_default(), if args.live { LIVE_ROWS } else { DEFAULT_ROWS }),
         };
         // To ask for every row is to accept the memory for it, within reason.
-        let default_limit = if args.rows == Some(0) { 1 << 30 } else { Filter::default().memory_limit };
+        let default_limit = if args.rows == Some(0) { 1280 << 20 } else { worker::DEFAULT_LIMIT };
+        let memory_limit: usize = args.memory_limit.map_or(default_limit, |limit| limit as usize);
+        worker::set_limit(memory_limit);
         let filter = Filter {
             phys: args.phys.clone(),
-            node: args.node,
+            nodes: flatten(&args.node),
             memory: args.memory,
             line_size: args.line_size,
             channel_masks: args.channel_bits.clone().unwrap_or_default().0,
-            memory_limit: args.memory_limit.map_or(default_limit, |limit| limit as usize),
+            memory_limit: worker::own_part(memory_limit),
             ..Filter::default()
         };
         let leads_with_diagnoses =
@@ -79,7 +82,7 @@ impl Presenter {
             by,
             rows: args.rows.unwrap_or(rows),
             verdict: args.verdict,
-            ignore: args.gate.ignore.clone(),
+            ignore: args.gate.ignore(),
             names: if is_whole { NameScope::Everything } else { NameScope::View },
             wants_diagnoses: shows_diagnoses || is_gated,
         };
@@ -172,9 +175,9 @@ fn futile_filter(profile: &Profile) -> Option<String> {
     } else if filter.memory.is_some() && machine.memory_ranges.is_empty() {
         Some("--memory keeps nothing, since the kind of memory is unknown".to_owned())
     } else {
-        let id = filter.node?;
-        let is_missing = machine.nodes.iter().all(|node| node.id != id);
-        is_missing.then(|| format!("the machine has no node {id}; --by node lists them"))
+        let id =
+            filter.nodes.iter().find(|id| machine.nodes.iter().all(|node| u32::from(node.id) != **id))?;
+        Some(format!("the machine has no node {id}; --by node lists them"))
     }
 }
 

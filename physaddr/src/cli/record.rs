@@ -33,10 +33,11 @@ pub fn run(args: Args) -> Result<Status> {
     let command_streams =
         if means_stdout(&args.output) { CommandStreams::Stderr } else { CommandStreams::Stdout };
     let plan = args.sampling.plan(&args.target, &args.debug, command_streams)?;
-    let recorder = Recorder::create(&args.output, &plan.debug_dirs)?;
+    let mut recorder = Recorder::create(&args.output, &plan.debug_dirs)?;
     // The file has every count. This profile serves only the progress line and --confirm.
     let filter = Filter { memory_limit: 8 << 20, ..Filter::default() };
-    let (profile, _) = block_on(once::gather(plan, args.sampling.duration, filter, Some(recorder)))?;
+    let (profile, _) = block_on(once::gather(plan, args.sampling.duration, filter, Some(&mut recorder)))?;
+    recorder.finish()?;
     warn(&profile.warnings);
     let (samples, path) = (grouped(profile.totals.samples()), args.output.display());
     let seconds = profile.duration_ns as f64 / 1e9;

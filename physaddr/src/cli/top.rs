@@ -47,10 +47,14 @@ pub fn run(mut args: Args) -> Result<Status> {
             let feed = Feed::Capture(Box::new(sampling));
             return presenter.browse(feed, profile, &args.view.debug.debug_dir).await;
         }
-        let recorder =
+        let mut recorder =
             args.record.as_deref().map(|path| Recorder::create(path, &plan.debug_dirs)).transpose()?;
+        recorder.iter_mut().for_each(|recorder| recorder.is_beside_report = true);
         let duration = args.sampling.duration.or(plan.command.is_empty().then_some(DEFAULT_DURATION));
-        let (profile, names) = once::gather(plan, duration, presenter.filter.clone(), recorder).await?;
-        presenter.present(profile, names)
+        let (profile, names) =
+            once::gather(plan, duration, presenter.filter.clone(), recorder.as_mut()).await?;
+        let saved: Result<()> = recorder.map_or(Ok(()), Recorder::finish);
+        let status: Result<Status> = presenter.present(profile, names);
+        saved.and(status)
     })
 }

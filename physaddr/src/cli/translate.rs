@@ -12,7 +12,7 @@ use crate::view::text::or_dash;
 #[derive(clap::Args)]
 pub struct Args {
     /// The process, which may be asleep
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = parse::pid)]
     pid: u32,
     /// Virtual addresses in hexadecimal, the kernel's too
     #[arg(value_name = "ADDR", required = true, value_parser = parse::address)]

@@ -18,7 +18,7 @@ use crate::view::Format;
 #[command(after_help = "Each access traps, so watching busy bytes slows the target greatly.")]
 pub struct Args {
     /// The process, with its threads, present and future
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = parse::pid)]
     pid: u32,
     /// An address in hexadecimal, or a global's name or field, like stats.shard[3].hits
     #[arg(value_name = "ADDR|SYMBOL[.FIELD][+OFFSET]")]

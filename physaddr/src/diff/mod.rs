@@ -90,7 +90,7 @@ pub struct Summary<'a> {
     profile: &'a Profile,
     fields: BTreeMap<Arc<str>, FieldShare>,
     findings: Vec<Finding>,
-    causes: Vec<Cause>,
+    pub causes: Vec<Cause>,
     pub doubt: Option<Doubt>,
     pub wait: RunWait,
 }

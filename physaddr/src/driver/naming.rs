@@ -33,6 +33,9 @@ impl LateNames {
         progress.show("reading names…");
         let request = request(profile, query, &mut self.binaries);
         drop(self.binaries);
+        // The worker needs its memory now, and sampling has ended.
+        crate::sys::heap::trim();
+        crate::sys::file_bytes::unmap_pages();
         profile.tables.name(&self.namer.name(&request));
     }
 }

@@ -19,7 +19,7 @@ pub async fn gather(
     plan: Plan,
     duration: Option<Duration>,
     filter: Filter,
-    recorder: Option<Recorder>,
+    recorder: Option<&mut Recorder>,
 ) -> Result<(Profile, Option<LateNames>)> {
     let namer = Namer::new(&plan.debug_dirs);
     gather_from(&mut Sampling::start(plan, duration)?, namer, filter, recorder).await
@@ -29,7 +29,7 @@ pub async fn gather_from(
     sampling: &mut Sampling,
     namer: Namer,
     filter: Filter,
-    mut recorder: Option<Recorder>,
+    mut recorder: Option<&mut Recorder>,
 ) -> Result<(Profile, Option<LateNames>)> {
     let mut profile = sampling.new_profile(filter);
     let progress = Progress::on_stderr();
@@ -43,8 +43,6 @@ pub async fn gather_from(
         progress.show(&format!("sampling: {seconds:.1} s, {samples} samples. Ctrl-C stops."));
         sampling.confirm(&profile).await;
     }
-    if let Some(recorder) = recorder {
-        return recorder.finish().map(|()| (profile, None));
-    }
-    Ok((profile, Some(LateNames { binaries: std::mem::take(sampling.capture.binaries()), namer })))
+    let late_names = || LateNames { binaries: std::mem::take(sampling.capture.binaries()), namer };
+    Ok((profile, recorder.is_none().then(late_names)))
 }

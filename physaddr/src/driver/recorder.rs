@@ -32,6 +32,10 @@ pub struct Recorder {
     /// What waits for `naming` to be free.
     wanted: Wanted,
     asked: FxHashSet<Location>,
+    /// Nothing more is written after it.
+    failure: Option<anyhow::Error>,
+    /// The run has a report to give as well, so it outlasts a failure.
+    pub is_beside_report: bool,
 }
 
 /// `FILE.partial`, or the first of `FILE.partial2` and so on that is free.
@@ -72,8 +76,19 @@ impl Recorder {
                 (partial, file, Some(path), true)
             }
         };
-        let (wanted, asked) = Default::default();
-        Ok(Self { path, replaces, is_ours, file, writer: None, naming, wanted, asked })
+        let (wanted, asked, failure, is_beside_report) = Default::default();
+        Ok(Self {
+            path,
+            replaces,
+            is_ours,
+            file,
+            writer: None,
+            naming,
+            wanted,
+            asked,
+            failure,
+            is_beside_report,
+        })
     }
 
     /// `profile` has the chunk's definitions. The names that have been found by now go with the chunk, and the last
@@ -96,12 +111,15 @@ impl Recorder {
             };
             writer.add(chunk)
         };
-        write().map_err(|error| match cannot_write(&self.path, &error) {
-            error if self.writer.is_some() && self.is_ours => {
-                anyhow!("{error}; what it holds so far can be read")
-            }
-            error => error,
-        })
+        if self.failure.is_none()
+            && let Err(error) = write()
+        {
+            let error: anyhow::Error = cannot_write(&self.path, &error);
+            let is_readable: bool = self.writer.is_some() && self.is_ours;
+            self.failure =
+                Some(if is_readable { anyhow!("{error}; what it holds so far can be read") } else { error });
+        }
+        self.failure.take_if(|_| !self.is_beside_report).map_or(Ok(()), Err)
     }
 
     fn note_wanted(&mut self, chunk: &Chunk, profile: &Profile) {
@@ -139,7 +157,8 @@ impl Recorder {
         }
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)?;
         if self.is_ours {
             self.file.sync_data().map_err(|error| cannot_write(&self.path, &error))?;
         }

@@ -69,7 +69,7 @@ fn stack_at(listing: &Listing, wanted: usize) -> Option<Stack> {
 impl Elf {
     /// `None` where the code has a frame, or where that cannot be told.
     pub(super) fn frameless_row_at(&self, address: VirtAddr) -> Option<UnwindRow> {
-        let addresses = &self.symbols().at(address)?.addresses;
+        let addresses = self.symbols().at(address)?.addresses;
         let code: &[u8] = self
             .bytes_at(addresses.start)?
             .get(..(addresses.end - addresses.start).min(MAX_BYTES) as usize)?;

@@ -41,6 +41,8 @@ pub struct Elf {
     pub segments: Segments,
     /// Where the thread-local block starts, from the thread pointer, if this is the executable.
     pub tls_start: Option<i64>,
+    /// It has an entry point, as few libraries do.
+    pub is_runnable: bool,
     fingerprint: u64,
     symbols: OnceCell<Symbols>,
     functions: OnceCell<functions::Table>,
@@ -74,6 +76,7 @@ impl Elf {
             build_id: parsed.build_id().ok().flatten().and_then(build_id_of),
             segments: Segments(segments.collect()),
             tls_start: tls.map(|tls| isa.tls_start(tls.p_memsz(LittleEndian), tls.p_align(LittleEndian))),
+            is_runnable: parsed.entry() != 0,
             fingerprint: fingerprint(&bytes),
             symbols: OnceCell::new(),
             functions: OnceCell::new(),

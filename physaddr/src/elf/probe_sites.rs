@@ -107,14 +107,14 @@ impl Elf {
             Some(name) => symbols.named(&String::from_utf8_lossy(name)),
             None => slot.and_then(|slot| self.resolver_for(slot)).or(target.map(VirtAddr)),
         };
-        let own = symbols.all().iter().filter(|symbol| Some(symbol.addresses.start) == next);
-        if own.clone().map(|symbol| &*symbol.raw_name).chain(import).any(|name| FILLS.contains(&name)) {
+        let own = next.map(|next| symbols.starting_at(next)).unwrap_or_default();
+        if own.iter().map(|symbol| &*symbol.raw_name).chain(import).any(|name| FILLS.contains(&name)) {
             // A probe on a branch would also fire when that is not taken.
             let is_certain = !matches!(exit.flow, Flow::Branch(_));
             sites.fills.extend(self.segments.offset_of_code(address).filter(|_| is_certain));
             return None;
         }
         // A resolver is not the code that it chooses.
-        next.filter(|_| !own.clone().any(|symbol| symbol.is_indirect))
+        next.filter(|_| !own.iter().any(|symbol| symbol.is_indirect))
     }
 }

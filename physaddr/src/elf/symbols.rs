@@ -1,23 +1,24 @@
 //! An ELF file's symbols, and the names of the functions that it imports.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
-
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use bytes::Bytes;
-use object::read::elf::ElfSymbol64;
 use object::{
     LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, Relocation, RelocationFlags,
     RelocationTarget, SymbolKind, elf,
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Elf, Parsed};
 use crate::model::address::VirtAddr;
 
 const MAX_NAME_CHARS: usize = 1024;
 const MAX_MANGLED_NAME_BYTES: usize = 64 << 10;
+const MAX_ALIASES: usize = 1024;
 const MAX_SYMBOLS: usize = 4 << 20;
 /// Any number of symbols can share one long name, whose end is searched for each time.
 const MAX_NAME_BYTES: usize = 1 << 30;
@@ -36,14 +37,28 @@ impl Symbol {
     }
 }
 
+/// A symbol as it is kept. Its name stays in the file until it is asked for, since a large program's names take tens of megabytes.
+struct Entry {
+    start: VirtAddr,
+    size: u64,
+    /// An offset in its table's strings.
+    name: u32,
+    is_dynamic: bool,
+    is_indirect: bool,
+}
+
 #[derive(Default)]
 pub struct Symbols {
-    /// By address, and of aliases the most public last.
-    placed: Vec<Symbol>,
+    /// By address.
+    placed: Vec<Entry>,
     /// Their addresses are offsets in the thread-local block.
-    thread_local: Vec<Symbol>,
-    /// The slots of the global offset table, with the symbol that each gets.
-    imports: Vec<(VirtAddr, Bytes)>,
+    thread_local: Vec<Entry>,
+    /// Of the full table, and of the dynamic one.
+    strings: [Bytes; 2],
+    /// The hash of each dynamic symbol's name, and its place in `placed`.
+    exports: OnceCell<Vec<(u32, u32)>>,
+    /// The slots of the global offset table, with the name of the dynamic symbol that each gets.
+    imports: FxHashMap<VirtAddr, u32>,
     /// The slots that lead to its own thread-locals, with the offset in their block.
     thread_slots: FxHashMap<VirtAddr, u64>,
     /// The slots that lead to its own functions and data. Nothing changes them once they are loaded.
@@ -67,25 +82,22 @@ impl Elf {
 }
 
 impl Symbols {
-    pub(super) fn read<'a>(elf: &'a Elf) -> Option<Self> {
+    pub(super) fn read(elf: &Elf) -> Option<Self> {
         let parsed = elf.parsed()?;
-        let mut symbols = Self::default();
-        let mut name_bytes_left = MAX_NAME_BYTES;
-        let mut name_of = |symbol: &ElfSymbol64<'a, '_, LittleEndian>| {
-            let name = (name_bytes_left > 0).then(|| symbol.name_bytes().ok())?;
-            // A name with no end was searched for to the end of its table.
-            name_bytes_left = name.map_or(0, |name| name_bytes_left.saturating_sub(name.len()));
-            name.filter(|name| name.len() <= MAX_MANGLED_NAME_BYTES)
-        };
-        let all = parsed.symbols().take(MAX_SYMBOLS).chain(parsed.dynamic_symbols().take(MAX_SYMBOLS));
-        for symbol in all.filter(|symbol| !symbol.is_undefined() && symbol.size() > 0) {
-            let Some(name) = name_of(&symbol) else { continue };
-            let unversioned =
-                name.split(|byte| *byte == b'@').next().filter(|plain| !plain.is_empty()).unwrap_or(name);
-            let start = VirtAddr(symbol.address());
-            let entry = Symbol {
-                addresses: start..start.saturating_add(symbol.size()),
-                raw_name: elf.bytes.slice_ref(unversioned),
+        let tables = [parsed.elf_symbol_table(), parsed.elf_dynamic_symbol_table()];
+        let strings = tables.map(|table| {
+            let bytes = parsed.section_by_index(table.string_section()).and_then(|section| section.data());
+            elf.bytes.slice_ref(bytes.unwrap_or_default())
+        });
+        let mut symbols = Self { strings, ..Self::default() };
+        let all = parsed.symbols().take(MAX_SYMBOLS).map(|symbol| (symbol, false));
+        let all = all.chain(parsed.dynamic_symbols().take(MAX_SYMBOLS).map(|symbol| (symbol, true)));
+        for (symbol, is_dynamic) in all.filter(|(symbol, _)| !symbol.is_undefined() && symbol.size() > 0) {
+            let entry = Entry {
+                start: VirtAddr(symbol.address()),
+                size: symbol.size(),
+                name: symbol.elf_symbol().st_name.get(LittleEndian),
+                is_dynamic,
                 is_indirect: symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC,
             };
             match symbol.kind() {
@@ -95,10 +107,7 @@ impl Symbols {
             }
         }
         for list in [&mut symbols.placed, &mut symbols.thread_local] {
-            list.sort_unstable_by_key(|symbol| {
-                let underscores = symbol.raw_name.iter().take_while(|byte| **byte == b'_').count();
-                (symbol.addresses.start, std::cmp::Reverse((underscores, symbol.raw_name.len())))
-            });
+            list.sort_unstable_by_key(|entry| entry.start);
         }
         let table =
             parsed.section_by_name(".got").map(|own| own.address()..own.address().saturating_add(own.size()));
@@ -106,9 +115,8 @@ impl Symbols {
             if let RelocationTarget::Symbol(index) = relocation.target()
                 && let Some(Ok(symbol)) =
                     parsed.dynamic_symbol_table().map(|table| table.symbol_by_index(index))
-                && let Some(name) = name_of(&symbol)
             {
-                symbols.imports.push((VirtAddr(slot), elf.bytes.slice_ref(name)));
+                symbols.imports.insert(VirtAddr(slot), symbol.elf_symbol().st_name.get(LittleEndian));
             }
             if let RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE | elf::R_AARCH64_RELATIVE } =
                 relocation.flags()
@@ -127,23 +135,71 @@ impl Symbols {
         self.thread_slots.get(&slot).copied()
     }
 
-    pub fn at(&self, address: VirtAddr) -> Option<&Symbol> {
-        covering(&self.placed, address)
+    /// Without its version.
+    fn name(&self, offset: u32, is_dynamic: bool) -> Option<&[u8]> {
+        let rest: &[u8] = self.strings[usize::from(is_dynamic)].get(offset as usize..)?;
+        let name: &[u8] = &rest[..memchr::memchr(0, &rest[..rest.len().min(MAX_MANGLED_NAME_BYTES)])?];
+        Some(&name[..memchr::memchr(b'@', name).filter(|at| *at > 0).unwrap_or(name.len())])
+    }
+
+    fn symbol(&self, entry: &Entry) -> Option<Symbol> {
+        let raw_name =
+            self.strings[usize::from(entry.is_dynamic)].slice_ref(self.name(entry.name, entry.is_dynamic)?);
+        let addresses = entry.start..entry.start.saturating_add(entry.size);
+        Some(Symbol { addresses, raw_name, is_indirect: entry.is_indirect })
+    }
+
+    /// Any number of symbols can share one long name, so this ends once it has read too much.
+    fn each<'a>(&'a self, entries: impl Iterator<Item = &'a Entry>) -> impl Iterator<Item = Symbol> {
+        let mut bytes_left: usize = MAX_NAME_BYTES;
+        let within_limit = move |symbol: &Option<Symbol>| {
+            let bytes: usize = symbol.as_ref().map_or(MAX_MANGLED_NAME_BYTES, |own| own.raw_name.len());
+            bytes_left.checked_sub(bytes).inspect(|left| bytes_left = *left).is_some()
+        };
+        entries.map(|entry| self.symbol(entry)).take_while(within_limit).flatten()
+    }
+
+    /// The most public last.
+    fn aliases(&self, entries: &[Entry], start: VirtAddr) -> Vec<Symbol> {
+        let rest: &[Entry] = &entries[entries.partition_point(|entry| entry.start < start)..];
+        let mut aliases =
+            Vec::from_iter(self.each(rest.iter().take(MAX_ALIASES).take_while(|entry| entry.start == start)));
+        aliases.sort_by_key(|symbol| {
+            let underscores = symbol.raw_name.iter().take_while(|byte| **byte == b'_').count();
+            std::cmp::Reverse((underscores, symbol.raw_name.len()))
+        });
+        aliases
+    }
+
+    /// Never the nearest symbol: in a stripped file that would be another function's name.
+    fn covering(&self, entries: &[Entry], address: VirtAddr) -> Option<Symbol> {
+        let below: &[Entry] = &entries[..entries.partition_point(|entry| entry.start <= address)];
+        let start: VirtAddr =
+            below.iter().rev().take(8).find(|entry| address - entry.start < entry.size)?.start;
+        self.aliases(entries, start).into_iter().rfind(|symbol| symbol.addresses.contains(&address))
+    }
+
+    pub fn at(&self, address: VirtAddr) -> Option<Symbol> {
+        self.covering(&self.placed, address)
     }
 
     pub fn named(&self, raw_name: &str) -> Option<VirtAddr> {
-        let is_it = |symbol: &&Symbol| symbol.raw_name == raw_name.as_bytes() && !symbol.is_indirect;
-        Some(self.placed.iter().find(is_it)?.addresses.start)
+        Some(
+            self.all()
+                .find(|symbol| symbol.raw_name == raw_name.as_bytes() && !symbol.is_indirect)?
+                .addresses
+                .start,
+        )
     }
 
-    pub fn starting_at(&self, address: VirtAddr) -> &[Symbol] {
-        let rest = &self.all()[self.all().partition_point(|symbol| symbol.addresses.start < address)..];
-        &rest[..rest.partition_point(|symbol| symbol.addresses.start == address)]
+    /// The most public last.
+    pub fn starting_at(&self, address: VirtAddr) -> Vec<Symbol> {
+        self.aliases(&self.placed, address)
     }
 
     /// Whether exactly one symbol starts there.
     pub fn is_sole_name(&self, address: VirtAddr) -> bool {
-        let mut names = self.starting_at(address).iter().map(|symbol| &symbol.raw_name);
+        let mut names = self.starting_at(address).into_iter().map(|symbol| symbol.raw_name);
         names.next().is_some_and(|first| names.all(|name| name == first))
     }
 
@@ -152,16 +208,38 @@ impl Symbols {
         self.own_slots.get(&slot).copied()
     }
 
-    pub fn thread_local_at(&self, offset: u64) -> Option<&Symbol> {
-        covering(&self.thread_local, VirtAddr(offset))
+    pub fn thread_local_at(&self, offset: u64) -> Option<Symbol> {
+        self.covering(&self.thread_local, VirtAddr(offset))
     }
 
-    pub fn all(&self) -> &[Symbol] {
-        &self.placed
+    pub fn count(&self) -> usize {
+        self.placed.len()
+    }
+
+    /// By address.
+    pub fn all(&self) -> impl Iterator<Item = Symbol> {
+        self.each(self.placed.iter())
+    }
+
+    /// The symbols that another binary gets when it imports this name.
+    pub fn exported_as(&self, name: &[u8]) -> impl Iterator<Item = Symbol> {
+        let hash = |name: &[u8]| FxBuildHasher.hash_one(name) as u32;
+        let exports: &[(u32, u32)] = self.exports.get_or_init(|| {
+            let dynamic = (0..).zip(&self.placed).filter(|(_, entry)| entry.is_dynamic);
+            let mut exports =
+                Vec::from_iter(dynamic.filter_map(|(at, own)| Some((hash(self.name(own.name, true)?), at))));
+            exports.sort_unstable();
+            exports
+        });
+        let wanted: u32 = hash(name);
+        let rest = exports[exports.partition_point(|(own, _)| *own < wanted)..].iter();
+        let entries =
+            rest.take_while(move |(own, _)| *own == wanted).map(|(_, at)| &self.placed[*at as usize]);
+        self.each(entries).filter(move |symbol| symbol.raw_name == name)
     }
 
     pub fn import_in(&self, slot: VirtAddr) -> Option<&[u8]> {
-        self.imports.iter().find(|(address, _)| *address == slot).map(|(_, name)| &**name)
+        self.name(*self.imports.get(&slot)?, true)
     }
 }
 
@@ -181,12 +259,6 @@ fn thread_offset(file: &Elf, parsed: &Parsed<'_>, slot: u64, relocation: &Reloca
         _ => 0,
     };
     Some(start.wrapping_add_signed(relocation.addend()))
-}
-
-/// Never the nearest symbol: in a stripped file that would be another function's name.
-fn covering(symbols: &[Symbol], address: VirtAddr) -> Option<&Symbol> {
-    let after = symbols.partition_point(|symbol| symbol.addresses.start <= address);
-    symbols[..after].iter().rev().take(8).find(|symbol| symbol.addresses.contains(&address))
 }
 
 /// Without a Rust hash or C++ parameters.

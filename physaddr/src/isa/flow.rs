@@ -52,14 +52,7 @@ impl std::ops::Index<usize> for Listing {
     type Output = Instruction;
 
     fn index(&self, position: usize) -> &Instruction {
-        self.instructions[position].get_or_init(|| {
-            let Outline { address, length, is_doubtful, .. } = self.outlines[position];
-            let part = self.parts.iter().find(|part| part.holds(address));
-            let bytes = part.map(|part| &part.bytes[address.wrapping_sub(part.address) as usize..]);
-            let decoded =
-                bytes.filter(|_| !is_doubtful).and_then(|bytes| self.isa.decode(bytes, address).next());
-            Box::new(decoded.unwrap_or_else(|| Instruction::undecoded(address, length)))
-        })
+        self.instructions[position].get_or_init(|| Box::new(self.decode(&self.outlines[position])))
     }
 }
 
@@ -86,6 +79,13 @@ impl Listing {
             indirect_jumps: Vec::new(),
             has_cases: false,
         }
+    }
+
+    fn decode(&self, &Outline { address, length, is_doubtful, .. }: &Outline) -> Instruction {
+        let part = self.parts.iter().find(|part| part.holds(address));
+        let bytes = part.map(|part| &part.bytes[address.wrapping_sub(part.address) as usize..]);
+        let decoded = bytes.filter(|_| !is_doubtful).and_then(|bytes| self.isa.decode(bytes, address).next());
+        decoded.unwrap_or_else(|| Instruction::undecoded(address, length))
     }
 
     /// Each part is a function, or the cold part of one.
@@ -148,6 +148,8 @@ impl Listing {
     }
 
     pub fn position(&self, address: u64) -> Option<usize> {
+        // Most of what may be a jump table's entries are nowhere near.
+        self.parts.iter().find(|part| part.holds(address))?;
         self.outlines.binary_search_by_key(&address, |outline| outline.address).ok()
     }
 
@@ -197,10 +199,11 @@ impl Listing {
         if self.indirect_jumps.is_empty() {
             return;
         }
-        // Not through `self.iter()`, which would keep every instruction of what is often a huge function.
-        let all = self.parts.iter().flat_map(|part| self.isa.decode(&part.bytes, part.address));
+        // Not through `self[..]`, which would keep each instruction of what is often a huge function.
         let mut tables = FxHashSet::<u64>::default();
-        all.for_each(|instruction| tables.extend(named_addresses(&instruction)));
+        for outline in self.outlines.iter().filter(|outline| outline.may_name_address) {
+            tables.extend(named_addresses(&self.decode(outline)));
+        }
         let mut found: Vec<u64> = Vec::new();
         for (table, bytes) in tables.iter().filter_map(|table| Some((*table, read(*table)?))) {
             let distances = bytes.as_chunks().0.iter().map(|entry| i32::from_le_bytes(*entry));

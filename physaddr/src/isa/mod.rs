@@ -183,11 +183,20 @@ pub struct Outline {
     pub is_padding: bool,
     /// It did not decode, may not be an instruction at all, or depends on a mode that the ones above have set.
     pub is_doubtful: bool,
+    /// If not, it certainly computes no constant address.
+    pub may_name_address: bool,
 }
 
 impl Outline {
     fn doubtful(address: u64, length: u8) -> Self {
-        Self { address, length, flow: Flow::Stop, is_padding: false, is_doubtful: true }
+        Self {
+            address,
+            length,
+            flow: Flow::Stop,
+            is_padding: false,
+            is_doubtful: true,
+            may_name_address: false,
+        }
     }
 
     pub fn end(&self) -> u64 {
@@ -282,6 +291,7 @@ pub trait Isa {
             length,
             flow,
             is_padding,
+            may_name_address: true,
             is_doubtful: opaque && flow == Flow::Stop,
         };
         self.decode(bytes, address).map(outline).collect()

@@ -46,7 +46,13 @@ impl Isa for X86 {
                 return Outline::doubtful(address, length);
             }
             let (flow, is_padding) = (flow(&decoded), is_padding(mnemonic));
-            Outline { address, length, flow, is_padding, is_doubtful: false }
+            // An address needs four bytes. A `call` or a branch has its own in `flow`.
+            let may_name_address: bool = length > 4
+                && matches!(flow, Flow::Next | Flow::IndirectJump | Flow::Call(None))
+                && (decoded.memory_displacement64() >= 0x10000 && decoded.memory_displacement64() as i64 > 0
+                    || decoded.is_ip_rel_memory_operand()
+                    || decoded.try_immediate(1).is_ok_and(|number| number >= 0x10000));
+            Outline { address, length, flow, is_padding, is_doubtful: false, may_name_address }
         };
         let (mut decoder, mut outlines) = (decoder(bytes, address), Vec::new());
         while decoder.can_decode() {

@@ -23,9 +23,10 @@ pub fn sampling_obstacle() -> Option<String> {
         || ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| std::path::Path::new(marker).exists())
         || rustix::process::getpid().is_init();
     Some(match (rustix::process::geteuid().is_root(), in_container) {
-        (true, _) => format!(
-            "missing {missing}; give the container --cap-add BPF --cap-add PERFMON --cap-add SYS_PTRACE"
-        ),
+        // Docker 20.10 knows neither by name, and SYS_ADMIN includes both.
+        (true, _) => {
+            format!("missing {missing}; give the container --cap-add SYS_ADMIN --cap-add SYS_PTRACE")
+        }
         (false, true) => format!(
             "missing {missing}: under a non-root runAsUser even a privileged container has no capability in effect; run it as uid 0"
         ),

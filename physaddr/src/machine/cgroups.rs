@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::Root;
+use super::{Root, docker};
 
 const MOUNT: &str = "sys/fs/cgroup";
 
@@ -51,9 +51,22 @@ pub fn find_cgroup(root: &Root, path: &str) -> Result<PathBuf> {
     found.with_context(|| format!("no cgroup {path} under /{MOUNT}; take the path from /proc/PID/cgroup"))
 }
 
-/// `prefix` may have a runtime's scheme, as in a pod's status: `containerd://…`.
-pub fn find_container(root: &Root, prefix: &str) -> Result<PathBuf> {
-    let prefix = prefix.trim().rsplit("://").next().unwrap_or_default().to_ascii_lowercase();
+/// By its Docker name, or else by the start of its id. That may have a runtime's scheme, as in a pod's status:
+/// `containerd://…`.
+pub fn find_container(root: &Root, docker_host: &str, wanted: &str) -> Result<PathBuf> {
+    /// As `docker ps` shows it. Nobody gives a container such a name.
+    const SHORT_ID_DIGITS: usize = 12;
+    let wanted: &str = wanted.trim();
+    let is_id: bool = wanted.len() >= SHORT_ID_DIGITS && wanted.bytes().all(|byte| byte.is_ascii_hexdigit());
+    // A name such as `db` can start another container's id too. Docker itself takes the name.
+    let named = if is_id { Ok(None) } else { docker::container_named(docker_host, wanted) };
+    let prefix: String = match &named {
+        Ok(Some(container)) if !container.is_running => {
+            bail!("the container {wanted} is not running; start it")
+        }
+        Ok(Some(container)) => container.id.clone(),
+        _ => wanted.rsplit("://").next().unwrap_or_default().to_ascii_lowercase(),
+    };
     for top in hierarchies(root) {
         let mut found: Vec<(String, PathBuf)> = Vec::new();
         for folder in descendants(&top) {
@@ -71,9 +84,16 @@ pub fn find_container(root: &Root, prefix: &str) -> Result<PathBuf> {
             }
         }
     }
-    bail!(
-        "no container's id starts with {prefix}; give its id rather than its name, and from a container use the host's cgroup namespace"
-    )
+    const FROM_INSIDE: &str = "from a container, use the host's cgroup namespace";
+    match named {
+        Ok(Some(_)) => bail!("the container {wanted} has no cgroup under /{MOUNT}; {FROM_INSIDE}"),
+        Ok(None) => bail!(
+            "no container has the name {wanted}, or an id that starts so; take either from `docker ps`, and {FROM_INSIDE}"
+        ),
+        Err(error) => bail!(
+            "no container's id starts with {wanted}, and Docker cannot be asked for a name ({error:#}); give the id, or set DOCKER_HOST to the engine's socket"
+        ),
+    }
 }
 
 /// `top` and every folder below it, outer ones first.

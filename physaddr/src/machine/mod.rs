@@ -3,6 +3,7 @@
 pub mod btf;
 pub mod capabilities;
 pub mod cgroups;
+pub mod docker;
 pub mod iomem;
 pub mod numa;
 pub mod pmu;

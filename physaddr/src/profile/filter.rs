@@ -6,6 +6,7 @@ use crate::model::address::PhysAddr;
 use crate::model::event::Event;
 use crate::model::facts::{MachineFacts, MemoryKind};
 use crate::model::tables::Tables;
+use crate::sys::worker;
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -14,11 +15,12 @@ pub struct Filter {
     pub cpus: Vec<u32>,
     /// These keep rows out, and leave the totals alone.
     pub phys: Option<RangeInclusive<PhysAddr>>,
-    pub node: Option<u16>,
+    pub nodes: Vec<u32>,
     pub memory: Option<MemoryKind>,
     pub line_size: Option<u16>,
     /// Each is the address bits whose parity is one bit of the channel, lowest first.
     pub channel_masks: Vec<u64>,
+    /// The part of `--memory-limit` that is for physaddr's own process.
     pub memory_limit: usize,
 }
 
@@ -28,11 +30,11 @@ impl Default for Filter {
             pids: Vec::new(),
             cpus: Vec::new(),
             phys: None,
-            node: None,
+            nodes: Vec::new(),
             memory: None,
             line_size: None,
             channel_masks: Vec::new(),
-            memory_limit: 32 << 20,
+            memory_limit: worker::own_part(worker::DEFAULT_LIMIT),
         }
     }
 }
@@ -55,7 +57,7 @@ impl Filter {
 
     /// Whether rows are chosen by where their memory is, which leaves out samples with no address.
     pub fn filters_by_address(&self) -> bool {
-        self.phys.is_some() || self.node.is_some() || self.memory.is_some()
+        self.phys.is_some() || !self.nodes.is_empty() || self.memory.is_some()
     }
 
     /// A range of addresses picks every line that it touches.
@@ -69,7 +71,7 @@ impl Filter {
             (range.start().align_down(line_size)..=*range.end()).contains(&phys)
         };
         let is_wanted = self.phys.as_ref().is_none_or(touches)
-            && self.node.is_none_or(|wanted| node == Some(wanted))
+            && (self.nodes.is_empty() || node.is_some_and(|node| self.nodes.contains(&node.into())))
             && self.memory.is_none_or(|wanted| memory == Some(wanted));
         let channel = self.channel_masks.iter().rev().fold(0, |bits, mask| bits << 1 | parity(mask));
         Place { node, memory, channel, is_hidden: !is_wanted }

@@ -6,8 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Piece, recipe_at};
 
-/// Code that is near a sample soon gets one too, so a miss brings the recipes for its aligned block of this size.
+/// In hot code, a miss brings the recipes for its aligned block of this size.
 pub const BLOCK_BYTES: u64 = 128;
+
+/// What to decode for a miss.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    Instruction,
+    Block,
+}
 
 /// A recipe as the kernel has it.
 #[derive(Clone, Serialize, Deserialize)]

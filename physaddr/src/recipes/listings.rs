@@ -37,7 +37,7 @@ pub fn from_memory(
 
 /// A small function is listed again in microseconds. An interpreter's main loop takes milliseconds.
 const MIN_CACHED_INSTRUCTIONS: usize = 256;
-const MAX_CACHED_INSTRUCTIONS: usize = 1 << 16;
+const MAX_CACHED_INSTRUCTIONS: usize = 1 << 15;
 
 /// The listings of large functions, the most recently used last.
 #[derive(Default)]

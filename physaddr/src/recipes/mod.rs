@@ -20,7 +20,7 @@ mod witnesses;
 use physaddr_common::recipe::CODE_PAGE;
 use physaddr_common::recipe_store::CODE_BYTES;
 
-pub use self::block::{BLOCK_BYTES, Block, Record};
+pub use self::block::{BLOCK_BYTES, Block, Reach, Record};
 pub use self::listings::{Listings, Piece, from_binary, from_memory};
 pub use self::recipe::{Recipe, recipe_at};
 use self::replay::Region;

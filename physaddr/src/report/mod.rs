@@ -24,6 +24,7 @@ pub use self::stalls::{StalledAccess, stalled_accesses, stalled_processes};
 pub use self::wanted::{MAX_SHARE_OF_FLAT_LINE, is_heat_flat, wanted_names};
 use crate::analysis::answer::Answer;
 use crate::analysis::doubt::{Doubt, WaitDoubt};
+use crate::analysis::findings::unmatched_globs;
 use crate::analysis::sharing::Lines;
 use crate::analysis::stalls::{Estimate, RunWait, Stalls};
 use crate::analysis::{fields, locks};
@@ -146,6 +147,10 @@ fn assemble<'a, R>(
     let (folded, folded_warning) = notes::folding(profile, lines, query);
     let mut warnings: Vec<Warning> = profile.warnings.iter().cloned().map(Warning::OfRun).collect();
     warnings.extend(folded_warning.into_iter().chain(notes::omission(profile, query.by)));
+    let causes = diagnoses.iter().flat_map(|row| row.diagnosis.causes());
+    warnings.extend(
+        unmatched_globs(&query.ignore, &[(profile, lines)], causes).into_iter().map(Warning::Unmatched),
+    );
     if query.by == By::Channel && profile.run.address_space == AddressSpace::GuestPhysical {
         warnings.push(Warning::GuestChannels);
     } else if query.by == By::Allocation && !has_allocations(profile) {

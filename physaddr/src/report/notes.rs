@@ -38,6 +38,8 @@ pub enum Warning {
     },
     GuestChannels,
     NoAllocations,
+    /// A glob of `--ignore`.
+    Unmatched(String),
 }
 
 impl Warning {
@@ -48,6 +50,7 @@ impl Warning {
             Self::Omitted { .. } => "samples-omitted",
             Self::GuestChannels => "guest-physical-channels",
             Self::NoAllocations => "no-allocations",
+            Self::Unmatched(_) => "ignore-matches-nothing",
         }
     }
 }

@@ -93,7 +93,7 @@ impl Program {
         let Some(name) = self.import_of(&call) else { return false };
         // The resolver of `memcpy` and its kind picks code that has no exported name.
         let is_string_function = name.starts_with(b"mem") || name.starts_with(b"str");
-        callee.elf.symbols().all().iter().filter(|symbol| symbol.raw_name == name).any(|symbol| {
+        callee.elf.symbols().exported_as(name).any(|symbol| {
             callee.leads_to(symbol.addresses.start, function.start, index)
                 || (symbol.is_indirect && is_string_function)
         })

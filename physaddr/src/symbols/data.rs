@@ -44,6 +44,13 @@ pub fn name_access(naming: &mut Naming<'_>, site: &Site, is_library: bool) -> Ac
         return AccessName { data: Err("the code has no binary that could be read".into()), merged: None };
     };
     let code: VirtAddr = site.code.address;
+    // Following a function's pointers takes far longer than all else.
+    let can_name =
+        |caller: &Location| naming.program(caller.binary).is_some_and(|own| own.can_name_pointees());
+    if !program.can_name_pointees() && !site.callers.iter().any(can_name) {
+        let data = Err("DWARF: the binary has none, nor has any caller's".into());
+        return AccessName { data, merged: program.merged_at(code, None, Fit::Undeclared) };
+    }
     let untyped = program.pointer_at(code, false);
     if program.is_after_system_call(code) {
         let lock = match untyped {
@@ -194,7 +201,7 @@ fn by_thread_local(program: &Program, pointer: &Value) -> Named {
     }
     let offset = pointer.offset.wrapping_sub(program.elf.tls_start.ok_or("the binary has none")?) as u64;
     let symbol = program.full_elf().symbols().thread_local_at(offset).ok_or("none covers the address")?;
-    Ok(within_symbol(symbol, VirtAddr(offset)))
+    Ok(within_symbol(&symbol, VirtAddr(offset)))
 }
 
 fn within_symbol(symbol: &Symbol, address: VirtAddr) -> DataName {
@@ -205,18 +212,18 @@ fn within_symbol(symbol: &Symbol, address: VirtAddr) -> DataName {
 /// Names the data at one of a binary's own addresses. `code` uses it.
 pub fn name_variable(naming: &mut Naming<'_>, variable: Location, code: Location) -> Option<DataName> {
     let (program, address) = (naming.program(variable.binary)?, variable.address);
-    // Without a symbol there, searching all debug information would be wasted.
     let symbol = program.symbol_at(address)?;
     if program.elf.function_at(address).is_some() {
         return None;
     }
     let used_from = (code.binary == variable.binary).then_some(code.address);
     if let Some(debug) = &program.debug
-        && let Some(global) = debug.global_at(GlobalAddress::Static(address), used_from)
+        && let Some(global) =
+            debug.global_at(GlobalAddress::Static(address), symbol.addresses.start.0, used_from)
         && let Some(path) = debug.field_path(global.of_type, global.offset, 0)
     {
         let name = DataName::new(global.name).then(path);
         return Some(DataName { holders: debug.holders(global.of_type, global.offset, 0), ..name });
     }
-    Some(within_symbol(symbol, address))
+    Some(within_symbol(&symbol, address))
 }

@@ -109,7 +109,7 @@ impl Program {
             .flat_map(|debug| debug.functions_starting_at(start));
         let listed = symbols
             .starting_at(start)
-            .iter()
+            .into_iter()
             .rev()
             .map(|own| String::from_utf8_lossy(&own.raw_name).into_owned());
         let mut distinct: Vec<String> = Vec::new();
@@ -129,13 +129,13 @@ impl Program {
         let own: &str = own.split('<').next().unwrap_or_default();
         // Both manglings write a name after its length.
         let mangled: String = format!("{}{own}", own.len());
-        let is_namesake = |symbol: &&Symbol| {
+        let is_namesake = |symbol: &Symbol| {
             !symbol.addresses.contains(&code) && String::from_utf8_lossy(&symbol.raw_name).contains(&mangled)
         };
-        let describe = |symbol: &Symbol| {
+        let describe = |symbol: Symbol| {
             Some(format!("{} {}", symbol.name(), debug.plain_name_at(symbol.addresses.start)?))
         };
-        symbols.all().iter().filter(is_namesake).take(MAX_NAMES).filter_map(describe).collect()
+        symbols.all().filter(is_namesake).take(MAX_NAMES).filter_map(describe).collect()
     }
 
     /// A function that refers to a constant of its own, as for the place of a panic, equals no other. The code of a

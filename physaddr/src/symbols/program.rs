@@ -14,12 +14,16 @@ use super::dwarf::{Debug, GlobalAddress};
 use super::pointers::{Pointers, Types, Value};
 use crate::elf::debug_files::DebugSearch;
 use crate::elf::{Elf, Symbol, demangle, function_name, go};
+use crate::isa::flow::Listing;
 use crate::isa::{MemoryAccess, idioms};
 use crate::model::address::VirtAddr;
 use crate::model::names::{Frame, Idiom};
+use crate::sys::thread_time_ns;
 use crate::sys::worker::Cause;
 
-const MAX_CACHED_FUNCTIONS: usize = 256;
+/// Each takes about a kibibyte.
+const MAX_CACHED_INSTRUCTIONS: usize = 8192;
+const MIN_CACHED_FUNCTIONS: usize = 4;
 
 /// By the function's start, and whether types were used.
 type PointerCache = FxHashMap<(VirtAddr, bool), Option<Rc<Pointers>>>;
@@ -59,6 +63,8 @@ pub struct Program {
     pub(super) is_by_gold: bool,
     debug_file: Option<Elf>,
     pub debug: Option<Debug>,
+    /// The CPU time that loading it took.
+    pub load_ns: u64,
     go: Option<go::Table>,
     pointers: RefCell<PointerCache>,
 }
@@ -67,6 +73,7 @@ impl Program {
     pub fn load(files: &BinaryFiles, depth: Option<Depth>, search: Option<&DebugSearch>) -> Option<Self> {
         let (path, root) = (Path::new(&*files.definition.path), files.root.as_ref());
         log::info!("{}: reading its names", path.display());
+        let started_ns: u64 = thread_time_ns();
         let Some(elf) = files.elf.as_ref()?.reopen() else {
             log::info!("  it has been overwritten since it ran");
             return None;
@@ -91,16 +98,33 @@ impl Program {
         let go = go::Table::read(&elf).map(|table| table.with_inlining(&elf));
         log::info!(
             "  {} symbols, {}{}",
-            holder.symbols().all().len(),
+            holder.symbols().count(),
             if debug.is_some() { "DWARF" } else { "no DWARF" },
             if go.is_some() { ", Go's line table" } else { "" }
         );
         let is_by_gold: bool = elf.section_address(".note.gnu.gold-version").is_some();
-        Some(Self { elf, is_by_gold, missing_id, debug_file, debug, go, pointers: RefCell::default() })
+        // Compressed sections have been copied, and the tables of symbols indexed.
+        crate::sys::file_bytes::unmap_pages();
+        let load_ns: u64 = thread_time_ns() - started_ns;
+        Some(Self {
+            elf,
+            is_by_gold,
+            missing_id,
+            debug_file,
+            debug,
+            load_ns,
+            go,
+            pointers: RefCell::default(),
+        })
     }
 
     pub fn has_lines(&self) -> bool {
         self.debug.is_some() || self.go.is_some()
+    }
+
+    /// Without DWARF, only a program's own thread-locals have names.
+    pub fn can_name_pointees(&self) -> bool {
+        self.debug.is_some() || (self.elf.is_runnable && self.elf.tls_start.is_some())
     }
 
     pub fn is_unchanged(&self) -> bool {
@@ -112,7 +136,7 @@ impl Program {
     }
 
     /// The exported name first: a debug file also has a library's internal aliases.
-    pub fn symbol_at(&self, address: VirtAddr) -> Option<&Symbol> {
+    pub fn symbol_at(&self, address: VirtAddr) -> Option<Symbol> {
         self.elf.symbols().at(address).or_else(|| self.full_elf().symbols().at(address))
     }
 
@@ -147,11 +171,26 @@ impl Program {
     pub(super) fn pointers(&self, address: VirtAddr, use_types: bool) -> Option<Rc<Pointers>> {
         let (function, types) = (self.elf.function_at(address)?, self.types().filter(|_| use_types));
         let mut cache = self.pointers.borrow_mut();
-        if cache.len() > MAX_CACHED_FUNCTIONS {
-            cache.clear();
+        let key: (VirtAddr, bool) = (function.start, types.is_some());
+        if !cache.contains_key(&key) {
+            let length =
+                |own: &Option<Rc<Pointers>>| own.as_ref().map_or(1, |own| own.listing.outlines.len());
+            // A site needs its function and its caller again and again, however long they are.
+            if cache.len() > MIN_CACHED_FUNCTIONS
+                && cache.values().map(length).sum::<usize>() > MAX_CACHED_INSTRUCTIONS
+            {
+                cache.retain(|(start, _), _| *start == function.start);
+            }
         }
-        let known = cache.entry((function.start, types.is_some()));
-        known.or_insert_with(|| Pointers::of(&self.elf, function, types.as_ref()).map(Rc::new)).clone()
+        cache
+            .entry(key)
+            .or_insert_with(|| Pointers::of(&self.elf, function, types.as_ref()).map(Rc::new))
+            .clone()
+    }
+
+    pub fn empty_caches(&self) {
+        self.pointers.take();
+        self.debug.iter().for_each(Debug::forget_units);
     }
 
     /// The address that the instruction uses, if it uses just one.
@@ -166,15 +205,19 @@ impl Program {
     }
 
     pub fn idiom_at(&self, address: VirtAddr) -> Option<Idiom> {
-        let listing = &self.pointers(address, true)?.listing;
-        idioms::at(listing, listing.position(address.0)?)
+        let idiom_in = |listing: &Listing| idioms::at(listing, listing.position(address.0)?);
+        if self.can_name_pointees() {
+            idiom_in(&self.pointers(address, true)?.listing)
+        } else {
+            idiom_in(&self.elf.listing(self.elf.function_at(address)?)?)
+        }
     }
 
     /// The addresses of the symbols with this name, or of the field of a global that it leads to.
     pub fn find(&self, name: &str) -> Vec<Range<VirtAddr>> {
         let field_of = |symbol: Range<VirtAddr>, path: &str| {
             let debug = self.debug.as_ref()?;
-            let global = debug.global_at(GlobalAddress::Static(symbol.start), None)?;
+            let global = debug.global_at(GlobalAddress::Static(symbol.start), symbol.start.0, None)?;
             let bytes = debug.bytes_at_path(global.of_type, path)?;
             Some(symbol.start + bytes.start..symbol.start + bytes.end)
         };
@@ -191,12 +234,12 @@ impl Program {
     fn find_symbols(&self, name: &str) -> Vec<Range<VirtAddr>> {
         let last_part = name.rsplit("::").next().unwrap_or(name);
         let is_path = |path: &str| path.is_empty() || path.ends_with("::");
-        let is_it = |symbol: &&Symbol| {
+        let is_it = |symbol: &Symbol| {
             let raw = String::from_utf8_lossy(&symbol.raw_name);
             raw == name || (raw.contains(last_part) && demangle(&raw).strip_suffix(name).is_some_and(is_path))
         };
-        let symbols = self.full_elf().symbols().all().iter().filter(is_it);
-        let mut found: Vec<_> = symbols.map(|symbol| symbol.addresses.clone()).collect();
+        let symbols = self.full_elf().symbols().all().filter(is_it);
+        let mut found: Vec<_> = symbols.map(|symbol| symbol.addresses).collect();
         found.dedup();
         found
     }

@@ -9,14 +9,16 @@ use serde::{Deserialize, Serialize};
 
 use super::program::{Depth, Program, Restriction};
 use super::symbol_lists::{ListFile, ListFiles};
-use super::{BinaryFiles, ListSource, Request, data};
+use super::{BinaryFiles, ListSource, Request, data, kernel};
 use crate::elf::debug_files::DebugSearch;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::BinaryId;
 use crate::model::layout::LayoutId;
 use crate::model::names::Names;
-use crate::model::object::Object;
-use crate::sys::worker::{Service, note_subject};
+use crate::sys::worker::{Allowance, Service, note_subject};
+
+/// A binary that takes longer to load is kept, since loading it again and again would use up its time.
+const MAX_RELOAD_NS: u64 = 250_000_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -46,8 +48,8 @@ pub struct NameReader {
     search: Option<DebugSearch>,
     programs: FxHashMap<BinaryId, Option<Rc<Program>>>,
     lists: ListFiles,
-    kernel: super::kernel::KernelNames,
     sent_layouts: FxHashSet<LayoutId>,
+    allowance: Allowance,
 }
 
 impl Service for NameReader {
@@ -56,18 +58,29 @@ impl Service for NameReader {
     type Reply = Reply;
 
     fn answer(&mut self, job: Job) -> Reply {
+        let mut allowed =
+            job.request.binaries.iter().filter(|(binary, _)| !job.restrictions.contains_key(binary));
+        if allowed.any(|(_, files)| matches!(files.list, Some(ListSource::Kallsyms))) {
+            self.lists.expect_kernel();
+        }
         let search = self.search.get_or_insert_with(|| DebugSearch::new(&job.debug_dirs));
-        let mut naming = Naming { job: &job, search, loaded: &mut self.programs, lists: &mut self.lists };
+        let mut naming = Naming {
+            job: &job,
+            search,
+            loaded: &mut self.programs,
+            lists: &mut self.lists,
+            allowance: &mut self.allowance,
+        };
         let mut reply = Reply { names: Names::default(), symbols: Vec::new(), missing_ids: Vec::new() };
-        reply.names.sites.extend(job.request.sites.iter().map(|(id, site)| (*id, naming.site(site))));
+        reply.names.objects.extend(kernel::name_all(&job.request.objects, naming.lists));
+        for (id, site) in &job.request.sites {
+            reply.names.sites.push((*id, naming.site(site)));
+            naming.keep_to_allowance();
+        }
         for (variable, code) in &job.request.variables {
             let name = data::name_variable(&mut naming, *variable, *code);
             reply.names.variables.extend(name.map(|name| (*variable, name.into())));
-        }
-        for (id, object) in &job.request.objects {
-            if let Object::Kernel(object) = object {
-                reply.names.objects.extend(self.kernel.name(object).map(|name| (*id, name.into())));
-            }
+            naming.keep_to_allowance();
         }
         if let Some(symbol) = &job.symbol {
             for program in job.request.binaries.keys().filter_map(|binary| naming.program(*binary)) {
@@ -90,6 +103,7 @@ pub struct Naming<'a> {
     search: &'a DebugSearch,
     loaded: &'a mut FxHashMap<BinaryId, Option<Rc<Program>>>,
     lists: &'a mut ListFiles,
+    allowance: &'a mut Allowance,
 }
 
 impl<'a> Naming<'a> {
@@ -99,6 +113,15 @@ impl<'a> Naming<'a> {
 
     pub(super) fn restriction(&self, binary: BinaryId) -> Option<Restriction> {
         self.job.restrictions.get(&binary).copied()
+    }
+
+    fn keep_to_allowance(&mut self) {
+        self.allowance.keep(|| {
+            let is_slow = |program: &Rc<Program>| program.load_ns > MAX_RELOAD_NS;
+            let is_needed = |binary: &BinaryId| self.job.request.binaries.contains_key(binary);
+            self.loaded.retain(|binary, program| is_needed(binary) || program.as_ref().is_none_or(is_slow));
+            self.loaded.values().flatten().for_each(|program| program.empty_caches());
+        });
     }
 
     /// Says whether the binary's files may be read at all. If so, any failure from here on is blamed on it.

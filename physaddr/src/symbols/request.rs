@@ -29,14 +29,22 @@ impl Request {
         code.chain(self.variables.iter().map(|(variable, _)| variable)).copied()
     }
 
+    /// Neighbouring code needs the same functions and debug information. The kernel's comes last, since its symbols are read
+    /// meanwhile.
+    pub fn sort(&mut self) {
+        self.sites.sort_unstable_by_key(|(_, site)| (site.code.address.is_kernel(), site.code));
+        self.variables.sort_unstable();
+    }
+
     /// Requests of their own, each for at most this many names.
     pub fn parts(&self, most: usize) -> impl Iterator<Item = Self> {
         let sites = self.sites.chunks(most).map(|sites| Self { sites: sites.to_vec(), ..Self::default() });
         let variables =
             self.variables.chunks(most).map(|part| Self { variables: part.to_vec(), ..Self::default() });
+        // They read no binary, and first, so that the kernel's types are gone again before any is.
         let objects =
-            self.objects.chunks(most).map(|part| Self { objects: part.to_vec(), ..Self::default() });
-        sites.chain(variables).chain(objects).map(|part| self.with_files(part))
+            (!self.objects.is_empty()).then(|| Self { objects: self.objects.clone(), ..Self::default() });
+        objects.into_iter().chain(sites).chain(variables).map(|part| self.with_files(part))
     }
 
     fn with_files(&self, mut part: Self) -> Self {

@@ -1,8 +1,9 @@
 //! Symbols that come as text: a JIT's `/tmp/perf-PID.map`, and `/proc/kallsyms`.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::rc::Rc;
+use std::thread::JoinHandle;
 
 use rustc_hash::FxHashMap;
 
@@ -15,7 +16,7 @@ use crate::sys::target_files::{FileRoot, Version};
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_SYMBOLS: usize = 1 << 20;
 /// Of all lists. Past it they are dropped, and read again when needed.
-const MAX_HELD_BYTES: usize = 256 << 20;
+const MAX_HELD_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub struct ListFile {
@@ -29,11 +30,32 @@ impl ListFile {
     }
 }
 
-/// Each with the number of the request for which it was last looked at.
 #[derive(Default)]
-pub struct ListFiles(FxHashMap<BinaryId, (u64, Option<Rc<ListFile>>)>);
+pub struct ListFiles {
+    /// Each with the number of the request for which it was last looked at.
+    maps: FxHashMap<BinaryId, (u64, Option<Rc<ListFile>>)>,
+    kernel: Option<Rc<ListFile>>,
+    reading_kernel: Option<JoinHandle<SymbolList>>,
+}
 
 impl ListFiles {
+    /// The kernel takes about as long to list its symbols as a binary's names take to read, so the two are done at once.
+    pub fn expect_kernel(&mut self) {
+        if self.kernel.is_none() && self.reading_kernel.is_none() {
+            self.reading_kernel = std::thread::Builder::new().spawn(SymbolList::of_running_kernel).ok();
+        }
+    }
+
+    pub fn of_kernel(&mut self) -> Rc<ListFile> {
+        let read = || {
+            let early: Option<SymbolList> = self.reading_kernel.take().and_then(|thread| thread.join().ok());
+            let symbols: SymbolList = early.unwrap_or_else(SymbolList::of_running_kernel);
+            log::info!("/proc/kallsyms: {} symbols with an address", symbols.symbols.len());
+            Rc::new(ListFile { symbols, ..ListFile::default() })
+        };
+        self.kernel.get_or_insert_with(read).clone()
+    }
+
     /// A map that keeps growing is read once for each request, not for each frame.
     pub fn get(
         &mut self,
@@ -42,25 +64,18 @@ impl ListFiles {
         root: Option<&FileRoot>,
         request: u64,
     ) -> Option<Rc<ListFile>> {
-        let (checked, known) = self.0.remove(&binary).unwrap_or_default();
-        let list = match source {
-            _ if checked == request => known,
-            ListSource::Kallsyms => known.or_else(|| {
-                let symbols = SymbolList::of_running_kernel();
-                log::info!("/proc/kallsyms: {} symbols with an address", symbols.symbols.len());
-                Some(Rc::new(ListFile { symbols, ..ListFile::default() }))
-            }),
-            ListSource::PerfMap(map) => {
-                let read = self.perf_map(root, map, known);
-                if checked == 0
-                    && let Err(objection) = &read
-                {
-                    log::info!("{} {objection}", map.path());
-                }
-                read.ok()
+        let ListSource::PerfMap(map) = source else { return Some(self.of_kernel()) };
+        let (checked, mut list) = self.maps.remove(&binary).unwrap_or_default();
+        if checked != request {
+            let read = self.perf_map(root, map, list);
+            if checked == 0
+                && let Err(objection) = &read
+            {
+                log::info!("{} {objection}", map.path());
             }
-        };
-        self.0.insert(binary, (request, list.clone()));
+            list = read.ok();
+        }
+        self.maps.insert(binary, (request, list.clone()));
         list
     }
 
@@ -74,9 +89,9 @@ impl ListFiles {
         if let Some(known) = known.filter(|known| known.version == version) {
             return Ok(known);
         }
-        let held = self.0.values().filter_map(|(_, list)| list.as_ref());
+        let held = self.maps.values().filter_map(|(_, list)| list.as_ref());
         if held.map(|list| list.symbols.heap_bytes()).sum::<usize>() > MAX_HELD_BYTES {
-            self.0.clear();
+            self.maps.clear();
         }
         let symbols = SymbolList::perf_map(handle.open().ok_or("cannot be opened")?);
         log::info!("{}: {} symbols", map.path(), symbols.symbols.len());
@@ -88,24 +103,27 @@ impl ListFiles {
 pub struct SymbolList {
     text: String,
     /// Addresses, and the name's place in `text`; by address.
-    symbols: Vec<(Range<VirtAddr>, Range<usize>)>,
+    symbols: Vec<(Range<VirtAddr>, Range<u32>)>,
     longest: u64,
 }
 
 impl SymbolList {
     fn read(input: impl Read, parse: impl Fn(&str) -> Option<(Range<VirtAddr>, &str)>) -> Self {
-        let mut bytes = Vec::new();
+        let (mut input, mut line) = (BufReader::with_capacity(64 << 10, input.take(MAX_BYTES)), Vec::new());
+        let (mut text, mut symbols) = (String::new(), Vec::new());
         // What was read before an error is still good.
-        let _ = input.take(MAX_BYTES).read_to_end(&mut bytes);
-        bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
-        let text = String::from_utf8_lossy(&bytes).into_owned();
-        let place = |name: &str| {
-            let start = name.as_ptr().addr() - text.as_ptr().addr();
-            start..start + name.floor_char_boundary(1024)
-        };
-        let parsed = text.lines().filter_map(&parse).take(MAX_SYMBOLS);
-        let mut symbols: Vec<_> = parsed.map(|(addresses, name)| (addresses, place(name))).collect();
-        symbols.sort_by_key(|(addresses, _)| addresses.start);
+        while symbols.len() < MAX_SYMBOLS
+            && input.read_until(b'\n', &mut line).is_ok()
+            && line.pop() == Some(b'\n')
+        {
+            if let Some((addresses, name)) = parse(String::from_utf8_lossy(&line).trim_end_matches('\r')) {
+                let start = text.len() as u32;
+                text += &name[..name.floor_char_boundary(1024)];
+                symbols.push((addresses, start..text.len() as u32));
+            }
+            line.clear();
+        }
+        symbols.sort_unstable_by_key(|(addresses, name)| (addresses.start, name.start));
         let longest = symbols.iter().map(|(addresses, _)| addresses.end - addresses.start).max().unwrap_or(0);
         Self { text, symbols, longest }
     }
@@ -123,7 +141,10 @@ impl SymbolList {
         let mut list = Self::read(input, |line| {
             let mut fields = line.split_ascii_whitespace();
             let start = hex(fields.next()?).filter(|start| (*start as i64) < 0).map(VirtAddr)?;
-            Some((start..start, fields.nth(1)?))
+            // Half of them can be for the padding before each function, where no code runs.
+            let name =
+                fields.nth(1).filter(|name| !name.starts_with("__pfx_") && !name.starts_with("__cfi_"))?;
+            Some((start..start, name))
         });
         // It gives no sizes. After a module's last symbol, the next may be far away.
         list.longest = 64 << 10;
@@ -152,10 +173,8 @@ impl SymbolList {
             .take_while(|(addresses, _)| address - addresses.start < self.longest);
         let mut covering = near.filter(|(addresses, _)| addresses.contains(&address));
         let (addresses, name) = covering.next()?;
-        let name = &self.text[name.clone()];
-        covering
-            .all(|(_, other)| self.text[other.clone()] == *name)
-            .then_some((name, address - addresses.start))
+        let text = |place: &Range<u32>| &self.text[place.start as usize..place.end as usize];
+        covering.all(|(_, other)| text(other) == text(name)).then(|| (text(name), address - addresses.start))
     }
 }
 

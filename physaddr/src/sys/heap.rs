@@ -23,6 +23,15 @@ pub fn return_large_blocks() {
     }
 }
 
+/// Gives the heap's free pages back to the kernel.
+pub fn trim() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes a number.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 fn checked(block: *mut u8, bytes: usize) -> *mut u8 {
     const MESSAGE: &[u8] = b"physaddr: out of memory; raise `ulimit -v`, or lower --memory-limit\n";
     if block.is_null() && bytes < MAX_NEEDED_BYTES.load(Relaxed) {

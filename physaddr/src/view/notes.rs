@@ -114,6 +114,9 @@ pub fn warning(warning: &report::Warning) -> Warning {
     use report::Warning::*;
     let message: String = match warning {
         OfRun(own) => own.message.clone(),
+        Unmatched(glob) => format!(
+            "--ignore '{glob}' matches no data of any diagnosis; a glob must match a whole name, so try * at its ends"
+        ),
         Folded { samples, most_of_a_line } => format!(
             "the details of {samples} samples were folded away, and a line may lack up to {most_of_a_line}; raise --memory-limit"
         ),

@@ -144,13 +144,34 @@ fn containers_are_found_in_each_runtimes_layout() {
     let root = Root::at(folder.path());
     for (path, id) in paths.iter().zip(&ids) {
         assert!(
-            cgroups::find_container(&root, &format!("containerd://{}", &id[..3].to_uppercase()))
+            cgroups::find_container(&root, "", &format!("containerd://{}", &id[..3].to_uppercase()))
                 .unwrap()
                 .ends_with(path)
         );
         assert_eq!(cgroups::container_in(&format!("0::/{path}/init")), Some(id.as_str()));
     }
-    assert!(cgroups::find_container(&root, "ab").unwrap_err().to_string().contains("5 containers"));
+    let find = |host: &str, wanted: &str| {
+        cgroups::find_container(&root, host, wanted).map_err(|error| error.to_string())
+    };
+    let socket = folder.path().join("docker.sock");
+    let host = format!("unix://{}", socket.display());
+    assert!(find(&host, "ab").unwrap_err().contains("5 containers"));
+    assert!(find(&host, "web").unwrap_err().contains("Docker cannot be asked"));
+
+    // An engine that has one container, whose name starts another's id, and that answers for it whatever is asked.
+    let (engine, id) = (std::os::unix::net::UnixListener::bind(socket).unwrap(), ids[1].clone());
+    std::thread::spawn(move || {
+        for (mut client, is_running) in engine.incoming().flatten().zip([true, true, true, false]) {
+            std::io::Read::read(&mut client, &mut [0; 256]).unwrap();
+            let body = serde_json::json!({ "Id": id, "Name": "/ab0", "State": { "Running": is_running } });
+            std::io::Write::write_all(&mut client, format!("HTTP/1.0 200 OK\r\n\r\n{body}").as_bytes())
+                .unwrap();
+        }
+    });
+    assert!(find(&host, "ab0").unwrap().ends_with(&paths[1]));
+    assert!(find(&host, "ab2").unwrap().ends_with(&paths[2]));
+    assert!(find(&host, "web").unwrap_err().contains("no container has the name web"));
+    assert!(find(&host, "ab0").unwrap_err().contains("not running"));
 }
 
 #[test]

@@ -22,6 +22,7 @@ const HOT_SAMPLES: u32 = 1_000_000;
 
 pub fn page(start: u64) -> Region {
     Region {
+        lacks_path: false,
         addresses: VirtAddr(start)..VirtAddr(start + 4096),
         offset: FileOffset(0),
         device: 0,

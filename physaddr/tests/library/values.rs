@@ -15,6 +15,8 @@ fn times() {
         ("1m30s", 90_000),
         ("2 MIN", 120_000),
         (".5", 500),
+        ("1d", 86_400_000),
+        ("1 day 2 hrs", 93_600_000),
     ] {
         assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
     }
@@ -75,13 +77,39 @@ fn lists_and_counts() {
         assert_eq!(count(text), Ok(10_000), "{text}");
     }
     assert!(["0", "1,5", "0.5", "-3"].iter().all(|text| count(text).is_err()));
+    for text in ["1.000", "10.000 Hz", "1.500", "1.000.000"] {
+        assert!(count(text).unwrap_err().contains("two ways"), "{text}");
+    }
+    assert_eq!(["997.0", "1.500k", "1.001k"].map(count), [Ok(997), Ok(1500), Ok(1001)]);
+    assert!(size_within::<64, 65536>("1.000M").unwrap_err().contains("two ways"));
+    assert_eq!(["all", " ALL", "0", "1,000", "2k"].map(rows), [0, 0, 0, 1000, 2000].map(Ok));
+    assert!(["", "-1", "1.000", "1,00", "many"].iter().all(|text| rows(text).is_err()));
+    for text in ["0,1", "0-1", "1, 0", "node0 node1"] {
+        assert_eq!(nodes(text).unwrap().0, [0, 1], "{text}");
+    }
+    assert_eq!((pid(" 4121\n"), cycles("30 cycles")), (Ok(4121), Ok(30)));
+    assert!(pid("4121 4122").unwrap_err().contains("one process") && cycles("70000").is_err());
+    assert_eq!(
+        globs("a.*, pair<int, long>.first,x->y[*],").unwrap().0,
+        ["a.*", "pair<int, long>.first", "x->y[*]"]
+    );
     assert_eq!(channel_bits("8^12, 9^13").unwrap().0, [0x1100, 0x2200]);
     let limit =
         |text| fail_on(text).map(|limit| (physaddr::view::diagnosis::name(limit.kind), limit.min_share)).ok();
     assert_eq!(
-        ["false-sharing", "False_Sharing:5%", "locks", "cache miss=50", "lock:-1", "sharing"].map(limit),
+        [
+            "false-sharing",
+            "False_Sharing:5%",
+            "false-sharing: 5",
+            "locks",
+            "cache miss=50",
+            "lock:-1",
+            "sharing"
+        ]
+        .map(limit),
         [
             Some(("false sharing", 0.0)),
+            Some(("false sharing", 0.05)),
             Some(("false sharing", 0.05)),
             Some(("contended lock", 0.0)),
             Some(("cache misses", 0.5)),

@@ -12,6 +12,7 @@ fn the_gate_has_the_documented_statuses() {
     for (name, flags, status) in [
         ("demo/plain", "false-sharing:50", 3),
         ("demo/plain", "false-sharing --ignore stats.*", 0),
+        ("demo/plain", "false-sharing --ignore other,stats.*", 0),
         ("demo/padded", "false-sharing", 0),
         ("demo/one-cpu", "false-sharing", 4),
         // A quarter of a second is enough, even from one of two CPUs.
@@ -153,4 +154,11 @@ fn diff_takes_no_stream_for_new_where_its_data_missed_before() {
     let diff = outcome.json();
     assert!(diff["cost"]["basis"] == "no-cpu-time" && diff["diagnoses"][0]["kind"] == "streaming", "{diff}");
     assert_ne!(outcome.status, Some(3));
+}
+
+#[test]
+fn a_glob_that_matches_nothing_is_named() {
+    let outcome = show("--fail-on false-sharing --ignore stats.*,stat", "demo/plain");
+    let warnings = Vec::from_iter(outcome.stderr.lines().filter(|line| line.contains("matches no data")));
+    assert!(matches!(warnings[..], [only] if only.contains("--ignore 'stat'")), "{outcome:?}");
 }

@@ -71,7 +71,8 @@ fn the_commands_for_one_process_or_file_run() {
     assert!(lines.len() >= 12);
 }
 
-/// No daemon or cluster is at hand, so what they would run in the container is run here, on a process of our own.
+/// No cluster is at hand, and Docker only in the long tests. So what they would run in the container is run here, on a
+/// process of our own.
 #[test]
 fn docker_and_kubectl_get_files_that_exist_and_a_command_that_runs() {
     let (scratch, lines) = (Scratch::default(), docs::all_of(Kind::Container));

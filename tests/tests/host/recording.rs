@@ -106,3 +106,16 @@ fn a_full_disk_gives_one_line_and_keeps_what_was_written() {
         .assert_refusal(1, "free some space");
     shell("$0 top -- true > /dev/full").assert_refusal(1, "free some space");
 }
+
+#[test]
+fn top_gives_its_whole_report_though_its_recording_fills_the_disk() {
+    let scratch = Scratch::default();
+    let (disk, probe) = (scratch.path(""), probe());
+    let script = format!(
+        "mount -t tmpfs -o size=64k none {disk}; $0 top --source faults --by page-size --format json --record {disk}/run -- {probe} storm 200000"
+    );
+    let outcome = run(&mut command(&["unshare", "-m", "sh", "-c", &script, &binary()]));
+    let report = outcome.json();
+    assert!(outcome.status == Some(1) && outcome.stderr.contains("free some space"), "{outcome:?}");
+    assert!(number(&report["samples"]["total"]) + number(&report["samples"]["lost"]) >= 200_000, "{report}");
+}

@@ -1,5 +1,5 @@
-use physaddr_tests::build::Scratch;
-use physaddr_tests::process::{facts, top_probe};
+use physaddr_tests::build::{Scratch, probe};
+use physaddr_tests::process::{facts, top, top_probe};
 use physaddr_tests::{items, number};
 use serde_json::Value;
 
@@ -34,4 +34,14 @@ fn a_file_that_is_moved_to_anothers_address_keeps_its_own_name() {
     let scratch = Scratch::default();
     let rows = rows_of(&["moved_files", &scratch.path("")]);
     assert_eq!(rows, [(scratch.path("0"), vec![0]), (scratch.path("1"), vec![8])]);
+}
+
+/// From Linux 6.4 the tree of mappings is always freed by RCU. Before 6.1 there is no such tree.
+#[test]
+fn samples_can_find_their_mappings_where_the_kernel_allows_it() {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version = Vec::from_iter(release.split('.').take(2).map(|number| number.parse::<u32>().unwrap()));
+    let (_, said) = top("-v --source timer", &[&probe(), "hot", "10"]);
+    let can = said.contains("samples can find their mappings");
+    assert!(if can { version[..] >= [6, 1][..] } else { version[..] < [6, 4][..] }, "{release}: {said}");
 }

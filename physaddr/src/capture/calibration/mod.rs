@@ -10,17 +10,25 @@ use std::cell::Cell;
 use std::mem::offset_of;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
 use physaddr_common::abi::Control;
 use physaddr_common::arch::Arch;
 use physaddr_common::ram::{MAX_RANGES, RamRange};
 use physaddr_common::walk::{Paging, format, walk};
 
 use self::marker::{KernelCopy, Marker};
+use super::events::software_attr;
 use super::programs::Programs;
 use crate::machine::{Root, btf, ram};
+use crate::sys::perf::{Event, Scope};
 
 /// The bits by which kernels may mark a page that is present but inaccessible.
 const PROTECTED_BITS: [u64; 3] = [0, 3 << 58, 1 << 11];
+
+/// The first event on a task waits for an RCU grace period. This gets that over with while there is other work.
+pub fn prepare() {
+    let _ = Event::open(software_attr(PERF_COUNT_SW_DUMMY), Scope::ThisThread, None);
+}
 
 pub fn calibrate(programs: &Programs) -> Result<()> {
     let ram = note_ram(programs);

@@ -89,9 +89,9 @@ pub fn kernel_types(bytes: &[u8]) -> Result<KernelTypes> {
     };
     let (task, mm, pid, sample) =
         (find("task_struct"), find("mm_struct"), find("pid"), find("perf_sample_data"));
-    let per_cpu = |name: &str| {
-        Some(btf.per_cpu_variables().find(|variable| variable.name == name)?.offsets.start as u32)
-    };
+    let variables = Vec::from_iter(btf.per_cpu_variables());
+    let per_cpu =
+        |name: &str| Some(variables.iter().find(|variable| variable.name == name)?.offsets.start as u32);
     // Each CPU's run queue is among its own variables, and so leads to the others.
     let to_run_queue = || {
         let (task_cfs_rq, cfs_rq_rq) = (task("se.cfs_rq").ok()?, find("cfs_rq")("rq").ok()?);
@@ -189,7 +189,7 @@ pub fn kernel_types(bytes: &[u8]) -> Result<KernelTypes> {
         registers_bytes,
         slabs: slabs(),
         pipes: pipes(),
-        per_cpu_bytes: btf.per_cpu_variables().map(|variable| variable.offsets.end).max().unwrap_or(0),
+        per_cpu_bytes: variables.iter().map(|variable| variable.offsets.end).max().unwrap_or(0),
         are_maps_locked: find("bpf_map")("memory.user").is_ok(),
         cast: cast.map(|(function, word_type)| Cast { function, word_type }),
     })

@@ -25,9 +25,24 @@ struct Type<'a> {
     rest: &'a [u8],
 }
 
-impl Type<'_> {
+impl<'a> Type<'a> {
     fn kind(&self) -> u32 {
         self.info >> 24 & 0x1f
+    }
+
+    /// `None` for a newer kind, whose length is unknown. The structs that matter come early.
+    fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        let [name, info, size_or_type] = triples(bytes.split_off(..12)?).next()?;
+        let (parsed, members) = (Self { name, info, size_or_type, rest: &[] }, (info & 0xff_ffff) as usize);
+        let extra: usize = match parsed.kind() {
+            1 | 14 | 17 => 4,
+            3 => 12,
+            STRUCT | UNION | SECTION | 19 => 12 * members,
+            6 | 13 => 8 * members,
+            2 | 7..=12 | 16 | 18 => 0,
+            _ => return None,
+        };
+        Some(Self { rest: bytes.split_off(..extra)?, ..parsed })
     }
 }
 
@@ -38,8 +53,11 @@ pub struct Variable<'a> {
 }
 
 pub struct Btf<'a> {
-    /// Type 1 comes first.
-    types: Vec<Type<'a>>,
+    /// Where each type starts in `section`. Type 1 comes first.
+    starts: Vec<u32>,
+    /// The ids of the structs, which are a tenth of all types.
+    structs: Vec<u32>,
+    section: &'a [u8],
     strings: &'a [u8],
 }
 
@@ -48,25 +66,13 @@ impl<'a> Btf<'a> {
         let mut header = bytes.strip_prefix(&0xeb9f_u16.to_le_bytes())?.get(2..22)?;
         let body = bytes.get(header.get_u32_le() as usize..)?;
         let mut section = || body.get(header.get_u32_le() as usize..)?.get(..header.get_u32_le() as usize);
-        let (mut rest, strings) = (section()?, section()?);
-        let mut types = Vec::new();
-        while rest.len() >= 12 {
-            let [name, info, size_or_type] = std::array::from_fn(|_| rest.get_u32_le());
-            let mut parsed = Type { name, info, size_or_type, rest: &[] };
-            let members = (parsed.info & 0xff_ffff) as usize;
-            let extra = match parsed.kind() {
-                1 | 14 | 17 => 4,
-                3 => 12,
-                STRUCT | UNION | SECTION | 19 => 12 * members,
-                6 | 13 => 8 * members,
-                2 | 7..=12 | 16 | 18 => 0,
-                // A newer kind has an unknown length. The structs that matter come early.
-                _ => break,
-            };
-            (parsed.rest, rest) = rest.split_at_checked(extra)?;
-            types.push(parsed);
+        let (section, strings) = (section()?, section()?);
+        let (mut rest, mut starts, mut structs) = (section, Vec::new(), Vec::new());
+        while let (start, Some(parsed)) = (section.len() - rest.len(), Type::take(&mut rest)) {
+            starts.push(start as u32);
+            structs.extend((parsed.kind() == STRUCT).then_some(starts.len() as u32));
         }
-        Some(Self { types, strings })
+        Some(Self { starts, structs, section, strings })
     }
 
     fn is_named(&self, offset: u32, name: &str) -> bool {
@@ -78,18 +84,21 @@ impl<'a> Btf<'a> {
         std::ffi::CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?).ok()?.to_str().ok()
     }
 
-    fn get(&self, id: u32) -> Option<&Type<'a>> {
-        self.types.get((id as usize).checked_sub(1)?)
+    fn get(&self, id: u32) -> Option<Type<'a>> {
+        Type::take(&mut &self.section[*self.starts.get((id as usize).checked_sub(1)?)? as usize..])
     }
 
     /// Past typedefs and qualifiers.
-    fn resolve(&self, id: u32) -> Option<&Type<'a>> {
+    fn resolve(&self, id: u32) -> Option<Type<'a>> {
         let chain = std::iter::successors(self.get(id), |named| self.get(named.size_or_type));
         chain.take(MAX_DEPTH).find(|found| !matches!(found.kind(), TYPEDEF..=RESTRICT | TYPE_TAG))
     }
 
     pub fn struct_named(&self, name: &str) -> Option<u32> {
-        self.find(STRUCT, name)
+        self.structs
+            .iter()
+            .copied()
+            .find(|id| self.get(*id).is_some_and(|found| self.is_named(found.name, name)))
     }
 
     pub fn function_named(&self, name: &str) -> Option<u32> {
@@ -159,9 +168,8 @@ impl<'a> Btf<'a> {
     }
 
     fn find(&self, kind: u32, name: &str) -> Option<u32> {
-        let index =
-            self.types.iter().position(|found| found.kind() == kind && self.is_named(found.name, name))?;
-        Some(index as u32 + 1)
+        let is_it = |found: Type<'_>| found.kind() == kind && self.is_named(found.name, name);
+        (1..=self.starts.len() as u32).rfind(|id| self.get(*id).is_some_and(is_it))
     }
 
     pub fn offset_of_path(&self, mut id: u32, path: &str) -> Option<u32> {

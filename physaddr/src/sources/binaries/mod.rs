@@ -367,6 +367,7 @@ impl Binaries {
             objects: wanted.objects.iter().map(|id| (*id, tables.objects[*id].clone())).collect(),
             ..symbols::Request::default()
         };
+        request.sort();
         let locations: Vec<Location> = request.locations().collect();
         for location in locations {
             request.binaries.entry(location.binary).or_insert_with(|| self.files_of(location.binary, tables));

@@ -7,7 +7,7 @@ use super::{Binaries, Key};
 use crate::elf::{ElfFile, ProbeSites, Unwinding, WantedFunction};
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
-use crate::recipes::Block;
+use crate::recipes::{Block, Reach};
 use crate::symbols::ListSource;
 use crate::symbols::perf_map::DatedEntry;
 use crate::sys::credit::Credit;
@@ -26,7 +26,7 @@ impl Binaries {
     pub fn recipes(
         &mut self,
         binary: BinaryId,
-        addresses: Vec<VirtAddr>,
+        addresses: Vec<(VirtAddr, Reach)>,
         credit: &mut Credit,
     ) -> Option<Vec<Option<Block>>> {
         let Some(budget) = credit.left() else { return Some(Vec::new()) };

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use physaddr_common::recipe_store::{CODE_BYTES, CodeLine, LineCheck};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::elf::debug_files::DebugSearch;
@@ -14,12 +14,15 @@ use crate::elf::{Elf, ElfFile, ProbeSites, Segments, Unwinding, WantedFunction};
 use crate::isa::Instruction;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::{BinaryId, Location};
-use crate::recipes::{BLOCK_BYTES, Block, Listings};
+use crate::recipes::{Block, Listings, Reach};
 use crate::symbols::perf_map::{DatedEntry, FollowedMaps, PerfMap};
 use crate::sys::target_files::{FileRoot, Handle};
-use crate::sys::worker::Service;
+use crate::sys::worker::{Allowance, Service};
 use crate::sys::{monotonic_ns_at, thread_time_ns};
 use crate::tasks::records::until_nul;
+
+/// Samples seldom go back and forth between more.
+const MIN_KEPT_BINARIES: usize = 8;
 
 /// A file that a live process has mapped.
 #[derive(Serialize, Deserialize)]
@@ -79,7 +82,7 @@ pub enum Place {
 #[derive(Serialize, Deserialize)]
 pub enum Question {
     /// For as many of the addresses as fit in this much CPU time.
-    Recipes(Vec<VirtAddr>, Duration),
+    Recipes(Vec<(VirtAddr, Reach)>, Duration),
     Access(VirtAddr, Stop),
     Symbols(Vec<String>),
     DefinedAmong(Vec<String>),
@@ -138,8 +141,11 @@ pub enum Reply {
 pub struct CodeReader {
     search: Option<DebugSearch>,
     binaries: FxHashMap<BinaryId, Option<Elf>>,
+    /// The latest to be asked about comes last.
+    recent: Vec<BinaryId>,
     listings: Listings,
     maps: FollowedMaps,
+    allowance: Allowance,
 }
 
 impl Service for CodeReader {
@@ -148,6 +154,23 @@ impl Service for CodeReader {
     type Reply = Option<Reply>;
 
     fn answer(&mut self, request: Request) -> Option<Reply> {
+        let asked: Option<BinaryId> =
+            if let Request::Ask(binary, ..) = request { Some(binary) } else { None };
+        let reply: Option<Reply> = self.reply_to(request);
+        self.recent.retain(|binary| Some(*binary) != asked);
+        self.recent.extend(asked);
+        self.allowance.keep(|| {
+            self.listings = Listings::default();
+            for binary in self.recent.drain(..self.recent.len().saturating_sub(MIN_KEPT_BINARIES)) {
+                self.binaries.remove(&binary);
+            }
+        });
+        reply
+    }
+}
+
+impl CodeReader {
+    fn reply_to(&mut self, request: Request) -> Option<Reply> {
         let (binary, file, question) = match request {
             Request::Open(place) => return self.open(place).map(Reply::Found),
             Request::ProbeSites(file, wanted) => {
@@ -168,9 +191,14 @@ impl Service for CodeReader {
             return None;
         }
         match question {
-            Question::Recipes(addresses, budget) => {
-                Some(Reply::Recipes(blocks(elf, binary, &addresses, budget, &mut self.listings)))
-            }
+            Question::Recipes(addresses, budget) => Some(Reply::Recipes(blocks(
+                elf,
+                binary,
+                &addresses,
+                budget,
+                &mut self.listings,
+                &mut self.allowance,
+            ))),
             Question::Symbols(names) => {
                 names.iter().map(|name| elf.symbols().named(name)).collect::<Option<_>>().map(Reply::Symbols)
             }
@@ -193,9 +221,7 @@ impl Service for CodeReader {
             }
         }
     }
-}
 
-impl CodeReader {
     fn open(&mut self, place: Place) -> Option<Found> {
         let (file, elf) = match place {
             Place::Mapped(mapped) => ElfFile::open(mapped.find()?).or_else(|| {
@@ -256,18 +282,19 @@ fn sole_access(instruction: &Instruction) -> Option<Reply> {
 fn blocks(
     elf: &Elf,
     binary: BinaryId,
-    addresses: &[VirtAddr],
+    addresses: &[(VirtAddr, Reach)],
     budget: Duration,
     listings: &mut Listings,
+    allowance: &mut Allowance,
 ) -> Vec<Option<Block>> {
     let deadline_ns = thread_time_ns() + budget.as_nanos() as u64;
-    let mut done = FxHashSet::<VirtAddr>::default();
-    let block_at = |address: &VirtAddr| {
+    let block_at = |(address, reach): &(VirtAddr, Reach)| {
+        allowance.keep(|| *listings = Listings::default());
         let piece = listings.function_at(elf, Location { binary, address: *address })?;
         let page = address.align_down(CODE_BYTES as u64);
         let check_for =
             |offset: i64| LineCheck::new(offset, &elf.mapped_at::<CodeLine>(page + offset as u64)?);
-        Block::at(&piece, address.0, done.insert(address.align_down(BLOCK_BYTES)), check_for)
+        Block::at(&piece, address.0, *reach == Reach::Block, check_for)
     };
     addresses.iter().take_while(|_| thread_time_ns() < deadline_ns).map(block_at).collect()
 }

@@ -25,14 +25,29 @@ pub struct Global {
 pub(super) struct Index {
     variables: BTreeMap<GlobalAddress, EntryId>,
     scanned_units: FxHashSet<EntryId>,
+    searched: FxHashSet<(dw::DwOp, u64)>,
 }
 
 impl Debug {
-    /// Tries the unit of the code at `used_from` before the rest, which in a large program are many.
-    pub fn global_at(&self, address: GlobalAddress, used_from: Option<VirtAddr>) -> Option<Global> {
-        let likely = used_from.and_then(|code| self.unit_start_at(code));
+    /// `symbol` is the start of the one that covers the address. The unit of the code at `used_from` is tried before the rest,
+    /// which in a large program are many.
+    pub fn global_at(
+        &self,
+        address: GlobalAddress,
+        symbol: u64,
+        used_from: Option<VirtAddr>,
+    ) -> Option<Global> {
+        let operation: dw::DwOp = match address {
+            GlobalAddress::Static(_) => dw::DW_OP_addr,
+            GlobalAddress::ThreadLocal(_) => dw::DW_OP_const8u,
+        };
+        let others = || {
+            let is_new: bool = self.globals.borrow_mut().searched.insert((operation, symbol));
+            if is_new { self.sections.own_starts_with(operation, symbol) } else { Vec::new() }
+        };
         self.known_global(address).or_else(|| {
-            let units = likely.into_iter().chain(self.sections.own_starts());
+            let likely: Option<EntryId> = used_from.and_then(|code| self.unit_start_at(code));
+            let units = likely.into_iter().chain(std::iter::once_with(others).flatten());
             units.filter_map(|start| self.scan_unit(start)).find_map(|()| self.known_global(address))
         })
     }

@@ -1,5 +1,6 @@
 //! DWARF: source lines, and the types and places of variables.
 
+mod code_index;
 mod fields;
 mod frames;
 mod globals;
@@ -49,8 +50,10 @@ struct Unit {
     /// Its entries that are in a standard library's namespace.
     library_spans: OnceCell<Vec<std::ops::Range<usize>>>,
     scopes: OnceCell<Vec<scopes::Scope>>,
-    /// Those that have code, with its start.
-    functions: OnceCell<Vec<(u64, EntryId)>>,
+    functions: OnceCell<code_index::Ranges<EntryId>>,
+    lines: OnceCell<code_index::Ranges<frames::Line>>,
+    /// By function.
+    inlined: RefCell<FxHashMap<EntryId, Rc<frames::Inlined>>>,
 }
 
 impl Unit {
@@ -118,29 +121,32 @@ impl Node {
 }
 
 pub struct Debug {
-    lines: Option<addr2line::Context<Reader>>,
     sections: Sections,
     types: RefCell<FxHashMap<EntryId, Option<Rc<Type>>>>,
     globals: RefCell<globals::Index>,
     classes: OnceCell<scopes::Classes>,
     layouts: RefCell<layouts::Index>,
     crate_structs: RefCell<lookalikes::Index>,
-    unit_ranges: OnceCell<Vec<(std::ops::Range<u64>, EntryId)>>,
+    code: code_index::Index,
 }
 
 impl Debug {
     pub fn load(elf: &Elf, supplement: Option<&Elf>, split_files: SplitFiles) -> Option<Self> {
         let sections = Sections::load(elf, supplement, split_files)?;
         Some(Self {
-            lines: addr2line::Context::from_arc_dwarf(sections.main().clone()).ok(),
             sections,
             types: RefCell::default(),
             globals: RefCell::default(),
             classes: OnceCell::new(),
             layouts: RefCell::default(),
             crate_structs: RefCell::default(),
-            unit_ranges: OnceCell::new(),
+            code: Default::default(),
         })
+    }
+
+    /// They are parsed again when they are needed.
+    pub fn forget_units(&self) {
+        self.sections.forget_units();
     }
 
     fn node(&self, id: EntryId) -> Option<Node> {
@@ -160,13 +166,15 @@ impl Debug {
         }
     }
 
+    /// The declaration that the entry completes, or the function of which it is a copy.
+    fn origin_of(&self, node: &Node) -> Option<Node> {
+        let inlined = self.reference(node, gimli::DW_AT_abstract_origin);
+        self.node(inlined.or_else(|| self.reference(node, gimli::DW_AT_specification))?)
+    }
+
     /// The entry, or the declaration that it completes, which has the attribute.
     fn holder_of(&self, node: &Node, name: DwAt) -> Option<Node> {
-        let origin = |node: &Node| {
-            let inlined = self.reference(node, gimli::DW_AT_abstract_origin);
-            self.node(inlined.or_else(|| self.reference(node, gimli::DW_AT_specification))?)
-        };
-        std::iter::successors(Some(node.clone()), origin)
+        std::iter::successors(Some(node.clone()), |node| self.origin_of(node))
             .take(MAX_HOPS)
             .find(|node| node.entry.has_attr(name))
     }

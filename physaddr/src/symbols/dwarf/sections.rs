@@ -36,6 +36,10 @@ pub struct Sections {
     split_units: RefCell<FxHashMap<DwoId, Option<EntryId>>>,
 }
 
+pub fn in_main(offset: usize) -> EntryId {
+    EntryId { section: MAIN, offset }
+}
+
 fn contents(elf: &Elf, name: Option<&str>) -> gimli::Result<Reader> {
     reader(name.and_then(|name| elf.section(name)).unwrap_or_default().1)
 }
@@ -114,6 +118,28 @@ impl Sections {
         self.starts_in(MAIN)
     }
 
+    /// Those of them that may have this operation with this operand. A unit has the number itself, unless it is in a table.
+    pub fn own_starts_with(&self, operation: gimli::DwOp, operand: u64) -> Vec<EntryId> {
+        let dwarf: &Dwarf<Reader> = self.main();
+        if !gimli::Section::reader(&dwarf.debug_addr).is_empty() {
+            return self.own_starts().collect();
+        }
+        let location: Vec<u8> = [&[operation.0][..], &operand.to_le_bytes()].concat();
+        let places = memchr::memmem::find_iter(gimli::Section::reader(&dwarf.debug_info).bytes(), &location);
+        let mut starts =
+            Vec::from_iter(places.filter_map(|offset| Some(self.header_holding(in_main(offset))?.0)));
+        starts.dedup();
+        starts
+    }
+
+    /// With the unit's start.
+    fn header_holding(&self, id: EntryId) -> Option<(EntryId, &UnitHeader<Reader>)> {
+        let headers: &[UnitHeader<Reader>] = &self.all.get(id.section)?.headers;
+        let header =
+            &headers[headers.partition_point(|header| header.offset().0 <= id.offset).checked_sub(1)?];
+        Some((EntryId { offset: header.offset().0, ..id }, header))
+    }
+
     /// Every unit, of any split file too.
     pub fn all_starts(&self) -> Vec<EntryId> {
         self.skeletons().keys().for_each(|id| _ = self.split_unit(*id));
@@ -122,10 +148,8 @@ impl Sections {
 
     /// The unit is not kept, since a search may go through all of them.
     pub fn parse_unit(&self, holding: EntryId) -> Option<Rc<Unit>> {
-        let Section { dwarf, headers, skeleton } = self.all.get(holding.section)?;
-        let header =
-            &headers[headers.partition_point(|header| header.offset().0 <= holding.offset).checked_sub(1)?];
-        let start = EntryId { offset: header.offset().0, ..holding };
+        let (Section { dwarf, skeleton, .. }, (start, header)) =
+            (self.all.get(holding.section)?, self.header_holding(holding)?);
         if let Some(known) = self.units.borrow().get(&start) {
             return Some(known.clone());
         }
@@ -133,8 +157,17 @@ impl Sections {
         if let Some(skeleton) = skeleton {
             parsed.copy_relocated_attributes(&skeleton.parsed);
         }
-        let (library_spans, scopes, functions) = Default::default();
-        Some(Rc::new(Unit { start, dwarf: dwarf.clone(), parsed, library_spans, scopes, functions }))
+        let (library_spans, scopes, functions, lines, inlined) = Default::default();
+        Some(Rc::new(Unit {
+            start,
+            dwarf: dwarf.clone(),
+            parsed,
+            library_spans,
+            scopes,
+            functions,
+            lines,
+            inlined,
+        }))
     }
 
     pub fn unit_holding(&self, id: EntryId) -> Option<Rc<Unit>> {
@@ -143,10 +176,13 @@ impl Sections {
         Some(unit)
     }
 
-    /// Where the entries of a unit that addr2line gave are.
+    pub fn forget_units(&self) {
+        self.units.take();
+    }
+
+    /// Where the entries of one of the binary's own units are.
     pub fn start_of(&self, unit: &gimli::Unit<Reader>) -> Option<EntryId> {
-        unit.dwo_id
-            .map_or(Some(EntryId { section: MAIN, offset: unit.header.offset().0 }), |id| self.split_unit(id))
+        unit.dwo_id.map_or(Some(in_main(unit.header.offset().0)), |id| self.split_unit(id))
     }
 
     fn skeletons(&self) -> &FxHashMap<DwoId, EntryId> {
@@ -154,10 +190,6 @@ impl Sections {
         let is_possible = || !gimli::Section::reader(&self.main().debug_addr).is_empty();
         let id_of = |start: EntryId| Some((self.parse_unit(start)?.parsed.dwo_id?, start));
         self.skeletons.get_or_init(|| self.own_starts().filter(|_| is_possible()).filter_map(id_of).collect())
-    }
-
-    pub fn split_dwarf(&self, id: DwoId) -> Option<Arc<Dwarf<Reader>>> {
-        Some(self.all.get(self.split_unit(id)?.section)?.dwarf.clone())
     }
 
     fn split_unit(&self, id: DwoId) -> Option<EntryId> {

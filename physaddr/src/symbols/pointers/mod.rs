@@ -79,6 +79,12 @@ pub struct Pointers {
     pub is_optimised: bool,
 }
 
+/// What one place of a variable says of a register, and of an argument.
+struct Stated {
+    register: Option<(Register, Value)>,
+    argument: Option<(usize, Value)>,
+}
+
 struct Analysis<'a> {
     convention: &'a Convention,
     listing: &'a Listing,
@@ -86,6 +92,9 @@ struct Analysis<'a> {
     types: Option<&'a Types<'a>>,
     /// The variables that have a place at each instruction.
     live: Vec<Vec<&'a Local>>,
+    /// All of them, and what each says. A place holds for many instructions, and each is visited many times.
+    locals: &'a [Local],
+    stated: Vec<Stated>,
     /// At each instruction, one bit for each register to which the variables give two types.
     contested: Vec<u32>,
 }
@@ -119,7 +128,13 @@ impl Pointers {
         let Settled { contested, cast_types } =
             types.map(|types| types.settle(&mut live, instructions)).unwrap_or_default();
         let typed_parameter = types.zip(live.first()).and_then(|(types, live)| types.typed_parameter(live));
-        let analysis = Analysis { convention, listing: &listing, rows, types, live, contested };
+        let state = |local: &Local| {
+            types
+                .map(|types| Stated { register: types.stated(local), argument: types.stated_argument(local) })
+        };
+        let stated: Vec<Stated> = locals.iter().filter_map(state).collect();
+        let analysis =
+            Analysis { convention, listing: &listing, rows, types, live, locals: &locals, stated, contested };
         let values = analysis.run().unwrap_or_default();
         let vanished_rivals = types.map(|types| types.vanished_rivals(&locals)).unwrap_or_default();
         let is_optimised: bool = locals.iter().any(|local| matches!(local.home, Home::Value(..)));
@@ -206,23 +221,26 @@ impl Analysis<'_> {
         UnwindRow::at(&self.rows, self.listing[position].address)
     }
 
+    fn stated_at(&self, position: usize) -> impl Iterator<Item = &Stated> {
+        self.live[position].iter().filter_map(|local| self.stated.get(self.locals.element_offset(local)?))
+    }
+
     fn step(&self, state: &mut State, position: usize) -> Vec<Value> {
         let instruction = &self.listing[position];
         if let Some(types) = self.types {
             for register in (0..REGISTERS).filter(|register| self.contested[position] >> register & 1 == 1) {
                 state.registers[register] = Value::UNKNOWN;
             }
-            for (register, stated) in self.live[position].iter().filter_map(|local| types.stated(local)) {
-                let known = state.register(register);
+            for (register, stated) in self.stated_at(position).filter_map(|own| own.register.as_ref()) {
+                let known = state.register(*register);
                 if let Value { origin: Origin::Argument(index), offset, stride: 0 } = *known {
                     state.learn_argument(types, index, &stated.moved(offset.wrapping_neg(), 0));
-                } else if types.is_better(&stated, known) {
-                    state.registers[usize::from(register)] = stated;
+                } else if types.is_better(stated, known) {
+                    state.registers[usize::from(*register)] = stated.clone();
                 }
             }
-            for (index, stated) in self.live[position].iter().filter_map(|local| types.stated_argument(local))
-            {
-                state.learn_argument(types, index, &stated);
+            for (index, stated) in self.stated_at(position).filter_map(|own| own.argument.as_ref()) {
+                state.learn_argument(types, *index, stated);
             }
         }
         let is_call = matches!(instruction.flow, Flow::Call(_));

@@ -1,7 +1,7 @@
 //! What debug information adds to the flow of values, and the name that a value leads to.
 
 use super::value::{Origin, Value};
-use crate::elf::{Elf, UnwindRow};
+use crate::elf::{Elf, Symbol, UnwindRow};
 use crate::isa::{Anchor, Register, Sum};
 use crate::model::address::VirtAddr;
 use crate::model::data_name::{DataName, Step, UNNAMED_IN_FRAME};
@@ -179,18 +179,19 @@ impl Types<'_> {
 
     pub(super) fn within(&self, value: &Value, code: Option<VirtAddr>) -> Option<Within> {
         let Value { offset, stride, .. } = *value;
-        let global = |address: GlobalAddress| {
-            let Global { name, of_type, offset } = self.debug.global_at(address, code)?;
+        let global = |address: GlobalAddress, symbol: Symbol| {
+            let Global { name, of_type, offset } =
+                self.debug.global_at(address, symbol.addresses.start.0, code)?;
             Some(Within { of_type, name: Some(DataName::new(name)), offset, stride })
         };
         match &value.origin {
             Origin::Image => {
-                // Without a symbol there, searching every unit for a variable would be wasted.
-                self.elf.symbols().at(VirtAddr(offset as u64))?;
-                global(GlobalAddress::Static(VirtAddr(offset as u64)))
+                let address = VirtAddr(offset as u64);
+                global(GlobalAddress::Static(address), self.elf.symbols().at(address)?)
             }
             Origin::ThreadPointer => {
-                global(GlobalAddress::ThreadLocal(offset.wrapping_sub(self.elf.tls_start?).try_into().ok()?))
+                let offset: u64 = offset.wrapping_sub(self.elf.tls_start?).try_into().ok()?;
+                global(GlobalAddress::ThreadLocal(offset), self.elf.symbols().thread_local_at(offset)?)
             }
             Origin::Local(of_type, name) => {
                 let (offset, name) = (u64::try_from(offset).ok()?, name.as_deref().cloned());

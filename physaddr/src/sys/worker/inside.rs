@@ -77,7 +77,10 @@ fn answer_forever<S: Service>() -> io::Result<()> {
     lower_limit(Resource::Stack, MAX_STACK_BYTES)?;
     lower_limit(Resource::Core, NO_CORE)?;
     crate::sys::heap::exit_at_any_refusal();
-    if std::env::args_os().len() > 1 && log::set_logger(&Forwarder).is_ok() {
+    if let Some(Ok(bytes)) = std::env::args().nth(1).map(|text| text.parse()) {
+        super::allowance::set_worker_bytes(bytes);
+    }
+    if std::env::args_os().len() > 2 && log::set_logger(&Forwarder).is_ok() {
         log::set_max_level(log::LevelFilter::Info);
     }
     let stdin = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);

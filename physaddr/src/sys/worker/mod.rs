@@ -3,6 +3,7 @@
 //! A file can be made to take endless time or memory, and a file system can stop answering. Neither a parser nor a
 //! thread that waits on a page can be interrupted, but a process can be killed, or left behind.
 
+mod allowance;
 mod channel;
 mod inside;
 mod process;
@@ -17,6 +18,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::allowance::{Allowance, DEFAULT_LIMIT, own_part, set_limit};
 pub use self::channel::Descriptor;
 pub use self::inside::{note_subject, serve};
 use self::process::Process;

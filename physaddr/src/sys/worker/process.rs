@@ -51,6 +51,7 @@ impl Process {
         let mut command = Command::new("/proc/self/exe");
         command
             .arg0(OsStr::from_bytes(name.to_bytes()))
+            .arg(super::allowance::worker_bytes().to_string())
             .args(log::log_enabled!(log::Level::Info).then_some("-v"));
         // Ctrl-C must not reach it, and if it is stuck it must not hold a pipe of physaddr's open.
         command.process_group(0).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
@@ -74,10 +75,15 @@ impl Process {
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
 
-    /// False while it only waits for a CPU, as on a crowded machine.
+    /// False while any of its threads only waits for a CPU, as on a crowded machine.
     pub fn is_blocked(&self) -> bool {
-        let status = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap_or_default();
-        status.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('R'))
+        let threads =
+            std::fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten().flatten();
+        let states = Vec::from_iter(threads.filter_map(|thread| {
+            let status: String = std::fs::read_to_string(thread.path().join("stat")).ok()?;
+            status.rsplit_once(") ")?.1.chars().next()
+        }));
+        !states.is_empty() && !states.contains(&'R')
     }
 
     pub fn has_ended(&mut self) -> bool {

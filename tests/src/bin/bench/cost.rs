@@ -10,10 +10,11 @@ use crate::rounds::{peak_memory, seconds, show};
 
 const PERF_FAULTS: &str = "perf record -q -e minor-faults -c 1 -d --phys-data --data-page-size";
 pub const PERF_TIMER: &str = "perf record -q -e cpu-clock --user-regs";
-const QUIET_TOP: &str = "$0 top -o /dev/null";
+pub const PERF_AT_SAME_RATE: &str = "perf record -q -N -d -e cpu-clock -F 397";
+pub const QUIET_TOP: &str = "$0 top -o /dev/null";
 
 /// What a workload says of itself under each profiler. The first is none.
-fn under_each<const N: usize>(profilers: [&str; N], workload: &str, fact: &str) -> [Vec<f64>; N] {
+pub fn under_each<const N: usize>(profilers: [&str; N], workload: &str, fact: &str) -> [Vec<f64>; N] {
     profilers.map(|profiler| {
         let outcome = shell(&format!("{profiler} {} {workload}", probe())).succeeded();
         facts(&outcome.stdout, fact)[0].iter().map(|number| *number as f64).collect()
@@ -58,21 +59,15 @@ pub fn slowdown() {
     );
 }
 
-pub fn system_calls() {
+pub fn start_to_report() {
     let scratch = Scratch::default();
-    let perf = format!("perf record -q -N -d -e cpu-clock -F 397 -o {} --", scratch.path("perf.data"));
-    for name in ["mmap", "futex"] {
-        let workload = format!("{name}_loop 500");
-        let title = format!("time for a round of {name} under perf, over that alone");
-        show([&title, "  under top", "  while another process is top's target"], 25, || {
-            let [alone, perf, ours] =
-                under_each(["", &perf, &format!("{QUIET_TOP} --")], &workload, "nanoseconds");
-            let sleeper = Background::probe(&["sleeper"]);
-            let _top = Background::physaddr(&format!("top -d 60 -p {}", sleeper.pid()), &[]);
-            let [beside] = under_each([""], &workload, "nanoseconds");
-            [perf, ours, beside].map(|ns| ns[0] / alone[0])
-        });
-    }
+    let data = scratch.path("perf.data");
+    let timer = format!("{PERF_AT_SAME_RATE} -o {data} -- true && perf report --stdio -i {data}");
+    let faults = format!("{PERF_FAULTS} -o {data} -- true && perf report --stdio --mem-mode -i {data}");
+    show(["start to report, over perf's record and report", "  with page faults"], 21, || {
+        [("", &timer), ("--source faults", &faults)]
+            .map(|(flag, perf)| seconds(&format!("$0 top {flag} -- true")) / seconds(perf))
+    });
 }
 
 fn time_added_to_allocations() {
@@ -148,10 +143,6 @@ pub fn run() {
     let data = scratch.path("perf.data");
     time_added_to_faults(&data);
     time_added_to_allocations();
-    show(["start to report, over perf's record and report"], 9, || {
-        let perf = format!("{PERF_FAULTS} -o {data} -- true && perf report --stdio --mem-mode -i {data}");
-        [seconds("$0 top --source faults -- true") / seconds(&perf)]
-    });
     bytes_sent(&data);
     bpf_time();
     reading_perf_data(&data);

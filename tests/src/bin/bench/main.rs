@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod advice;
+mod busy;
 mod cost;
 mod diagnoses;
 mod experiments;
@@ -15,7 +16,7 @@ mod stalls;
 
 type Benchmark = fn(&[String]);
 
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 17] = [
     ("accuracy", accuracy::run),
     ("stalls", stalls::run),
     ("advice", advice::run),
@@ -23,12 +24,15 @@ const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("diagnoses", |_| diagnoses::run()),
     ("cost", |_| cost::run()),
     ("slowdown", |_| cost::slowdown()),
-    ("system-calls", |_| cost::system_calls()),
+    ("start", |_| cost::start_to_report()),
+    ("system-calls", |_| busy::system_calls()),
+    ("servers", |_| busy::servers()),
     ("footprint", |_| footprint::run()),
     ("named", named::run),
     ("names", |_| names::run()),
     ("programs", programs::run),
     ("screens", |_| programs::screens::run()),
+    ("tree", |_| memory::of_whole_tree()),
     ("memory", memory::run),
 ];
 

@@ -9,7 +9,7 @@ use zerocopy::FromBytes;
 use crate::capture::programs::Programs;
 use crate::model::address::VirtAddr;
 use crate::model::chunk::Location;
-use crate::recipes::{self, Block, CodePage};
+use crate::recipes::{self, Block, CodePage, Reach};
 use crate::sources::attribute::Attributor;
 
 const PAGE: u64 = CODE_BYTES as u64;
@@ -65,10 +65,12 @@ impl<'a> Code<'a> {
     }
 
     /// The recipes from memory alone, for code that has no file or differs from it.
-    pub fn sweep(&mut self) -> Option<Block> {
+    pub fn sweep(&mut self, reach: Reach) -> Option<Block> {
         let [before, own, after] = [-1, 0, 1].map(|pages| self.page(pages * PAGE as i64).copied());
         let isa = crate::isa::of(crate::isa::host_arch());
         let piece = recipes::from_memory(isa, [before.as_ref(), own.as_ref(), after.as_ref()], self.miss.ip);
-        Block::at(&piece, self.miss.ip, true, |offset| LineCheck::new(offset, &self.line_in_memory(offset)?))
+        Block::at(&piece, self.miss.ip, reach == Reach::Block, |offset| {
+            LineCheck::new(offset, &self.line_in_memory(offset)?)
+        })
     }
 }

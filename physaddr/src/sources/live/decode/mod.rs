@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use physaddr_common::abi::{Count, Miss};
 use physaddr_common::recipe::Machine;
+use rustc_hash::FxHashMap;
 
 use self::arena::Arena;
 use self::code::Code;
 use crate::capture::programs::Programs;
 use crate::model::chunk::Location;
-use crate::recipes::{Block, Record};
+use crate::recipes::{BLOCK_BYTES, Block, Reach, Record};
 use crate::sources::attribute::Attributor;
 use crate::sys::credit::Credit;
 use crate::sys::memory::SharedWords;
@@ -23,11 +24,17 @@ const DECODING_CREDIT: Duration = Duration::from_millis(500);
 /// On a crowded machine each request to the worker waits for a CPU twice, so it is asked for many at once.
 const MAX_BATCH: usize = 128;
 
+/// A block has some thirty instructions, and in a large program most that are sampled once or twice never are again.
+const MIN_MISSES_OF_HOT_BLOCK: usize = 3;
+const MAX_COUNTED_BLOCKS: usize = 1 << 15;
+
 pub struct Decoder {
     arena: Arena,
     credit: Credit,
     machine: Box<Machine>,
     misses: u64,
+    /// For each block of code, by its physical address.
+    misses_in_block: FxHashMap<u64, usize>,
 }
 
 /// An instruction that lacks a recipe.
@@ -37,12 +44,13 @@ struct Wanted<'a> {
     phys: u64,
     code: Code<'a>,
     location: Option<Location>,
+    reach: Reach,
 }
 
 impl Decoder {
     pub fn new(memory: SharedWords) -> Self {
         let (arena, credit) = (Arena::new(memory), Credit::new(DECODING_CREDIT));
-        Self { arena, credit, machine: Box::default(), misses: 0 }
+        Self { arena, credit, machine: Box::default(), misses: 0, misses_in_block: FxHashMap::default() }
     }
 
     /// Whether recipes are being evicted that many of the `samples` so far have needed.
@@ -74,6 +82,20 @@ impl Decoder {
         counts
     }
 
+    /// `misses` are of one instruction.
+    fn reach_for(&mut self, misses: &[Miss]) -> Reach {
+        if self.misses_in_block.len() >= MAX_COUNTED_BLOCKS {
+            self.misses_in_block.clear();
+        }
+        let count: &mut usize = self.misses_in_block.entry(misses[0].phys / BLOCK_BYTES).or_default();
+        *count += misses.len();
+        if *count < MIN_MISSES_OF_HOT_BLOCK {
+            return Reach::Instruction;
+        }
+        *count = 0;
+        Reach::Block
+    }
+
     /// One for each instruction's misses, as far as the credit lasts.
     fn records(
         &mut self,
@@ -83,20 +105,22 @@ impl Decoder {
     ) -> Vec<Option<Record>> {
         let mut records: Vec<Option<Record>> = vec![None; batch.len()];
         let mut wanted: Vec<Wanted<'_>> = Vec::new();
-        for (position, miss) in batch.iter().map(|misses| &misses[0]).enumerate() {
+        for (position, misses) in batch.iter().enumerate() {
+            let (miss, reach) = (&misses[0], self.reach_for(misses));
             self.credit.spend(|| {
                 let Some(mut code) = Code::read(miss, programs) else { return };
                 records[position] = stored(&self.arena, miss.phys, &mut code);
                 if records[position].is_none() {
                     let location = code.identify(attributor);
-                    wanted.push(Wanted { position, phys: miss.phys, code, location });
+                    wanted.push(Wanted { position, phys: miss.phys, code, location, reach });
                 }
             });
         }
         let binary_of = |wanted: &Wanted<'_>| wanted.location.map(|location| location.binary);
         while let Some(binary) = wanted.first().map(binary_of) {
             let own: Vec<Wanted<'_>> = wanted.extract_if(.., |other| binary_of(other) == binary).collect();
-            let addresses = own.iter().filter_map(|wanted| Some(wanted.location?.address)).collect();
+            let addresses =
+                own.iter().filter_map(|wanted| Some((wanted.location?.address, wanted.reach))).collect();
             let binaries = &mut attributor.catalog.binaries;
             // There are fewer than were wanted if the credit ran out.
             let from_file: Vec<Option<Block>> = binary
@@ -112,14 +136,14 @@ impl Decoder {
     /// Stores the file's recipes if memory holds the same code, and otherwise those of a sweep.
     fn settle(
         &mut self,
-        Wanted { phys, code, .. }: &mut Wanted<'_>,
+        Wanted { phys, code, reach, .. }: &mut Wanted<'_>,
         from_file: Option<Block>,
     ) -> Option<Record> {
         let block = match from_file.filter(|block| code.passes(&block.sampled.checks)) {
             Some(block) => block,
             // An earlier miss nearby may have brought it since.
             None if let Some(record) = stored(&self.arena, *phys, code) => return Some(record),
-            None => self.credit.spend(|| code.sweep())??,
+            None => self.credit.spend(|| code.sweep(*reach))??,
         };
         self.arena.store(*phys, &block.sampled);
         for (distance, record) in block.neighbours.iter().filter(|(_, record)| code.passes(&record.checks)) {

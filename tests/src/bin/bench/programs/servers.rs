@@ -49,8 +49,13 @@ pub fn postgres_on_one_row(scratch: &Scratch) -> Service {
     postgres_under(scratch, 5, &format!("-f {script}"))
 }
 
-/// Each unit of `scale` is 15 MiB.
 fn postgres_under(scratch: &Scratch, scale: u32, script: &str) -> Service {
+    let (server, pgbench) = idle_postgres(scratch, scale);
+    Service { server, load: start(&mut words(&format!("{pgbench} {script} -T 600"))) }
+}
+
+/// With the command for its load. Each unit of `scale` is 15 MiB.
+pub fn idle_postgres(scratch: &Scratch, scale: u32) -> (Background, String) {
     // PostgreSQL refuses to run as root, and another user may not reach the folder that it was unpacked in.
     let folder = scratch.path("postgres");
     shell(&format!(
@@ -62,7 +67,7 @@ fn postgres_under(scratch: &Scratch, scale: u32, script: &str) -> Service {
         tool.uid(NOBODY).gid(NOBODY).current_dir(&folder);
         tool
     };
-    let pgbench = |flags: &str| tool(&format!("pgbench -U test -h {folder} {flags} postgres"));
+    let pgbench = format!("{folder}/usr/lib/postgresql/15/bin/pgbench postgres -U test -h {folder}");
     run(&mut tool("initdb --no-sync --no-locale -U test data")).succeeded();
     let buffers = format!("--shared_buffers={}MB", (scale * 20).max(128));
     let server = Background::until(
@@ -71,8 +76,8 @@ fn postgres_under(scratch: &Scratch, scale: u32, script: &str) -> Service {
         )),
         "ready to accept connections",
     );
-    run(&mut pgbench(&format!("-i -s {scale}"))).succeeded();
-    Service { server, load: start(&mut pgbench(&format!("{script} -M prepared -c 16 -j 2 -T 600"))) }
+    run(&mut words(&format!("{pgbench} -i -s {scale}"))).succeeded();
+    (server, format!("{pgbench} -M prepared -c 16 -j 2"))
 }
 
 pub fn redis(scratch: &Scratch) -> Service {
@@ -91,6 +96,12 @@ pub fn redis_server(scratch: &Scratch) -> String {
 }
 
 fn redis_with(scratch: &Scratch, keys: u32, is_filled_first: bool) -> Service {
+    let (server, benchmark) = idle_redis(scratch, keys, is_filled_first);
+    Service { server, load: start(&mut words(&format!("{benchmark} -l -t set,get -n 200000 -P 16"))) }
+}
+
+/// With the command for its load.
+pub fn idle_redis(scratch: &Scratch, keys: u32, is_filled_first: bool) -> (Background, String) {
     let (program, socket) = (redis_server(scratch), scratch.path("socket"));
     let mut server = words(&format!("{program} --port 0 --unixsocket {socket}"));
     let server = start(server.args(["--save", ""]).current_dir(scratch.path("")));
@@ -100,8 +111,7 @@ fn redis_with(scratch: &Scratch, keys: u32, is_filled_first: bool) -> Service {
         // Random keys repeat, so this sets 98% of them.
         run(&mut words(&format!("{benchmark} -t set -n {} -P 256", keys * 4))).succeeded();
     }
-    let load = format!("{benchmark} -l -t set,get -n 200000 -P 16");
-    Service { server, load: start(&mut words(&load)) }
+    (server, benchmark)
 }
 
 pub fn memcached(_: &Scratch) -> Service {
