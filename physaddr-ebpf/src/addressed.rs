@@ -12,7 +12,7 @@ use crate::config::{config, enabled};
 use crate::helpers::{current_cpu, member, now_ns, random, small_member};
 use crate::maps::{RING, cpu_state};
 use crate::sample::{self, Sample};
-use crate::{miss, recipes};
+use crate::{mappings, miss, recipes};
 
 const PERF_SAMPLE_DATA_SRC: u64 = 1 << 15;
 const PERF_SAMPLE_WEIGHT_TYPE: u64 = 1 << 14 | 1 << 24;
@@ -49,7 +49,10 @@ fn count(context: &PerfEventContext, is_store: bool) -> Option<()> {
     }
     if origin == origin::BESIDE {
         // It only adds levels to the timer's lines.
-        (skip == 0 && spend_allowance()?).then(|| sample.commit());
+        if skip == 0 && spend_allowance()? {
+            sample.commit();
+            mappings::report(sample);
+        }
     } else if skip == 0 {
         if enabled(flag::HARDWARE_FIELDS) {
             read_width(sample);
@@ -95,7 +98,7 @@ fn read_hardware_fields(sample: &mut Sample, is_store: bool) {
 /// A PMU gives no width, and the code of a JIT or of the kernel is in no file to look it up in afterwards.
 #[inline(always)]
 fn read_width(sample: &mut Sample) {
-    match recipes::header(sample) {
+    match recipes::header() {
         Some(header) if header.own_op != Op::Unknown as u8 => {
             (sample.count.key.size, sample.count.key.op) = (header.own_size, header.own_op);
         }

@@ -72,7 +72,7 @@ pub fn copy_from_user<const N: usize>(into: &mut [u64; N], bytes: u64, address: 
     unsafe { raw::bpf_probe_read_user(into, bytes_that_fit::<N>(bytes), from) == 0 }
 }
 
-/// Defines a body for [`repeat`]. As a global function it is verified once, however often it is called.
+/// Defines a body for [`repeat`], or any function of two numbers. As a global function it is verified once, however often it is called.
 macro_rules! loop_body {
     ($(#[$doc:meta])* fn $name:ident($index:tt, $argument:tt) $body:block) => {
         $(#[$doc])*

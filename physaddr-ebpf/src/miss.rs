@@ -31,7 +31,7 @@ pub fn report(sample: &mut Sample, carries_sample: bool) -> bool {
     (miss.ip, miss.phys, miss.root) = (sample.ip, sample.code_phys, sample.space.root);
     if carries_sample {
         repeat(HASHED_LINES as u16, note_line, 0);
-        load_machine(sample, 0, true);
+        load_machine(0, true);
         repeat(FIRST_RESULT.into(), note_register, 0);
         note_stack(miss, sample.is_user, sample.machine.registers[arch().stack_pointer() as usize]);
     }

@@ -52,7 +52,7 @@ pub fn note(sample: &mut Sample) -> Option<()> {
         sample.note_page(sample.count.key.virt);
     }
     (sample.count.samples, sample.count.weight) = (0, sample.period);
-    table::add(&sample.count);
+    table::add_current();
     if enabled(flag::SHORT_STACKS) && sample.count.key.stack == 0 {
         stacks::send_if_due(&sample.count, registers, work != Work::Trap);
     }

@@ -39,15 +39,15 @@ pub fn offer(sample: &mut Sample, access: &Access, page: Translation) {
         key.virt.wrapping_sub(pointer).wrapping_add(RED_ZONE_BYTES) < RED_ZONE_BYTES + FRAME_BYTES;
     if held.times_seen != 0 && (held.key.phys ^ key.phys) < LINE_BYTES {
         sample.held.probes.used_bytes |= bytes;
-        return table::add(&sample.count);
+        return table::add_current();
     }
     let takes_turn =
         held.samples != 0 && access.is_write() && sample.machine.turn.is_multiple_of(WITNESS_TURNS);
     if !page.is_ram() || bytes == 0 || is_in_frame || (held.times_seen != 0 && !takes_turn) {
-        return table::add(&sample.count);
+        return table::add_current();
     }
     if held.times_seen != 0 {
-        table::add(held);
+        table::add_held();
     }
     sample.held = sample.count;
     sample.held.probes.used_bytes = bytes;
@@ -58,7 +58,7 @@ pub fn offer(sample: &mut Sample, access: &Access, page: Translation) {
 pub fn finish(sample: &mut Sample) {
     if sample.held.times_seen != 0 {
         look(sample);
-        table::add(&sample.held);
+        table::add_held();
         if enabled(flag::SHORT_STACKS) && sample.is_user && sample.held.key.stack == 0 {
             let is_contended = sample.held.probes.changed != 0 || sample.held.key.op == Op::Atomic as u8;
             stacks::send_if_due(&sample.held, sample.registers, is_contended);

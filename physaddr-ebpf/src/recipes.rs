@@ -18,21 +18,28 @@ const NO_RECIPE: u64 = u64::MAX;
 /// Readies the machine, and gives the number of steps to run. `None` if user space must make a recipe.
 #[inline(always)]
 pub fn prepare(sample: &mut Sample) -> Option<u16> {
-    let header = header(sample)?;
+    let header = header()?;
     sample.machine.outcome = header.reason;
     if header.steps != 0 {
-        load_machine(sample, header.ways, header.needs_call_site != 0);
+        load_machine(header.ways, header.needs_call_site != 0);
     }
     Some(header.steps.into())
 }
 
+/// Of the recipe for the sample in hand.
 #[inline(always)]
-pub fn header(sample: &mut Sample) -> Option<Header> {
-    Some(find_header(sample)).filter(|word| *word != NO_RECIPE).map(|word| zerocopy::transmute!(word))
+pub fn header() -> Option<Header> {
+    Some(find_header(0, 0)).filter(|word| *word != NO_RECIPE).map(|word| zerocopy::transmute!(word))
 }
 
-#[inline(never)]
-fn find_header(sample: &mut Sample) -> u64 {
+loop_body! {
+    fn find_header(_, _) {
+        current_sample().map_or(NO_RECIPE, header_word)
+    }
+}
+
+#[inline(always)]
+fn header_word(sample: &mut Sample) -> u64 {
     let code = sample.translate_code(sample.ip);
     if sample.compat || !code.is_ram() {
         let reason = if sample.compat { Skip::Compat } else { Skip::Unreadable } as u8;
@@ -82,8 +89,22 @@ pub fn read_code(sample: &mut Sample, offset: i64) -> bool {
     true
 }
 
-#[inline(never)]
-pub fn load_machine(sample: &mut Sample, ways: Ways, needs_call_site: bool) {
+/// Of the sample in hand.
+#[inline(always)]
+pub fn load_machine(ways: Ways, needs_call_site: bool) {
+    load_current_machine(ways.into(), needs_call_site.into());
+}
+
+loop_body! {
+    fn load_current_machine(ways, needs_call_site) {
+        let Some(sample) = current_sample() else { return 1 };
+        load_from(sample, ways as Ways, needs_call_site != 0);
+        0
+    }
+}
+
+#[inline(always)]
+fn load_from(sample: &mut Sample, ways: Ways, needs_call_site: bool) {
     let thread_pointer: u64 = match config!(offsets.task_fs_base) {
         ABSENT => 0,
         _ if !sample.is_user => per_cpu_base(sample.task),

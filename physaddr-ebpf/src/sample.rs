@@ -197,7 +197,7 @@ impl Sample {
     #[inline(always)]
     pub fn commit(&mut self) {
         self.weigh(true);
-        table::add(&self.count);
+        table::add_current();
     }
 
     /// Counts the sample under a reason, for the code that the key has.

@@ -5,7 +5,7 @@ use physaddr_common::abi::{Count, Key, TABLE_SETS, TABLE_WAYS, drained, flag, or
 
 use crate::config::enabled;
 use crate::helpers::{loop_body, on_demand, repeat, set_flag};
-use crate::maps::{Set, cpu_state, outbox, table_set};
+use crate::maps::{Set, cpu_state, current_sample, outbox, table_set};
 use crate::outbox::send;
 
 type KeyWords = [u64; size_of::<Key>() / 8];
@@ -21,6 +21,27 @@ fn words(key: &Key) -> &KeyWords {
 #[inline(always)]
 pub fn add(count: &Count) {
     add_beside(count, &count.key)
+}
+
+/// Adds the count of the sample in hand.
+#[inline(always)]
+pub fn add_current() {
+    add_of_sample(0, 0);
+}
+
+/// Adds the count that it has held back.
+#[inline(always)]
+pub fn add_held() {
+    add_of_sample(1, 0);
+}
+
+loop_body! {
+    /// It is called from many places, and the verifier would go through the table's code for each.
+    fn add_of_sample(is_held, _) {
+        let Some(sample) = current_sample() else { return 1 };
+        add(if is_held == 0 { &sample.count } else { &sample.held });
+        0
+    }
 }
 
 /// Into the set of another key. A set that the sample needs anyway costs no further cache misses.

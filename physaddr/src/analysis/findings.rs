@@ -6,7 +6,6 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use super::backing::{Backing, backing};
-use super::diagnoses::Cause;
 use super::ranges::{ContendedRange, contended_ranges};
 use super::sharing::{JudgedLine, Lines};
 use crate::model::address::VirtAddr;
@@ -21,15 +20,15 @@ fn spellings(name: &DataName) -> [String; 2] {
     [name.without_indices().to_string(), name.to_string()]
 }
 
-/// The globs that match no data of any finding of the runs, or of any of the causes.
+/// The globs that match no data of any finding of the runs, and none of the other names.
 pub fn unmatched_globs<'a>(
     ignore: &[String],
     runs: &[(&Profile, &Lines<'_>)],
-    causes: impl Iterator<Item = &'a Cause>,
+    other_names: impl Iterator<Item = &'a Arc<str>>,
 ) -> Vec<String> {
     let mut left: Vec<String> = ignore.to_vec();
     let mut strike = |name: &str| left.retain(|glob| !WildMatch::new(glob).matches(name));
-    causes.flat_map(|cause| &cause.hotspot.data).for_each(|name| strike(name));
+    other_names.for_each(|name| strike(name));
     for (profile, lines) in runs.iter().filter(|_| !ignore.is_empty()) {
         let data = all(lines).flatten().flat_map(|line| names(profile, lines, line));
         data.flat_map(|name| spellings(&name)).for_each(|name| strike(&name));

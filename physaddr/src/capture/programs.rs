@@ -90,16 +90,24 @@ impl Programs {
         }
         crate::sys::inherited::raise_limits();
         config.arch = crate::isa::host_arch() as u32;
+        // aya parses the kernel's BTF for itself, and cannot be told not to. Our own reading goes on meanwhile, and is kept.
+        let mut loader = std::thread::scope(|scope| {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, btf::host_types);
+            EbpfLoader::new()
+        });
         let types = btf::host_types()?;
+        loader.btf(None);
+        crate::sys::heap::trim();
         config.offsets = types.offsets;
         // A kernel that has the cast may still refuse it to this kind of program.
-        match Self::load_with(types.cast, config, sizes, expected) {
-            Err(_) if types.cast.is_some() => Self::load_with(None, config, sizes, expected),
+        match Self::load_with(&mut loader, types.cast, config, sizes, expected) {
+            Err(_) if types.cast.is_some() => Self::load_with(&mut loader, None, config, sizes, expected),
             outcome => outcome,
         }
     }
 
     fn load_with(
+        loader: &mut EbpfLoader<'_>,
         cast: Option<btf::Cast>,
         mut config: Config,
         sizes: &Sizes,
@@ -108,12 +116,11 @@ impl Programs {
         log::info!("reading kernel memory {}", if cast.is_some() { "directly" } else { "through a helper" });
         config.word_type = cast.map_or(0, |cast| cast.word_type);
         let is_logging = log::log_enabled!(log::Level::Debug);
-        let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
+        let log_level: &u8 = if is_logging { &(aya_log::Level::Debug as u8) } else { &0 };
         let object = super::object::configured(&config, cast.map(|cast| cast.function));
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
+        let mut ebpf = loader
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
-            .override_global(aya_log::LEVEL, &log_level, true)
+            .override_global(aya_log::LEVEL, log_level, true)
             .map_max_entries("CPUS", sizes.cpus)
             .map_max_entries("TABLE", sizes.cpus * TABLE_SETS)
             .map_max_entries("RING", sizes.ring_bytes)
@@ -122,8 +129,6 @@ impl Programs {
             .map_max_entries("CALLS", sizes.calls)
             .load(object.as_bytes())
             .map_err(refusal)?;
-        // aya has parsed the kernel's BTF, into many small blocks.
-        crate::sys::heap::trim();
         verify_together(&mut ebpf, &[expected, &BASIC_PROGRAMS].concat());
         let mut programs = Self {
             logger: if is_logging { aya_log::EbpfLogger::init(&mut ebpf).ok() } else { None },

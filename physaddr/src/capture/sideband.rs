@@ -29,6 +29,8 @@ pub struct Sideband {
     pub is_inherited: bool,
     pub unmaps: Option<Unmaps>,
     polled_ns: u64,
+    /// From when on the next poll is to doubt what is known.
+    gap_ns: Option<u64>,
     /// Read, but newer than the read's start: another CPU may have an earlier record that we missed.
     held: Vec<TaskEvent>,
     throttled_since: FxHashMap<u32, u64>,
@@ -97,6 +99,11 @@ impl Sideband {
         self.data_events.iter().for_each(|(_, event)| drop(event.enable()));
     }
 
+    /// Changes were missed during a pause, and from `since_ns` on no sample says so.
+    pub(super) fn note_gap(&mut self, since_ns: u64) {
+        self.gap_ns = Some(since_ns);
+    }
+
     /// A sampling event writes only throttling records, and needs a buffer for those.
     pub fn hear_throttling(&self, events: &Events) {
         for (cpu, event) in events.all() {
@@ -152,6 +159,6 @@ impl Sideband {
         self.held.sort_by_key(|event| event.time_ns);
         let ready = self.held.partition_point(|event| event.time_ns <= now);
         self.held.drain(..ready).for_each(|event| spaces.apply(event));
-        whole_until_ns
+        whole_until_ns.into_iter().chain(self.gap_ns.take()).min()
     }
 }

@@ -121,7 +121,7 @@ impl Capture {
             needs_recipes.then(|| programs.share("RECIPES", recipe_words as usize * 8)).transpose()?;
         crate::sys::worker::prepare();
         let hotplugs = Hotplugs::follow(&mut programs, &present)?;
-        // Only the timer's samples find their mappings.
+        // Only the timer's samples find their mappings, and those of a PMU beside it.
         let can_pause: bool = chosen.source == Source::Timer && !plan.waits && !plan.allocations;
         let storms = if can_pause { Storms::new(&mut programs) } else { None };
         // Events that follow tasks slow each of their context switches. CPU-wide ones slow every process's `mmap`.

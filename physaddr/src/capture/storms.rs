@@ -24,13 +24,18 @@ const MAX_PAUSE_NS: u64 = 8_000_000_000;
 pub struct Storms {
     /// `None` during a pause.
     gauge: Option<Gauge>,
-    /// When the latest pause ends, and its length.
+    /// When the latest pause ends, and its length, which is 0 once the storms are over.
     resumes_ns: u64,
     pause_ns: u64,
 }
 
 fn runs(programs: &Programs) -> impl Iterator<Item = u64> {
     programs.cpu_states().map(|state| state.mapping_hook_runs)
+}
+
+/// Samples go on finding their mappings until the storms are over, and what they hid is then read from `/proc`.
+fn set_finding(programs: &Programs, is_on: bool) {
+    programs.control.write(offset_of!(Control, finds_mappings), &u64::from(is_on));
 }
 
 fn new_gauge(programs: &Programs) -> Option<Gauge> {
@@ -60,6 +65,11 @@ impl Storms {
         match &mut self.gauge {
             Some(gauge) => {
                 if !gauge.is_exceeded(runs(programs), now_ns) {
+                    if self.pause_ns != 0 && now_ns - self.resumes_ns > MAX_PAUSE_NS {
+                        self.pause_ns = 0;
+                        sideband.note_gap(now_ns);
+                        set_finding(programs, false);
+                    }
                     return;
                 }
                 let is_same_storm: bool = now_ns - self.resumes_ns < self.pause_ns;
@@ -67,8 +77,7 @@ impl Storms {
                     if is_same_storm { MAX_PAUSE_NS.min(2 * self.pause_ns) } else { MIN_PAUSE_NS };
                 (self.gauge, self.resumes_ns) = (None, now_ns + self.pause_ns);
                 log::info!("mappings change too often to be followed, so samples find their own");
-                // For good, since what was missed meanwhile stays unknown.
-                programs.control.write(offset_of!(Control, finds_mappings), &1u64);
+                set_finding(programs, true);
                 sideband.pause_data();
             }
             None if now_ns >= self.resumes_ns => {

@@ -87,17 +87,28 @@ pub(super) fn region_of(found: &FoundMapping) -> Region {
     const VM_WRITE: u64 = 0x2;
     const VM_EXEC: u64 = 0x4;
     const VM_MAYSHARE: u64 = 0x80;
+    const VM_GROWSDOWN: u64 = 0x100;
     const VM_HUGETLB: u64 = 0x40_0000;
     const MINOR_BITS: u32 = 20;
-    let has_file: bool = found.device != 0;
+    let name: &[u8] = found.name.as_bytes().get(..found.name_bytes as usize).unwrap_or_default();
+    // A System V segment is in no folder, and the kernel gives it this path.
+    let is_segment: bool =
+        found.flags & VM_MAYSHARE != 0 && name.len() == "SYSV00000000".len() && name.starts_with(b"SYSV");
+    let is_stack: bool = found.device == 0 && found.flags & VM_GROWSDOWN != 0;
     Region {
         addresses: VirtAddr(found.start)..VirtAddr(found.end),
         offset: FileOffset(found.page_offset.wrapping_mul(rustix::param::page_size() as u64)),
         device: rustix::fs::makedev(found.device >> MINOR_BITS, found.device % (1 << MINOR_BITS)),
         inode: found.inode,
         generation: found.generation.into(),
-        name: found.name.as_bytes().get(..found.name_bytes as usize).unwrap_or_default().into(),
-        lacks_path: has_file,
+        name: if is_segment {
+            [b"/", name].concat().into()
+        } else if is_stack {
+            b"[stack]"[..].into()
+        } else {
+            name.into()
+        },
+        lacks_path: found.device != 0 && !is_segment,
         build_id: None,
         shared: found.flags & VM_MAYSHARE != 0,
         writable: found.flags & VM_WRITE != 0,

@@ -58,7 +58,8 @@ pub fn run(args: Args) -> Result<Status> {
     let (ignore, lines) = (args.gate.ignore(), [&old, &new].map(Lines::of));
     let runs = [(&old, &lines[0]), (&new, &lines[1])];
     let [old, new] = Summary::of_both(runs, &ignore);
-    let unmatched: Vec<String> = unmatched_globs(&ignore, &runs, old.causes.iter().chain(&new.causes));
+    let data = old.causes.iter().chain(&new.causes).flat_map(|cause| &cause.hotspot.data);
+    let unmatched: Vec<String> = unmatched_globs(&ignore, &runs, data);
     warn(&Vec::from_iter(unmatched.into_iter().map(|glob| view::notes::warning(&Warning::Unmatched(glob)))));
     let mut diff = diff::compare(&old, &new, args.work);
     let changes = diff.rows.iter().filter(|row| row.change != Change::None).count();

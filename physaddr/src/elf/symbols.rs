@@ -19,6 +19,7 @@ use crate::model::address::VirtAddr;
 const MAX_NAME_CHARS: usize = 1024;
 const MAX_MANGLED_NAME_BYTES: usize = 64 << 10;
 const MAX_ALIASES: usize = 1024;
+const MAX_HASHED_BYTES: usize = 128;
 const MAX_SYMBOLS: usize = 4 << 20;
 /// Any number of symbols can share one long name, whose end is searched for each time.
 const MAX_NAME_BYTES: usize = 1 << 30;
@@ -223,11 +224,15 @@ impl Symbols {
 
     /// The symbols that another binary gets when it imports this name.
     pub fn exported_as(&self, name: &[u8]) -> impl Iterator<Item = Symbol> {
-        let hash = |name: &[u8]| FxBuildHasher.hash_one(name) as u32;
+        let hash = |text: &[u8]| {
+            let start: &[u8] = &text[..text.len().min(MAX_HASHED_BYTES)];
+            FxBuildHasher.hash_one(&start[..memchr::memchr2(0, b'@', start).unwrap_or(start.len())]) as u32
+        };
         let exports: &[(u32, u32)] = self.exports.get_or_init(|| {
             let dynamic = (0..).zip(&self.placed).filter(|(_, entry)| entry.is_dynamic);
-            let mut exports =
-                Vec::from_iter(dynamic.filter_map(|(at, own)| Some((hash(self.name(own.name, true)?), at))));
+            let hashed =
+                |(at, own): (u32, &Entry)| Some((hash(self.strings[1].get(own.name as usize..)?), at));
+            let mut exports = Vec::from_iter(dynamic.filter_map(hashed));
             exports.sort_unstable();
             exports
         });

@@ -78,7 +78,14 @@ pub fn find_container(root: &Root, docker_host: &str, wanted: &str) -> Result<Pa
         }
         match found.as_slice() {
             [] => {}
-            [(_, folder)] => return Ok(folder.clone()),
+            [(id, folder)] => {
+                if named.is_err() && prefix.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+                    log::warn!(
+                        "Docker cannot be asked for a container named {wanted}, so this is the one whose id is {id:.12}"
+                    );
+                }
+                return Ok(folder.clone());
+            }
             several => {
                 bail!("{} containers have ids that start with {prefix}; give more of the id", several.len())
             }

@@ -147,9 +147,9 @@ fn assemble<'a, R>(
     let (folded, folded_warning) = notes::folding(profile, lines, query);
     let mut warnings: Vec<Warning> = profile.warnings.iter().cloned().map(Warning::OfRun).collect();
     warnings.extend(folded_warning.into_iter().chain(notes::omission(profile, query.by)));
-    let causes = diagnoses.iter().flat_map(|row| row.diagnosis.causes());
+    let data = diagnoses.iter().flat_map(|row| row.diagnosis.causes()).flat_map(|cause| &cause.hotspot.data);
     warnings.extend(
-        unmatched_globs(&query.ignore, &[(profile, lines)], causes).into_iter().map(Warning::Unmatched),
+        unmatched_globs(&query.ignore, &[(profile, lines)], data).into_iter().map(Warning::Unmatched),
     );
     if query.by == By::Channel && profile.run.address_space == AddressSpace::GuestPhysical {
         warnings.push(Warning::GuestChannels);

@@ -21,8 +21,10 @@ struct Latest {
     generation: u64,
     holder: Holder,
     name: Rc<[u8]>,
-    /// The last whole one.
-    path: Option<Rc<[u8]>>,
+    /// When it was first seen.
+    since_ns: u64,
+    /// The last whole one, and when that was seen.
+    path: Option<(Rc<[u8]>, u64)>,
 }
 
 #[derive(Default)]
@@ -33,7 +35,13 @@ pub struct Inodes {
 
 impl Inodes {
     /// The generation that all mappings of the region's file have. `still_maps` says whether a holder has its inode.
-    pub fn generation(&mut self, pid: u32, region: &Region, still_maps: impl Fn(Holder) -> bool) -> u64 {
+    pub fn generation(
+        &mut self,
+        pid: u32,
+        region: &Region,
+        time_ns: u64,
+        still_maps: impl Fn(Holder) -> bool,
+    ) -> u64 {
         // A System V id is not soon used again, and other namespaces have the same ids.
         if region.inode == 0 || region.is_system_v() {
             return 0;
@@ -46,8 +54,14 @@ impl Inodes {
             }
         }
         let (recorded, holder) = (region.generation, (pid, region.addresses.start));
-        let fresh =
-            |generation: u64| Latest { recorded, generation, holder, name: region.name.clone(), path: None };
+        let fresh = |generation: u64| Latest {
+            recorded,
+            generation,
+            holder,
+            name: region.name.clone(),
+            since_ns: time_ns,
+            path: None,
+        };
         let latest = self.latest.entry((region.device, region.inode)).or_insert_with(|| fresh(recorded));
         let is_held = still_maps(latest.holder);
         let is_same = match (latest.recorded, recorded) {
@@ -62,15 +76,17 @@ impl Inodes {
             latest.holder = holder;
         }
         if !region.lacks_path {
-            latest.path = Some(region.name.clone());
+            latest.path = Some((region.name.clone(), time_ns));
         }
         latest.recorded = latest.recorded.max(recorded);
         latest.generation
     }
 
-    /// For a region that lacks it, once its generation has been asked for.
-    pub fn path(&self, region: &Region) -> Option<Rc<[u8]>> {
+    /// For a region that lacks it, once its generation has been asked for. A file can have a name that its path lacks, as
+    /// through a bind mount. But if it was there both before and after the path was seen, its number was no other's then.
+    pub fn path(&self, region: &Region, time_ns: u64) -> Option<Rc<[u8]>> {
         let latest = self.latest.get(&(region.device, region.inode))?;
-        latest.path.clone().filter(|path| region.has_name(path))
+        let (path, seen_ns) = latest.path.clone()?;
+        (region.has_name(&path) || (latest.since_ns..=time_ns).contains(&seen_ns)).then_some(path)
     }
 }

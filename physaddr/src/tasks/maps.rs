@@ -76,15 +76,8 @@ impl Maps {
     pub fn region_at(&self, address: VirtAddr, time_ns: u64) -> Option<&Placed> {
         // What came next is no answer if something was unmapped first.
         let is_next = |placed: &Placed| self.generation_at(address, placed.since_ns) <= time_ns;
-        let placed = self
-            .regions
-            .at(address, time_ns)
-            .filter(|placed| placed.since_ns <= time_ns || is_next(placed))?;
-        if !placed.region.lacks_path {
-            return Some(placed);
-        }
-        let now = self.regions.at(address, u64::MAX)?;
-        (!now.region.lacks_path && now.region.agrees_with(&placed.region)).then_some(now)
+        let placed: &Placed = self.regions.at(address, time_ns)?;
+        (!placed.region.lacks_path && (placed.since_ns <= time_ns || is_next(placed))).then_some(placed)
     }
 
     /// Differs for memory that is mapped again at one address. It is the time of the unmapping before, or 0.
@@ -154,18 +147,24 @@ impl Maps {
             (start.max(*own), Placed { end: placed.end.min(end), ..placed.clone() })
         };
         let known: Vec<(VirtAddr, Placed)> = self.regions.overlapping(&region.addresses).map(part).collect();
-        let stands = |own: &Region| own.agrees_with(region) && (region.lacks_path || !own.lacks_path);
         let is_known: bool = known.iter().map(|(own, placed)| placed.end - *own).sum::<u64>() == end - start
-            && known.iter().all(|(_, placed)| stands(&placed.region));
+            && known.iter().all(|(_, placed)| placed.region.agrees_with(region));
         (known, is_known)
     }
 
     /// Takes in the mapping that a sample found.
     pub fn note_found(&mut self, found: &Region, time_ns: u64) {
         self.found_ns = self.found_ns.max(time_ns);
-        let (known, is_known) = self.compare(found);
+        let known: Vec<(VirtAddr, Placed)> = self.compare(found).0;
         let is_same_file = |own: &Region| own.device != found.device || own.generation == found.generation;
-        if (is_known && known.iter().all(|(_, placed)| is_same_file(&placed.region)))
+        let is_known = |placed: &Placed| {
+            let own: &Region = &placed.region;
+            placed.end == found.addresses.end
+                && own.agrees_with(found)
+                && is_same_file(own)
+                && !found.has_better_name_than(own)
+        };
+        if self.regions.current().get(&found.addresses.start).is_some_and(is_known)
             || known.iter().any(|(_, placed)| placed.since_ns > time_ns)
         {
             return;
@@ -174,7 +173,7 @@ impl Maps {
         for (start, Placed { end, region: own, .. }) in known {
             if !own.has_backing_of(found) || !is_same_file(&own) {
                 self.unmap(&(start..end), time_ns);
-            } else if !own.lacks_path {
+            } else if !found.has_better_name_than(&own) {
                 // It has grown, as a heap or a stack does, and keeps its name.
                 region = Region {
                     addresses: found.addresses.clone(),
@@ -247,12 +246,10 @@ impl Maps {
         if doubted_ns.is_some() {
             self.clear_stale(&self.regions.forked(), &regions, time_ns);
         }
-        // The mapping may lie where an unloaded library had its variables.
-        if let Some(surprised_ns) = self.surprised_ns.take_if(|surprised_ns| *surprised_ns < time_ns)
-            && extent != Extent::Addresses
-            && !regions.is_empty()
-        {
-            self.clear_stale(&self.code.forked(), &regions, surprised_ns);
+        // A mapping that a sample has found may lie where an unloaded library had its variables.
+        let surprised_ns: Option<u64> = self.surprised_ns.take_if(|surprised_ns| *surprised_ns < time_ns);
+        if self.found_ns != 0 && extent != Extent::Addresses && !regions.is_empty() {
+            self.clear_stale(&self.code.forked(), &regions, surprised_ns.unwrap_or(time_ns));
         }
         // Each sample so far has said what lay at its own addresses.
         let changed_after_ns: u64 = changed_after_ns.max(self.found_ns.saturating_add(1));
@@ -262,8 +259,12 @@ impl Maps {
             // A record of what happened during the reading overrules it.
             let was_unmapped =
                 self.holes.overlapping(&region.addresses).any(|(_, hole)| hole.since_ns >= time_ns);
-            if !is_known && !was_unmapped && newest.is_none_or(|newest| newest < time_ns) {
+            if was_unmapped || newest.is_some_and(|newest| newest >= time_ns) {
+                continue;
+            } else if !is_known {
                 self.map(Rc::new(region), newest.map_or(time_ns, |newest| changed_after_ns.max(newest + 1)));
+            } else if known.iter().any(|(_, placed)| region.has_better_name_than(&placed.region)) {
+                self.map(Rc::new(region), newest.unwrap_or(time_ns));
             }
         }
         if let Some(doubted_ns) = doubted_ns {

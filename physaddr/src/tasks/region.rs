@@ -89,6 +89,11 @@ impl Region {
         placement(self) == placement(other) && (!(self.lacks_path || other.lacks_path) || is_same_file())
     }
 
+    /// For the same memory. A sample finds no path, and no name of an anonymous mapping.
+    pub fn has_better_name_than(&self, other: &Self) -> bool {
+        !self.lacks_path && (other.lacks_path || (other.name.is_empty() && !self.name.is_empty()))
+    }
+
     pub fn agrees_with(&self, other: &Self) -> bool {
         self.has_backing_of(other) && self.executable == other.executable
     }

@@ -165,16 +165,16 @@ impl Spaces {
     }
 
     /// Gives the region its file's generation, and a name that it shares with the file's other regions.
-    fn admit(&mut self, pid: u32, region: &mut Region) {
+    fn admit(&mut self, pid: u32, region: &mut Region, time_ns: u64) {
         let still_maps = |(pid, address): Holder| {
             let space =
                 self.by_pid.get(&pid).and_then(|history| history.last()).filter(|space| space.is_alive());
             let held = space.and_then(|space| space.maps.region_at(address, u64::MAX));
             held.is_some_and(|held| (held.region.device, held.region.inode) == (region.device, region.inode))
         };
-        region.generation = self.inodes.generation(pid, region, still_maps);
+        region.generation = self.inodes.generation(pid, region, time_ns, still_maps);
         if region.lacks_path
-            && let Some(path) = self.inodes.path(region)
+            && let Some(path) = self.inodes.path(region, time_ns)
         {
             (region.name, region.lacks_path) = (path, false);
         }
@@ -190,7 +190,7 @@ impl Spaces {
 
     /// Takes in what `/proc` showed of the pid's latest space.
     pub fn reconcile(&mut self, pid: u32, mut reading: Reading, changed_after_ns: u64) {
-        reading.regions.iter_mut().for_each(|region| self.admit(pid, region));
+        reading.regions.iter_mut().for_each(|region| self.admit(pid, region, reading.time_ns));
         self.unchecked_maps = self.unchecked_maps.saturating_add(reading.regions.len() as u32);
         let (time_ns, has_lost_since) = (reading.time_ns, self.distrusted_ns > reading.time_ns);
         let space = self.latest(pid);
@@ -317,7 +317,7 @@ impl Spaces {
         };
         match change {
             Change::Map(mut region) => {
-                self.admit(pid, &mut region);
+                self.admit(pid, &mut region, time_ns);
                 let region = Rc::new(region);
                 self.change_maps(pid, |maps| maps.map(region.clone(), time_ns));
                 self.unchecked_maps = self.unchecked_maps.saturating_add(1);
@@ -325,7 +325,7 @@ impl Spaces {
             // Code has its records at all times.
             Change::Found(region) if region.executable => {}
             Change::Found(mut region) => {
-                self.admit(pid, &mut region);
+                self.admit(pid, &mut region, time_ns);
                 self.change_maps(pid, |maps| maps.note_found(&region, time_ns));
                 self.unchecked_maps = self.unchecked_maps.saturating_add(1);
             }

@@ -87,3 +87,49 @@ fn the_copies_that_children_make_count_against_the_limit() {
     spaces.make_room();
     assert!((1..=10).map(|pid| spaces.latest(pid).maps.entries()).sum::<usize>() <= MAX_REGIONS);
 }
+
+/// As BPF reports it: with the name that its folder has for it.
+fn found(name: &str, generation: u64) -> Change {
+    Change::Found(Region { name: name.as_bytes().into(), lacks_path: true, ..file(0x1000, generation) })
+}
+
+fn read(spaces: &mut Spaces, time_ns: u64, regions: Vec<Region>) {
+    spaces.reconcile(1, Reading { regions, time_ns, extent: Extent::Whole }, 0);
+}
+
+fn name_at(spaces: &mut Spaces, time_ns: u64) -> Option<String> {
+    let placed = spaces.latest(1).maps.region_at(VirtAddr(0x1000), time_ns)?;
+    Some(String::from_utf8_lossy(&placed.region.name).into())
+}
+
+#[test]
+fn a_found_file_gets_a_path_only_where_that_is_certainly_its_own() {
+    for (name, later_generation, expected) in [
+        ("data", 5, [Some("/data"), Some("/data")]),
+        // A bind mount: it is there before the reading and after it.
+        ("other", 5, [None, Some("/data")]),
+        // The reading was of a file that had the inode's number between the two.
+        ("other", 6, [None, None]),
+    ] {
+        let mut spaces = Spaces::default();
+        spaces.latest(1);
+        apply(&mut spaces, 10, 1, found(name, 5));
+        assert_eq!(name_at(&mut spaces, 10), None);
+        read(&mut spaces, 20, vec![file(0x1000, 0)]);
+        apply(&mut spaces, 30, 1, found(name, later_generation));
+        let names = [10, 30].map(|time_ns| name_at(&mut spaces, time_ns));
+        assert_eq!(names.each_ref().map(Option::as_deref), expected, "{name} {later_generation}");
+    }
+}
+
+#[test]
+fn a_reading_names_found_memory_and_clears_the_code_that_has_gone() {
+    let (mut spaces, anonymous) = (Spaces::default(), Region { name: b"".as_slice().into(), ..page(0x1000) });
+    apply(&mut spaces, 1, 1, Change::Map(Region { executable: true, ..file(0x9000, 5) }));
+    apply(&mut spaces, 10, 1, Change::Found(anonymous.clone()));
+    assert!(spaces.latest(1).maps.has_surprise());
+    read(&mut spaces, 20, vec![Region { name: b"[anon:arena]".as_slice().into(), ..anonymous }]);
+    assert_eq!(name_at(&mut spaces, 10).unwrap(), "[anon:arena]");
+    let maps = &spaces.latest(1).maps;
+    assert_eq!([5, 10].map(|time_ns| maps.code_near(VirtAddr(0x1000), time_ns).count()), [1, 0]);
+}

@@ -58,7 +58,7 @@ impl Drop for Engine {
             daemon.finish();
         }
         if std::thread::panicking() {
-            eprintln!("{}", std::fs::read_to_string(self.scratch.path("log")).unwrap_or_default());
+            eprintln!("{}", self.run(&format!("grep -v level=info {}", self.scratch.path("log"))).stdout);
         }
     }
 }
@@ -97,7 +97,9 @@ fn every_docker_command_of_the_docs_works_on_debians_engine() {
 
     // The flags that the refusal gives are enough.
     let beside = |flags: &str| {
-        engine.run(&format!("docker run --rm --pid container:web {flags} localhost/physaddr top -d 2 -p 1"))
+        engine.run(&format!(
+            "docker run --rm --network none --pid container:web {flags} localhost/physaddr top -d 2 -p 1"
+        ))
     };
     let refusal = beside("");
     refusal.assert_refusal(1, "missing CAP_BPF");

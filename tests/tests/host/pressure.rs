@@ -41,8 +41,11 @@ fn a_slow_reader_of_script_costs_counted_samples() {
 
 #[test]
 fn a_full_recipe_table_says_what_to_change() {
-    let (report, _) =
-        top_for(1500, "-n 0 --source timer --recipe-memory 256K", &["sqlite3", ":memory:", FILL_TABLE]);
+    let (report, _) = top_for(
+        1500,
+        "-n 0 --source timer -F 10000 --recipe-memory 256K",
+        &["sqlite3", ":memory:", FILL_TABLE],
+    );
     assert_adds_up(&report);
     assert!(has_warning(&report, "recipes-full"), "{}", report["samples"]);
 }

@@ -137,19 +137,21 @@ fn dwarf_whose_references_are_cycles_ends() {
 }
 
 #[test]
-fn dwarf_that_is_deep_is_given_up_at_its_limit() {
+fn dwarf_that_is_a_million_entries_deep_costs_only_its_own_frames() {
     let deep = unit(&[scope(2), scope(3).repeat(1_000_000)].concat());
-    assert!(hint_for_dwarf(&[], &deep).unwrap().contains("nested too deeply"));
+    assert!(hint_for_dwarf(&[], &deep).is_none_or(|hint| !hint.contains("so it is not used")));
 }
 
 #[test]
 #[ignore = "uses up the limits of 1 GiB and 10 s"]
 fn dwarf_that_is_large_or_slow_is_given_up_at_its_limit() {
-    // One kind of entry with a million attributes that take no bytes.
-    let wide = [b"\x04\x0b\0".as_slice(), &b"\x3f\x19".repeat(1_000_000), &[0, 0]].concat();
-    assert!(hint_for_dwarf(&wide, &unit(&[]).repeat(1000)).unwrap().contains("over 1 GiB"));
+    // One kind of entry with millions of attributes that take no bytes.
+    let wide = |millions: usize| {
+        [b"\x04\x0b\0".as_slice(), &b"\x3f\x19".repeat(millions * 1_000_000), &[0, 0]].concat()
+    };
+    assert!(hint_for_dwarf(&wide(40), &unit(&[])).unwrap().contains("over 1 GiB"));
     let long = unit(&[scope(2), vec![4; 1_000_000]].concat());
-    assert!(hint_for_dwarf(&wide, &long).unwrap().contains("over 10 s"));
+    assert!(hint_for_dwarf(&wide(1), &long).unwrap().contains("over 10 s"));
 }
 
 #[test]

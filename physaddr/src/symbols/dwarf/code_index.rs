@@ -13,6 +13,9 @@ use rustc_hash::FxHashSet;
 use super::{Debug, EntryId, Unit};
 use crate::model::address::VirtAddr;
 
+/// Of entries within entries.
+const MAX_DEPTH: isize = 1024;
+
 /// Ranges of code, which may overlap.
 pub(super) struct Ranges<T> {
     /// By start, each with the highest end so far.
@@ -68,7 +71,10 @@ impl Unit {
                     let has_code = |own: &gimli::AttributeSpecification| {
                         matches!(own.name(), dw::DW_AT_high_pc | dw::DW_AT_ranges)
                     };
-                    if abbreviation.tag() == tag && abbreviation.attributes().iter().any(has_code) {
+                    if abbreviation.tag() == tag
+                        && depth < MAX_DEPTH
+                        && abbreviation.attributes().iter().any(has_code)
+                    {
                         let ranges = self.dwarf.die_ranges(&self.parsed, &self.parsed.entry(offset)?);
                         let ranges = ranges.into_iter().flatten().map_while(Result::ok);
                         found.extend(ranges.map(|own| (own.begin..own.end, (depth, self.id_of(offset)))));

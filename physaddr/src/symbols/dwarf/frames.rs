@@ -1,5 +1,6 @@
 //! The functions and source lines at an address, through inlining.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -11,7 +12,8 @@ use crate::elf::demangle;
 use crate::model::address::VirtAddr;
 use crate::model::names::Frame;
 
-const MAX_FRAMES: usize = 64;
+/// Code that is inlined more deeply has only its symbol.
+const MAX_FRAMES: usize = 256;
 const MAX_PATH_BYTES: usize = 4096;
 
 /// A file's number in its unit, and a line.
@@ -33,7 +35,14 @@ impl Unit {
                     std::mem::replace(&mut previous, (!row.end_sequence()).then_some((row.address(), line)));
                 Some(ended.filter(|_| !is_dropped).map(|(start, line)| (start..row.address(), line)))
             };
-            std::iter::from_fn(next).flatten().collect()
+            let mut lines: Vec<(Range<u64>, Line)> = Vec::new();
+            for (code, line) in std::iter::from_fn(next).flatten().filter(|(code, _)| !code.is_empty()) {
+                match lines.last_mut() {
+                    Some((last, same)) if last.end == code.start && *same == line => last.end = code.end,
+                    _ => lines.push((code, line)),
+                }
+            }
+            lines.into_iter().collect()
         };
         Some(self.lines.get_or_init(read).at(address).next()?.1)
     }
@@ -81,9 +90,13 @@ impl Debug {
         };
         let mut line: Option<Line> = unit.line_at(address.0);
         let Some(function) = function.and_then(|id| self.node(id)) else { return vec![frame(None, line)] };
-        let calls = self.inlined_at(&function, address).into_iter().filter_map(|id| self.node(id));
+        let calls: Vec<EntryId> = self.inlined_at(&function, address);
+        if calls.len() >= MAX_FRAMES {
+            return Vec::new();
+        }
+        let calls = calls.into_iter().filter_map(|id| self.node(id));
         let in_caller = |node: Node| frame(Some(&node), std::mem::replace(&mut line, node.call_site()));
-        calls.chain([function.clone()]).take(MAX_FRAMES).map(in_caller).collect()
+        calls.chain([function.clone()]).map(in_caller).collect()
     }
 
     /// Innermost first.

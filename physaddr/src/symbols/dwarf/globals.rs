@@ -8,6 +8,9 @@ use rustc_hash::FxHashSet;
 use super::{Debug, EntryId, Node, Unit};
 use crate::model::address::VirtAddr;
 
+/// Searching the bytes of all entries this often takes about as long as parsing them once.
+const MAX_SEARCHES: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GlobalAddress {
     Static(VirtAddr),
@@ -42,8 +45,14 @@ impl Debug {
             GlobalAddress::ThreadLocal(_) => dw::DW_OP_const8u,
         };
         let others = || {
-            let is_new: bool = self.globals.borrow_mut().searched.insert((operation, symbol));
-            if is_new { self.sections.own_starts_with(operation, symbol) } else { Vec::new() }
+            let searched = &mut self.globals.borrow_mut().searched;
+            if !searched.insert((operation, symbol)) {
+                Vec::new()
+            } else if searched.len() <= MAX_SEARCHES {
+                self.sections.own_starts_with(operation, symbol)
+            } else {
+                self.sections.own_starts().collect()
+            }
         };
         self.known_global(address).or_else(|| {
             let likely: Option<EntryId> = used_from.and_then(|code| self.unit_start_at(code));

@@ -27,7 +27,8 @@ struct Section {
 #[derive(Default)]
 pub struct Sections {
     all: FrozenVec<Box<Section>>,
-    units: RefCell<FxHashMap<EntryId, Rc<Unit>>>,
+    /// Each with whether it has been used since units were last forgotten.
+    units: RefCell<FxHashMap<EntryId, (Rc<Unit>, bool)>>,
     signatures: RefCell<FxHashMap<DebugTypeSignature, EntryId>>,
     split_files: SplitFiles,
     package: OnceCell<Option<DwarfPackage<Reader>>>,
@@ -150,7 +151,7 @@ impl Sections {
     pub fn parse_unit(&self, holding: EntryId) -> Option<Rc<Unit>> {
         let (Section { dwarf, skeleton, .. }, (start, header)) =
             (self.all.get(holding.section)?, self.header_holding(holding)?);
-        if let Some(known) = self.units.borrow().get(&start) {
+        if let Some((known, _)) = self.units.borrow().get(&start) {
             return Some(known.clone());
         }
         let mut parsed = dwarf.unit(header.clone()).ok()?;
@@ -172,12 +173,13 @@ impl Sections {
 
     pub fn unit_holding(&self, id: EntryId) -> Option<Rc<Unit>> {
         let unit = self.parse_unit(id)?;
-        self.units.borrow_mut().insert(unit.start, unit.clone());
+        self.units.borrow_mut().insert(unit.start, (unit.clone(), true));
         Some(unit)
     }
 
+    /// Not those in use, since one unit can be a whole program's, and take a second to read.
     pub fn forget_units(&self) {
-        self.units.take();
+        self.units.borrow_mut().retain(|_, (_, is_used)| std::mem::take(is_used));
     }
 
     /// Where the entries of one of the binary's own units are.
