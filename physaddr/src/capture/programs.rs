@@ -90,24 +90,16 @@ impl Programs {
         }
         crate::sys::inherited::raise_limits();
         config.arch = crate::isa::host_arch() as u32;
-        // aya parses the kernel's BTF for itself, and cannot be told not to. Our own reading goes on meanwhile, and is kept.
-        let mut loader = std::thread::scope(|scope| {
-            let _ = std::thread::Builder::new().spawn_scoped(scope, btf::host_types);
-            EbpfLoader::new()
-        });
         let types = btf::host_types()?;
-        loader.btf(None);
-        crate::sys::heap::trim();
         config.offsets = types.offsets;
         // A kernel that has the cast may still refuse it to this kind of program.
-        match Self::load_with(&mut loader, types.cast, config, sizes, expected) {
-            Err(_) if types.cast.is_some() => Self::load_with(&mut loader, None, config, sizes, expected),
+        match Self::load_with(types.cast, config, sizes, expected) {
+            Err(_) if types.cast.is_some() => Self::load_with(None, config, sizes, expected),
             outcome => outcome,
         }
     }
 
     fn load_with(
-        loader: &mut EbpfLoader<'_>,
         cast: Option<btf::Cast>,
         mut config: Config,
         sizes: &Sizes,
@@ -118,7 +110,7 @@ impl Programs {
         let is_logging = log::log_enabled!(log::Level::Debug);
         let log_level: &u8 = if is_logging { &(aya_log::Level::Debug as u8) } else { &0 };
         let object = super::object::configured(&config, cast.map(|cast| cast.function));
-        let mut ebpf = loader
+        let mut ebpf = plain_loader()
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
             .override_global(aya_log::LEVEL, log_level, true)
             .map_max_entries("CPUS", sizes.cpus)
@@ -343,6 +335,14 @@ impl Programs {
         let sizes = Sizes { cpus: 1, ring_bytes: 1 << 16, recipe_words: 1, target_words: 1, calls: 1 };
         Self::load(Config::new_zeroed(), &sizes, &[])
     }
+}
+
+/// aya parses the kernel's BTF for each new loader, and cannot be told not to. The programs need none of that, and it takes
+/// 25 MB and a fifth of a short run. It does without if it cannot open the file.
+fn plain_loader() -> EbpfLoader<'static> {
+    let mut loader = crate::sys::process::without_files(EbpfLoader::new).unwrap_or_default();
+    loader.btf(None);
+    loader
 }
 
 /// A sampler takes longer to verify than all the others, so it gets a thread. A program that fails here is tried again

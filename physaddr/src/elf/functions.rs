@@ -1,12 +1,11 @@
 //! Where functions start and end, and where each keeps its return address. `.eh_frame` survives `strip`.
 
-use std::num::NonZeroU64;
 use std::ops::Range;
 
 use bytes::Bytes;
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, Operation, RegisterRule, UnwindContext,
-    UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, FrameDescriptionEntry, LittleEndian, Operation, RegisterRule,
+    UnwindContext, UnwindSection,
 };
 
 use serde::{Deserialize, Serialize};
@@ -29,9 +28,7 @@ pub struct Function {
     pub start: VirtAddr,
     pub end: VirtAddr,
     /// Its entry's offset in `.eh_frame`.
-    unwind_entry: Option<usize>,
-    /// The address of its table for exceptions.
-    exception_table: Option<NonZeroU64>,
+    unwind_entry: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,7 +75,19 @@ pub(super) struct Table {
     bases: BaseAddresses,
 }
 
+type Slice<'a> = gimli::EndianSlice<'a, LittleEndian>;
+
 impl Table {
+    fn entry<'a>(
+        &self,
+        section: &EhFrame<Slice<'a>>,
+        function: &Function,
+    ) -> Option<FrameDescriptionEntry<Slice<'a>>> {
+        section
+            .fde_from_offset(&self.bases, (function.unwind_entry? as usize).into(), EhFrame::cie_from_offset)
+            .ok()
+    }
+
     fn read(elf: &Elf) -> Self {
         let (address, eh_frame) = elf.section(".eh_frame").unwrap_or_default();
         let bases = BaseAddresses::default().set_eh_frame(address);
@@ -101,17 +110,21 @@ impl Table {
                 functions.push(Function {
                     start: VirtAddr(entry.initial_address()),
                     end: VirtAddr(entry.end_address()),
-                    unwind_entry: (entry.entry_len() <= MAX_UNWIND_ENTRY_BYTES).then(|| entry.offset()),
-                    exception_table: entry.lsda().and_then(|pointer| NonZeroU64::new(pointer.direct().ok()?)),
+                    unwind_entry: entry
+                        .offset()
+                        .try_into()
+                        .ok()
+                        .filter(|_| entry.entry_len() <= MAX_UNWIND_ENTRY_BYTES),
                 });
             }
         }
         let go = super::go::Table::read(elf).map(|table| table.ranges()).unwrap_or_default();
         for Range { start, end } in go {
-            functions.push(Function { start, end, unwind_entry: None, exception_table: None });
+            functions.push(Function { start, end, unwind_entry: None });
         }
         functions.retain(|function| function.start < function.end);
-        functions.sort_by_key(|function| function.start);
+        functions
+            .sort_unstable_by_key(|function| (function.start, function.unwind_entry.unwrap_or(u32::MAX)));
         functions.dedup_by(|later, earlier| later.start < earlier.end);
         Self { functions, eh_frame, bases }
     }
@@ -161,7 +174,7 @@ impl Elf {
 
     fn with_entries(&self, mut listing: Listing, function: &Function) -> Listing {
         listing.find_cases(|address| self.bytes_at(VirtAddr(address)));
-        let table = function.exception_table.and_then(|address| self.bytes_at(VirtAddr(address.get())));
+        let table = self.exception_table(function);
         for offset in table.and_then(landing_pads::offsets).unwrap_or_default() {
             listing.add_entry((function.start + offset).0, Entry::LandingPad);
         }
@@ -170,6 +183,12 @@ impl Elf {
             addresses.into_iter().for_each(|address| listing.add_entry(address, Entry::Called));
         }
         listing
+    }
+
+    fn exception_table(&self, function: &Function) -> Option<&[u8]> {
+        let table: &Table = self.function_table();
+        let entry = table.entry(&EhFrame::new(&table.eh_frame, LittleEndian), function)?;
+        self.bytes_at(VirtAddr(entry.lsda()?.direct().ok().filter(|address| *address != 0)?))
     }
 
     /// Go clears and copies a value by calling into the middle of an unrolled loop.
@@ -217,17 +236,17 @@ impl Elf {
         };
         match UnwindRow::at(&self.unwind_rows(function), address.0) {
             Some(row) => Some(Unwinding::Row(*row)),
-            None => Some(
-                self.realigned_slot(function.unwind_entry?, address)
-                    .map_or(Unwinding::Unknown, Unwinding::Realigned),
-            ),
+            None if function.unwind_entry.is_none() => None,
+            None => {
+                Some(self.realigned_slot(function, address).map_or(Unwinding::Unknown, Unwinding::Realigned))
+            }
         }
     }
 
-    fn realigned_slot(&self, entry: usize, address: VirtAddr) -> Option<i64> {
+    fn realigned_slot(&self, function: &Function, address: VirtAddr) -> Option<i64> {
         let (table, convention) = (self.function_table(), self.isa.convention());
         let section = EhFrame::new(&table.eh_frame, LittleEndian);
-        let entry = section.fde_from_offset(&table.bases, entry.into(), EhFrame::cie_from_offset).ok()?;
+        let entry = table.entry(&section, function)?;
         let mut context = UnwindContext::new();
         let state = entry.unwind_info_for_address(&section, &table.bases, &mut context, address.0).ok()?;
         let CfaRule::Expression(expression) = state.cfa() else { return None };
@@ -247,9 +266,7 @@ impl Elf {
         if convention.link.is_some() {
             section.set_vendor(gimli::Vendor::AArch64);
         }
-        let entry = section
-            .fde_from_offset(&table.bases, function.unwind_entry?.into(), EhFrame::cie_from_offset)
-            .ok()?;
+        let entry = table.entry(&section, function)?;
         let mut context = UnwindContext::new();
         let mut states = entry.rows(&section, &table.bases, &mut context).ok()?;
         let frame_pointer =

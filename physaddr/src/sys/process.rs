@@ -181,3 +181,22 @@ pub fn survive_file_size_limit() {
     // SAFETY: the handler does nothing.
     let _ = unsafe { signal_hook_registry::register(libc::SIGXFSZ, || {}) };
 }
+
+/// Runs `work` on a thread of its own that can open no file, if the kernel allows such a filter. `None` without a thread.
+pub fn without_files<T: Send + 'static>(work: fn() -> T) -> Option<T> {
+    let restricted = move || {
+        let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut steps = [
+            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::SYS_openat as u32, 1),
+            step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOENT as u32, 0),
+            step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        ];
+        let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        let _ = rustix::thread::set_no_new_privs(true);
+        // SAFETY: the filter is as long as it says. Like the flag above, it binds only this thread.
+        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const filter) };
+        work()
+    };
+    std::thread::Builder::new().spawn(restricted).ok()?.join().ok()
+}

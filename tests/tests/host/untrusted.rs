@@ -149,7 +149,7 @@ fn dwarf_that_is_large_or_slow_is_given_up_at_its_limit() {
     let wide = |millions: usize| {
         [b"\x04\x0b\0".as_slice(), &b"\x3f\x19".repeat(millions * 1_000_000), &[0, 0]].concat()
     };
-    assert!(hint_for_dwarf(&wide(40), &unit(&[])).unwrap().contains("over 1 GiB"));
+    assert!(hint_for_dwarf(&wide(70), &unit(&[])).unwrap().contains("over 1 GiB"));
     let long = unit(&[scope(2), vec![4; 1_000_000]].concat());
     assert!(hint_for_dwarf(&wide(1), &long).unwrap().contains("over 10 s"));
 }

@@ -69,7 +69,7 @@ impl Allowance {
             crate::sys::heap::trim();
             self.needed_bytes = self.resident().map_or(0, |[heap, _]| heap);
         }
-        if files > allowed.saturating_sub(heap).max(allowed / 2) {
+        if files > allowed.saturating_sub(heap).max(allowed / 3) {
             crate::sys::file_bytes::unmap_pages();
         }
     }
