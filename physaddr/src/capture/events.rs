@@ -98,6 +98,7 @@ pub fn describe_failure(what: &str, error: &io::Error) -> anyhow::Error {
     }
     let fix = match error.raw_os_error() {
         Some(libc::EMFILE) => "raise `ulimit -n`, or choose fewer CPUs with -C",
+        Some(libc::ENOMEM) => "raise `ulimit -v`",
         Some(libc::ENOSPC) => "a debugger or another profiler holds the CPU's watchpoints; stop it first",
         _ => "run `physaddr doctor` to see what this machine offers",
     };

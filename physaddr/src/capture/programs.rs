@@ -151,7 +151,7 @@ impl Programs {
     /// The map stays here too, for the programs that are linked later.
     pub fn ring(&self, name: &str) -> Result<RingBuf<MapData>> {
         let Some(Map::RingBuf(map)) = self.ebpf.map(name) else { return Err(anyhow!(missing(name))) };
-        Ok(Map::RingBuf(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?).try_into()?)
+        Map::RingBuf(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?).try_into().map_err(refusal)
     }
 
     fn program(&mut self, name: &str) -> Result<&mut Program> {

@@ -146,7 +146,7 @@ fn one_line(error: &clap::Error) -> String {
 
 pub fn run() -> Status {
     crate::sys::process::survive_file_size_limit();
-    crate::sys::heap::return_large_blocks();
+    crate::sys::heap::tune();
     if worker::serve::<CodeReader>() || worker::serve::<NameReader>() {
         return Status::Done;
     }

@@ -21,12 +21,22 @@ use crate::model::names::{Frame, Idiom};
 use crate::sys::thread_time_ns;
 use crate::sys::worker::Cause;
 
-/// Each takes about a kibibyte.
-const MAX_CACHED_INSTRUCTIONS: usize = 8192;
-const MIN_CACHED_FUNCTIONS: usize = 4;
+const MAX_CACHED_FUNCTIONS: usize = 256;
+/// A function that was looked up within this many is kept, since it may be every site's caller, and slow to work out.
+const RECENT_LOOKUPS: u64 = 512;
 
-/// By the function's start, and whether types were used.
-type PointerCache = FxHashMap<(VirtAddr, bool), Option<Rc<Pointers>>>;
+#[derive(Default)]
+struct PointerCache {
+    /// By the function's start, and whether types were used. Each has the number of its latest look-up.
+    functions: FxHashMap<(VirtAddr, bool), (Option<Rc<Pointers>>, u64)>,
+    lookups: u64,
+}
+
+impl PointerCache {
+    fn keep_recent(&mut self) {
+        self.functions.retain(|_, (_, latest)| self.lookups - *latest < RECENT_LOOKUPS);
+    }
+}
 
 /// How much of a binary is read, once reading all of it has failed.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, Debug)]
@@ -170,26 +180,21 @@ impl Program {
 
     pub(super) fn pointers(&self, address: VirtAddr, use_types: bool) -> Option<Rc<Pointers>> {
         let (function, types) = (self.elf.function_at(address)?, self.types().filter(|_| use_types));
-        let mut cache = self.pointers.borrow_mut();
-        let key: (VirtAddr, bool) = (function.start, types.is_some());
-        if !cache.contains_key(&key) {
-            let length =
-                |own: &Option<Rc<Pointers>>| own.as_ref().map_or(1, |own| own.listing.outlines.len());
-            // A site needs its function and its caller again and again, however long they are.
-            if cache.len() > MIN_CACHED_FUNCTIONS
-                && cache.values().map(length).sum::<usize>() > MAX_CACHED_INSTRUCTIONS
-            {
-                cache.retain(|(start, _), _| *start == function.start);
-            }
+        let cache: &mut PointerCache = &mut self.pointers.borrow_mut();
+        if cache.functions.len() > MAX_CACHED_FUNCTIONS {
+            cache.keep_recent();
         }
-        cache
-            .entry(key)
-            .or_insert_with(|| Pointers::of(&self.elf, function, types.as_ref()).map(Rc::new))
-            .clone()
+        cache.lookups += 1;
+        let read = || (Pointers::of(&self.elf, function, types.as_ref()).map(Rc::new), 0);
+        let (pointers, latest) =
+            cache.functions.entry((function.start, types.is_some())).or_insert_with(read);
+        *latest = cache.lookups;
+        pointers.clone()
     }
 
+    /// Of all that is not in use.
     pub fn empty_caches(&self) {
-        self.pointers.take();
+        self.pointers.borrow_mut().keep_recent();
         self.debug.iter().for_each(Debug::forget_units);
     }
 

@@ -14,12 +14,14 @@ pub fn exit_at_any_refusal() {
     MAX_NEEDED_BYTES.store(usize::MAX, Relaxed);
 }
 
-/// Fixes glibc's mmap threshold. Otherwise it rises as large blocks are freed, and later ones stay in the heap.
-pub fn return_large_blocks() {
+/// Fixes glibc's mmap threshold. Otherwise it rises as large blocks are freed, and later ones stay in the heap. It also
+/// keeps to one arena, since each reserves 64 MiB of addresses, and the other threads hardly allocate.
+pub fn tune() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes numbers.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 

@@ -98,7 +98,7 @@ fn a_shells_limits_end_a_run_in_one_line() {
     let (file, output) = (scratch.path("recording"), scratch.path("output"));
     run(&mut physaddr("record --source faults -o", &[&file, "--", &probe(), "storm", "300000"])).succeeded();
     for command in ["top -- true".to_owned(), format!("report -n 0 {file}")] {
-        shell(&format!("ulimit -v 30000; $0 {command}")).assert_refusal(1, "ulimit -v");
+        shell(&format!("ulimit -v 22000; $0 {command}")).assert_refusal(1, "ulimit -v");
     }
     std::fs::write(&output, "precious").unwrap();
     shell(&format!("ulimit -f 1; $0 report --format json -o {output} {}", fixture("v1-x86_64.physaddr")))
