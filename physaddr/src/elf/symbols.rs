@@ -167,7 +167,7 @@ impl Symbols {
             Vec::from_iter(self.each(rest.iter().take(MAX_ALIASES).take_while(|entry| entry.start == start)));
         aliases.sort_by_key(|symbol| {
             let underscores = symbol.raw_name.iter().take_while(|byte| **byte == b'_').count();
-            std::cmp::Reverse((underscores, symbol.raw_name.len()))
+            std::cmp::Reverse((underscores, symbol.raw_name.len(), symbol.raw_name.clone()))
         });
         aliases
     }

@@ -25,10 +25,13 @@ const MAX_CACHED_FUNCTIONS: usize = 256;
 /// A function that was looked up within this many is kept, since it may be every site's caller, and slow to work out.
 const RECENT_LOOKUPS: u64 = 512;
 
+/// A function's start, and whether types were used.
+type FunctionKey = (VirtAddr, bool);
+
 #[derive(Default)]
 struct PointerCache {
-    /// By the function's start, and whether types were used. Each has the number of its latest look-up.
-    functions: FxHashMap<(VirtAddr, bool), (Option<Rc<Pointers>>, u64)>,
+    /// Each has the number of its latest look-up.
+    functions: FxHashMap<FunctionKey, (Option<Rc<Pointers>>, u64)>,
     lookups: u64,
 }
 
