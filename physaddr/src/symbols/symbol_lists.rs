@@ -141,10 +141,12 @@ impl SymbolList {
         let mut list = Self::read(input, |line| {
             let mut fields = line.split_ascii_whitespace();
             let start = hex(fields.next()?).filter(|start| (*start as i64) < 0).map(VirtAddr)?;
-            // Half of them can be for the padding before each function, where no code runs.
-            let name =
-                fields.nth(1).filter(|name| !name.starts_with("__pfx_") && !name.starts_with("__cfi_"))?;
-            Some((start..start, name))
+            // Half of them can be for the padding before each function. Those only end the one before.
+            let name: &str = fields.nth(1)?;
+            Some((
+                start..start,
+                if name.starts_with("__pfx_") || name.starts_with("__cfi_") { "" } else { name },
+            ))
         });
         // It gives no sizes. After a module's last symbol, the next may be far away.
         list.longest = 64 << 10;
@@ -153,6 +155,8 @@ impl SymbolList {
             let addresses = &mut list.symbols[index - 1].0;
             addresses.end = if next - addresses.start <= list.longest { next } else { addresses.start };
         }
+        list.symbols.retain(|(_, name)| !name.is_empty());
+        list.symbols.shrink_to_fit();
         list
     }
 
@@ -187,6 +191,16 @@ mod tests {
         let list = SymbolList::perf_map("1000 20 first\n1010 20 second one\n2000 10 cut sho".as_bytes());
         let found = [0x1004, 0x1014, 0x1024, 0x2000].map(|address| list.at(VirtAddr(address)));
         assert_eq!(found, [Some(("first", 4)), None, Some(("second one", 0x14)), None]);
+    }
+
+    /// A caller that checks the type of an indirect call reads it from there.
+    #[test]
+    fn the_padding_before_a_kernel_function_is_no_part_of_the_one_above() {
+        let text = "ffffffff81000000 T above\nffffffff81000010 T __cfi_below\nffffffff81000020 T below\n\
+                    ffffffff81000030 T __pfx_last\n";
+        let list = SymbolList::kallsyms(text.as_bytes());
+        let found = [0x0f, 0x1c, 0x2f].map(|offset| list.at(VirtAddr(0xffff_ffff_8100_0000 + offset)));
+        assert_eq!(found, [Some(("above", 0xf)), None, Some(("below", 0xf))]);
     }
 
     #[test]
