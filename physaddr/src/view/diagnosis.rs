@@ -11,6 +11,7 @@ use super::text::{counted, distinct, is_unsafe, percent, place, plain, roughly, 
 use super::{advice, causes, detail, layout, wait};
 use crate::advice::diagnosis::Fix;
 use crate::analysis::backing::Backing;
+use crate::analysis::diagnoses::faults::Origin;
 use crate::analysis::diagnoses::{Cause, Diagnosis, Evidence, Kind};
 use crate::report::{DiagnosisRow, LineRow, Report, Rows};
 use crate::runtime::contended::{COMPILER_FLAG, RUN_FLAG};
@@ -153,7 +154,10 @@ pub fn title(row: &DiagnosisRow) -> String {
     if let Evidence::PageFaults(faults) = &main.evidence {
         let rate = faults.faults_per_s.map(|rate| format!("{} a second", roughly(rate)));
         let facts = Vec::from_iter(data.iter().take(1).map(|name| name.to_string()).chain(rate));
-        title = format!("{} {} ({})", name(main.kind), causes::fault_origin(faults), facts.join(", "));
+        title = match (faults.origin, &faults.faulting) {
+            (Origin::Released, None) => format!("calls that map and release memory ({})", data.join(", ")),
+            _ => format!("{} {} ({})", name(main.kind), causes::fault_origin(faults), facts.join(", ")),
+        };
     } else if let (Kind::SmallPages, [misses, ..]) = (main.kind, others.as_slice()) {
         title = format!("{} under {}", name(main.kind), misses.hotspot.data.join(", "));
     }

@@ -6,7 +6,7 @@ use physaddr_tests::advice::{COLLIDING, COLLISIONS, follow};
 use physaddr_tests::build::compile;
 use physaddr_tests::corpus::{collision_name, recording};
 use physaddr_tests::evidence::{LONG_MS, LONG_S, Profiling, on_first_line, top_until};
-use physaddr_tests::process::{physaddr, report, top};
+use physaddr_tests::process::{physaddr, report, run, top};
 use physaddr_tests::{accesses, items, number};
 
 #[test]
@@ -53,4 +53,14 @@ fn a_block_that_is_used_again_does_not_keep_the_name_of_its_first_life() {
     };
     assert_eq!(names_in("visit"), [Some("session.hits")].into());
     assert_eq!(names_in("scribble"), [None].into());
+}
+
+#[test]
+fn memory_that_is_never_touched_is_not_said_to_fault() {
+    let program = compile("tests/workloads/untouched.c", &["-O2"]);
+    let said = run(&mut physaddr("top --source timer --", &[&program])).succeeded().stdout;
+    assert!(
+        said.contains("calls that map and release memory") && said.contains("Keep the memory mapped"),
+        "{said}"
+    );
 }
