@@ -25,6 +25,7 @@ pub const TABLE_WAYS: usize = 4;
 pub const UNMAP_RING_BYTES: u32 = 512 << 10;
 pub const MAILBOX_WORDS: usize = 512;
 pub const MAX_CGROUPS: u32 = 8;
+pub const RECENT_TASKS: usize = 256;
 /// In [`Offsets`], a member that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 /// Each CPU's [`CpuState`] starts a block of this size. The rest is the sampler's own.
@@ -235,6 +236,8 @@ shared! {
         pub cgroup_ids: [u64; MAX_CGROUPS as usize],
         /// The processes that run a script, whose every sample needs its stack. See [`script_bit`].
         pub scripts: [u64; SCRIPT_WORDS],
+        /// The kernel's pointers to the threads that were last sampled in its code, each at its tid modulo the length.
+        pub tasks: [u64; RECENT_TASKS],
         /// The largest first.
         pub ram: [RamRange; ram::MAX_RANGES],
     }

@@ -2,7 +2,9 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::PerfEventContext;
-use physaddr_common::abi::{ABSENT, Count, FoundMapping, Translation, flag, origin, script_bit};
+use physaddr_common::abi::{
+    ABSENT, Count, FoundMapping, RECENT_TASKS, Translation, flag, origin, script_bit,
+};
 use physaddr_common::arch::is_kernel;
 use physaddr_common::recipe::Machine;
 use physaddr_common::recipe_store::CodeLine;
@@ -107,6 +109,10 @@ pub fn begin(context: &PerfEventContext, time_ns: u64, origin: u8) -> Option<&'s
     if ids.tid == 0 {
         sample.skip(Skip::OutsidePidNamespace as u8);
         return None;
+    }
+    // All CPUs read the line, so it is written only when it changes.
+    if !interrupted.user && control.tasks[ids.tid as usize % RECENT_TASKS] != task {
+        control.tasks[ids.tid as usize % RECENT_TASKS] = task;
     }
     let (word, mask) = script_bit(ids.pid);
     let needs_stack =

@@ -10,7 +10,8 @@ use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{Iter, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use physaddr_common::abi::{
-    CPU_BYTES, Config, Control, CpuState, MAILBOX_WORDS, Mailbox, Offsets, TABLE_SETS, Translation,
+    CPU_BYTES, Config, Control, CpuState, MAILBOX_WORDS, Mailbox, Offsets, RECENT_TASKS, TABLE_SETS,
+    Translation,
 };
 use physaddr_common::arch::is_kernel;
 use physaddr_common::skip::Skip;
@@ -260,7 +261,11 @@ impl Programs {
     /// A frame that a walk has shown to be RAM, through the direct map. That faults nothing in, and needs no access to
     /// the memory's owner.
     pub fn peek_frame(&self, frame: u64) -> Option<Page> {
-        self.peek(self.control.read::<Control>(0).user.direct_map.wrapping_add(frame << 12))
+        self.peek(self.direct_map().wrapping_add(frame << 12))
+    }
+
+    pub fn direct_map(&self) -> u64 {
+        self.control.read(offset_of!(Control, user.direct_map))
     }
 
     /// The kernel's pointer to this thread.
@@ -278,10 +283,9 @@ impl Programs {
         std::iter::successors(self.own_task(), parent).take(10_000).last()
     }
 
-    /// The kernel's pointer to a thread of the process.
-    pub fn task_of(&mut self, pid: u32) -> Option<u64> {
-        self.walk_process(pid, &[0]).ok()?.first().filter(|answer| **answer != Err(Skip::NoAddressSpace))?;
-        Some(self.mailbox.read(offset_of!(Mailbox, task)))
+    /// The kernel's pointer to a thread that was sampled in its code. It may have ended, or be another thread by now.
+    pub fn recent_task(&self, tid: u32) -> u64 {
+        self.control.read(offset_of!(Control, tasks) + tid as usize % RECENT_TASKS * 8)
     }
 
     fn post(&self, pid: u32, addresses: &[u64]) {

@@ -357,3 +357,29 @@ fn a_recipe_rests_on_the_far_code_that_it_read() {
     lines.sort_unstable();
     assert_eq!(lines, [START, START + 0x1000]);
 }
+
+#[test]
+fn a_sweep_of_kernel_code_ends_at_the_padding_and_has_every_jump_of_the_function() {
+    let (page, function, sampled, last) = (0xffff_ffff_8100_0000, 0x200, 0x800, 0xe00);
+    for padding in [0x90, 0xcc] {
+        // `cld` does nothing here.
+        let mut code = [0xfc; 4096];
+        // The second run is code that was patched out.
+        for run in [function - 16, sampled - 32, last + 16] {
+            code[run..run + 11].fill(padding);
+        }
+        for source in [function, last] {
+            code[source] = 0xe9;
+            code[source + 1..source + 5].copy_from_slice(&(sampled as i32 - source as i32 - 5).to_le_bytes());
+        }
+        let pages = [Some(&[0xfc; 4096]), Some(&code), Some(&[0xfc; 4096])];
+        let sweep = |ip: u64| physaddr::recipes::from_memory(isa::of(Arch::X86_64), pages, ip).listing;
+        let listing = sweep(page + sampled as u64);
+        let sources = listing.targets[&(page + sampled as u64)].iter();
+        let offsets = sources.map(|source| (listing.outlines[*source].address - page) as usize);
+        assert_eq!(Vec::from_iter(offsets), [function, last]);
+        assert!(listing.outlines.len() < 4096);
+        // A JIT pads within its functions too.
+        assert!(sweep(START).outlines.len() > 2 * 4096);
+    }
+}

@@ -1,6 +1,6 @@
 //! Says in which part of the kernel's memory an address lies, and in which object.
 
-use physaddr_common::abi::{Control, Count};
+use physaddr_common::abi::{Count, Key};
 use rustc_hash::FxHashMap;
 
 use super::memory::Snapshot;
@@ -31,7 +31,7 @@ impl Kernel {
     pub fn find(programs: &Programs) -> Option<Self> {
         let (types, task) = (btf::host_types().ok()?, programs.own_task()?);
         let memory: &dyn Memory = &Snapshot::of_kernel(programs);
-        let direct_map = programs.control.read::<Control>(0).user.direct_map;
+        let direct_map = programs.direct_map();
         let phys_of = |address: u64| Some(programs.walk_from(0, address).ok()?.phys);
         let init_task = programs.init_task()?;
         let stack = PhysAddr(phys_of(memory.pointer(task, types.offsets.task_stack.into())?)?);
@@ -56,7 +56,7 @@ impl Kernel {
         &mut self,
         accesses: &mut [(&Count, &mut Access)],
         attributor: &mut Attributor,
-        programs: &mut Programs,
+        programs: &Programs,
         credit: &mut Credit,
     ) {
         let starts = self.cpus.iter().map(|cpu| programs.cpu_state(*cpu).variables);
@@ -76,7 +76,7 @@ impl Kernel {
                 Some(KernelObject::Global(virt))
             } else if part == KernelPart::DirectMap && times_seen[&virt] > 1 {
                 // The slab is read a window after the sample, so only data that is in steady use is looked up.
-                credit.spend(|| self.slab_object(virt.0, count.key.pid, &mut pipes, programs)).flatten()
+                credit.spend(|| self.slab_object(virt.0, &count.key, &mut pipes, programs)).flatten()
             } else {
                 None
             };
@@ -89,20 +89,21 @@ impl Kernel {
     fn slab_object(
         &self,
         address: u64,
-        pid: u32,
+        key: &Key,
         pipes: &mut FxHashMap<u32, Vec<u64>>,
-        programs: &mut Programs,
+        programs: &Programs,
     ) -> Option<KernelObject> {
         let SlabObject { cache, is_merged, size, offset } =
             self.slabs.as_ref()?.object_at(&Snapshot::of_kernel(programs), address)?;
         if !cache.starts_with("kmalloc") {
             return (!is_merged).then(|| KernelObject::Slab { cache: cache.into(), size, offset });
         }
-        let mut read = || {
-            let task = programs.task_of(pid)?;
+        // A pipe is one whoever has it open, so another thread's pointer gives no wrong name.
+        let read = || {
+            let task: u64 = programs.recent_task(key.tid);
             slabs::pipes_of(&Snapshot::of_kernel(programs), self.types.pipes.as_ref()?, task)
         };
-        let pipes = pipes.entry(pid).or_insert_with(|| read().unwrap_or_default());
+        let pipes = pipes.entry(key.pid).or_insert_with(|| read().unwrap_or_default());
         pipes.contains(&(address - offset)).then_some(KernelObject::Pipe { offset })
     }
 }

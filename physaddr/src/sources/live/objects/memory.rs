@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use physaddr_common::abi::{Control, root_of};
+use physaddr_common::abi::root_of;
 use rustc_hash::FxHashMap;
 
 use crate::capture::programs::{Page, Programs};
@@ -26,7 +26,7 @@ impl<'a> Snapshot<'a> {
 
     /// `tables` is as in a count's key.
     pub fn of_task(programs: &'a Programs, tables: u64) -> Self {
-        let direct_map = programs.control.read::<Control>(0).user.direct_map;
+        let direct_map = programs.direct_map();
         Self { root: root_of(tables, direct_map), ..Self::of_kernel(programs) }
     }
 }

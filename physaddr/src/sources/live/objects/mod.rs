@@ -38,7 +38,7 @@ impl Objects {
         counts: &[Count],
         events: &mut [Event],
         attributor: &mut Attributor,
-        programs: &mut Programs,
+        programs: &Programs,
     ) {
         let mut in_kernel = Vec::new();
         let mut by_process = FxHashMap::<ProcessId, Vec<(&Count, &mut Event)>>::default();
