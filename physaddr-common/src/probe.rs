@@ -29,6 +29,8 @@ const SLOW_ROUND_DIVISOR: u64 = 6;
 const NEAR_READ_NS: u64 = 15;
 /// A line that takes this long to come is from another die. Its rival then gets it back about once in a watch.
 const FAR_READ_NS: u64 = 80;
+/// A round that takes longer has a slow clock, such as the HPET, whose jitter is more than a miss.
+const MAX_TIMED_ROUND_NS: u64 = WATCH_NS / 3;
 /// The usual time of a round is kept in sixteenths of a nanosecond, since some clocks tick only every 40.
 const FRACTION_BITS: u32 = 4;
 
@@ -229,6 +231,7 @@ impl Probe {
         (seen.own, seen.other) = (is_set(changed & own) as u16, is_set(changed & !own) as u16);
         seen.slow = u16::from(first_miss_ns > SLOW_FIRST_READ_NS);
         (seen.silent, seen.busy_rounds) = match changed {
+            0 if self.usual_round > MAX_TIMED_ROUND_NS << FRACTION_BITS => (0, 0),
             0 if is_often_taken => (1, self.rounds as u16),
             0 if is_taken_back && first_miss_ns >= FAR_READ_NS => (1, 1),
             _ => (0, self.busy_rounds as u16),

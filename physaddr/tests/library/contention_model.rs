@@ -315,6 +315,32 @@ fn few_misses_show_a_rival_only_if_the_first_read_missed_as_far() {
     }
 }
 
+/// Each reading of its clock takes from 400 to 700 ns.
+struct SlowClock(u64);
+
+impl Bus for SlowClock {
+    fn now_ns(&mut self) -> u64 {
+        self.0 += 400 + scramble(self.0, 0) % 300;
+        self.0
+    }
+
+    fn read(&mut self, _: u64, into: &mut Line) {
+        *into = [0; 8];
+    }
+}
+
+#[test]
+fn the_jitter_of_a_slow_clock_is_no_rival() {
+    let (mut probe, mut bus) = (Probe::default(), SlowClock(0));
+    for _ in 0..200 {
+        let mut probes = Probes::default();
+        probe.begin(LINE, 0);
+        (0..MAX_ROUNDS).take_while(|index| probe.round(*index, &mut bus)).for_each(drop);
+        assert!(probe.finish(1, &mut bus, &mut probes));
+        assert_eq!(probes.silent, 0);
+    }
+}
+
 /// Its clock jumps in the middle of the probe.
 struct Preempted(u64);
 
