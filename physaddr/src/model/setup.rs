@@ -20,4 +20,6 @@ pub struct FaultCount {
     pub faults: u64,
     /// The most memory that it has had at once.
     pub peak_bytes: u64,
+    /// How long a fault on a new page takes on this machine, or 0.
+    pub fault_ns: u64,
 }

@@ -17,6 +17,8 @@ use crate::model::tables::Tables;
 const MAX_KEYS: usize = 2048;
 /// A fault on a small page seldom takes longer, with the copy that fills it.
 const MAX_FAULT_NS: u64 = 5000;
+/// Where faults are slow, as under an emulator, one in a read takes up to this many times as long as a bare one.
+const MAX_FILLING_PER_FAULT: u64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PagingKey {
@@ -75,7 +77,8 @@ impl Paging {
             own.counted = own.counted.saturating_add(faults);
             own.counted_ns = own.counted_ns.saturating_add(time_ns.saturating_sub(last_ns));
         }
-        (own.last, own.unspent_ns) = (count, faults.saturating_mul(MAX_FAULT_NS));
+        let each_ns: u64 = MAX_FAULT_NS.max(count.fault_ns.saturating_mul(MAX_FILLING_PER_FAULT));
+        (own.last, own.unspent_ns) = (count, faults.saturating_mul(each_ns));
     }
 
     pub(super) fn add(&mut self, event: &Event, work: Work, mapping: &Mapping, time: Time, tables: &Tables) {

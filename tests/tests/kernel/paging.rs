@@ -1,7 +1,7 @@
 //! The kernel's time on a program's pages, against the kernel's own accounts from `getrusage`.
 
 use physaddr_tests::process::{facts, top_probe};
-use physaddr_tests::{is_in_guest, items, number};
+use physaddr_tests::{items, number};
 use serde_json::Value;
 
 /// The report, and the share of the CPU time that the workload's first process spent in the kernel.
@@ -42,11 +42,7 @@ fn faults_within_a_read_are_charged_to_its_caller() {
         diagnosis["kind"] == "page-faults" && diagnosis["code"][1]["function"] == "fill_pages",
         "{diagnosis}"
     );
-    // An emulator's faults take longer than any that are charged to a read.
-    assert!(
-        is_in_guest() || diagnosis["cost_share"].as_f64().unwrap() > in_kernel - 0.3,
-        "{in_kernel}: {diagnosis}"
-    );
+    assert!(diagnosis["cost_share"].as_f64().unwrap() > in_kernel - 0.3, "{in_kernel}: {diagnosis}");
 }
 
 #[test]

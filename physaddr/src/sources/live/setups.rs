@@ -1,5 +1,7 @@
 //! Reads what advice on settings needs to know of the busy processes, and how many page faults they take.
 
+use std::sync::LazyLock;
+
 use physaddr_common::abi::{Count, origin};
 use rustc_hash::FxHashMap;
 
@@ -11,6 +13,8 @@ use crate::runtime::live::Memory;
 use crate::runtime::{is_malloc_mapping, settings};
 use crate::sources::attribute::Attributor;
 use crate::sources::binaries::Binaries;
+use crate::sys::memory::SharedWords;
+use crate::sys::thread_time_ns;
 use crate::tasks::procfs;
 use crate::tasks::spaces::Space;
 
@@ -20,6 +24,18 @@ const MIN_SAMPLES: u64 = 20;
 const MAX_READINGS: usize = 32;
 /// A smaller mapping holds no huge page.
 const MIN_MAPPING_BYTES: u64 = 2 << 20;
+
+/// The quickest of a few rounds, since a host may have to find a guest's page first.
+static FAULT_NS: LazyLock<u64> = LazyLock::new(|| (0..3).filter_map(|_| time_a_fault()).min().unwrap_or(0));
+
+fn time_a_fault() -> Option<u64> {
+    const PAGES: usize = 32;
+    let page_bytes: usize = rustix::param::page_size();
+    let memory = SharedWords::anonymous(0, PAGES * page_bytes).ok()?;
+    let began_ns: u64 = thread_time_ns();
+    (0..PAGES).for_each(|page| memory.write(page * page_bytes, &1u64));
+    Some((thread_time_ns() - began_ns) / PAGES as u64)
+}
 
 #[derive(Default)]
 struct Seen {
@@ -59,6 +75,7 @@ impl Setups {
                 process: *process,
                 faults,
                 peak_bytes,
+                fault_ns: *FAULT_NS,
             }));
         }
     }

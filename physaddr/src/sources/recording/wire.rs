@@ -155,7 +155,11 @@ objects! {
         allocator: Option<Allocator>,
     };
     Setup = setup::Setup { symbols: Vec<String>, options: Vec<String>, refuses_huge_pages: bool, };
-    FaultCount = setup::FaultCount { process: ProcessId, faults: u64, peak_bytes: u64, };
+    FaultCount = setup::FaultCount {
+        process: ProcessId, faults: u64, peak_bytes: u64,
+        #[serde(default)]
+        fault_ns: u64,
+    };
     Pattern = pattern::Pattern {
         order: Order, stride_bytes: u64, is_tight: bool, has_conflicts: bool, is_spread: bool, is_prefetched: bool,
         #[serde(default)]
