@@ -72,11 +72,18 @@ fn the_live_view_updates_pauses_filters_opens_and_restores_the_terminal() {
     sleep_ms(1500);
     assert_eq!(header(), paused);
     terminal.keys(&["Enter"]);
-    assert!(terminal.await_text("AAAAAAAA").contains("BBBBBBBB"));
-    terminal.keys(&["Enter", "Tab", "/", "tail", "Enter"]);
-    let filtered = terminal.await_text("by field /tail");
-    let rows = filtered.split_once("SHARE").unwrap().1;
-    assert!(rows.contains("ring.tail") && !rows.contains("ring.head"), "{filtered}");
+    terminal.await_text("AAAAAAAA");
+    terminal.await_text("BBBBBBBB");
+    terminal.keys(&["Enter", "Tab"]);
+    // Names come from a worker, some time after their rows. Until then a filter on a name matches nothing.
+    let rows = |screen: &str| Some(screen.split_once("SHARE")?.1.to_owned());
+    terminal.await_screen("a row for each field", |screen| {
+        rows(screen)
+            .filter(|rows| ["by field", "ring.head", "ring.tail"].iter().all(|own| rows.contains(own)))
+    });
+    terminal.keys(&["/", "tail", "Enter"]);
+    let filtered = rows(&terminal.await_text("by field /tail")).unwrap_or_default();
+    assert!(filtered.contains("ring.tail") && !filtered.contains("ring.head"), "{filtered}");
     terminal.keys(&["d"]);
     terminal.await_text("Another CPU");
     terminal.keys(&["d"]);
