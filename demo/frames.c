@@ -1,4 +1,4 @@
-/* Renders frames, and adds up the brightness of each. It has two faults, and -DREUSE and -DBY_ROW each mend one. */
+/* Renders frames, and adds up the brightness of every second one. -DREUSE and -DBY_ROW each mend one of its two faults. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -30,7 +30,7 @@ __attribute__((noinline)) static unsigned long show(unsigned frame) {
     unsigned *pixels = malloc(WIDTH * HEIGHT * sizeof *pixels);
 #endif
     render(pixels, frame);
-    unsigned long sum = brightness(pixels, WIDTH, HEIGHT);
+    unsigned long sum = frame % 2 ? 0 : brightness(pixels, WIDTH, HEIGHT);
 #ifndef REUSE
     free(pixels);
 #endif
