@@ -9,7 +9,7 @@ use physaddr_common::stall::{
 };
 
 use crate::config::config;
-use crate::helpers::{copy_from_kernel, copy_from_user, loop_body, now_ns, repeat, word};
+use crate::helpers::{copy_from_kernel, copy_from_user, loop_body, now_ns, opaque, repeat, word};
 use crate::maps::{control, cpu_state, current_timing, stall_queue};
 use crate::sample::Sample;
 use crate::table;
@@ -17,6 +17,8 @@ use crate::translate::translate;
 
 /// One probe in this many includes the TLB.
 const PROBES_PER_TLB_PROBE: u64 = 3;
+/// Each takes about three cycles.
+const DELAY_STEPS: u32 = 12;
 
 /// One CPU's probe.
 #[repr(C)]
@@ -159,13 +161,21 @@ impl Timing {
     }
 }
 
+/// The address, once a chain of multiplications on the last reading of the clock has ended. The CPU meanwhile gets
+/// through the calls that lead to the next reading. Beside those, half of the time of a hit in L3 would go unseen.
+#[inline(always)]
+fn after_delay(address: u64, last_ns: u64) -> u64 {
+    let product: u64 = (0..DELAY_STEPS).fold(last_ns, |product, _| opaque(product.wrapping_mul(product)));
+    address | (product & opaque(0))
+}
+
 loop_body! {
     /// Every round runs the same instructions, so that only the load can make one slower.
     fn stall_round(index, _) {
         let Some(timing) = current_timing() else { return 1 };
         let (round, mut has_failed) = (index as usize % ROUND_SLOTS, false);
         if timing.is_direct {
-            word(timing.addresses[round]);
+            word(after_delay(timing.addresses[round], timing.ends_ns[round.wrapping_sub(1) % ROUND_SLOTS]));
         } else {
             has_failed = !copy_from_user(&mut [0], 8, timing.addresses[round]);
         }

@@ -27,3 +27,12 @@ fn a_chain_in_l1_does_not_wait() {
         "{answer}"
     );
 }
+
+/// A hit in L3 is so short that the probe's own work could hide it. The chain loses about three quarters of its time.
+#[test]
+fn a_chain_in_l3_waits() {
+    let program = compile("tests/workloads/stalls/cases/stalls.c", &["-O2"]);
+    let (report, _) = top_for(2000, "--all-user", &[&program, "chase-l3", "full", LONG_S]);
+    let wait = &report["memory_stall"];
+    assert!(report["answer"]["conclusion"] == "problem" && wait["high"].as_f64() > Some(0.7), "{wait}");
+}
