@@ -123,5 +123,8 @@ fn the_manual_the_completions_and_the_bpf_log_have_content() {
         shell("$0 completions bash | bash -n && $0 completions zsh").succeeded().stdout.contains("--fail-on")
     );
     assert!(shell("$0 --version").stdout.starts_with("physaddr 0."));
-    assert!(shell(&format!("$0 top -vv -- {} hot 200", probe())).succeeded().stderr.contains("drained CPU"));
+    // Only a table with counts is drained. Each fault goes there, but a timer's sample does only if it has a recipe.
+    let log =
+        run(&mut physaddr("top -vv --source faults --", &[&probe(), "storm", "100"])).succeeded().stderr;
+    assert!(log.contains("drained CPU"), "{log}");
 }
